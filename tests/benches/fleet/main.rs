@@ -1,0 +1,3 @@
+//! `cargo xtask bench fleet`.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! `cargo xtask bench gate`.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! `cargo xtask bench tenants`.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Timing and admitting requests at TC.

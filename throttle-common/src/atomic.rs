@@ -1,0 +1,1 @@
+//! A word that CPUs and the daemon share.

@@ -1,0 +1,1 @@
+//! Per-source limits before the stack.

@@ -1,0 +1,1 @@
+//! Rates, by the generic cell rate algorithm.

@@ -1,0 +1,1 @@
+//! The keyed hash that places sources in fixed tables.

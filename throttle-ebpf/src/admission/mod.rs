@@ -1,0 +1,1 @@
+//! The TC programs that time and admit requests.

@@ -1,0 +1,1 @@
+//! What services, pools and tenants report.

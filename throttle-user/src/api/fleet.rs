@@ -1,0 +1,1 @@
+//! What a fleet member reports.

@@ -1,0 +1,3 @@
+//! Pure state machines that turn latency into limits.
+
+pub mod sharing;

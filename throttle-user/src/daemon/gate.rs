@@ -1,0 +1,1 @@
+//! Keeping the gate's tables.

@@ -1,0 +1,1 @@
+//! Commands and webhooks run on events.

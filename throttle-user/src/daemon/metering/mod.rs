@@ -1,0 +1,1 @@
+//! Moving usage counters to disk.

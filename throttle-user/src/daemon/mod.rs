@@ -1,0 +1,8 @@
+//! The daemon.
+
+pub mod admission;
+pub mod gate;
+pub mod hooks;
+pub mod metering;
+pub mod metrics;
+pub mod queue;

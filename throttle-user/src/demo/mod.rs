@@ -1,0 +1,1 @@
+//! A server, a load and two namespaces, for `throttle demo`.

@@ -1,0 +1,1 @@
+//! One policy and one quota across hosts, on etcd.

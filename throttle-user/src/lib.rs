@@ -1,0 +1,36 @@
+//! Keeps a Linux service answering under overload, from XDP and TC.
+//!
+//! [`control`] is the supported public API: the limit algorithms, with no I/O and no clock. The
+//! other modules make up the `throttle` binary. Each imports only from those listed before it.
+
+#[doc(hidden)]
+pub mod text;
+
+#[doc(hidden)]
+pub mod policy;
+
+pub mod control;
+
+#[doc(hidden)]
+pub mod replay;
+
+#[doc(hidden)]
+pub mod kernel;
+
+#[doc(hidden)]
+pub mod api;
+
+#[doc(hidden)]
+pub mod store;
+
+#[doc(hidden)]
+pub mod fleet;
+
+#[doc(hidden)]
+pub mod daemon;
+
+#[doc(hidden)]
+pub mod demo;
+
+#[doc(hidden)]
+pub mod cli;

@@ -1,0 +1,1 @@
+//! Running a capture through the gate's logic.

@@ -1,0 +1,3 @@
+//! The versioned files of the state directory.
+
+pub mod usage;

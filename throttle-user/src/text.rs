@@ -1,0 +1,1 @@
+//! Making users' text safe to print.

@@ -1,1 +1,5 @@
-fn main() {}
+//! The `throttle` binary.
+
+fn main() -> std::process::ExitCode {
+    throttle::cli::main()
+}

@@ -1,6 +1,22 @@
 //! The control API: its JSON types and its client.
 
 pub mod admission;
+mod client;
+mod event;
 pub mod fleet;
 pub mod gate;
+mod status;
 pub mod usage;
+
+pub use client::{Client, NoDaemon};
+pub use event::{Event, EventKind};
+pub use status::{InterfaceStatus, Status};
+
+/// The name of the API's socket in the run directory.
+pub const SOCKET_NAME: &str = "api.sock";
+
+/// The body of every answer that is not a success.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct Failure {
+    pub error: String,
+}

@@ -1,1 +1,256 @@
-//! What services, pools and tenants report.
+//! What admission is doing: per pool, service and tenant.
+//!
+//! Counts are cumulative since the maps were made, so they outlive the daemon. Rates and
+//! latencies are recent.
+
+use std::{fmt, net::IpAddr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+/// Admission's part of the status.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// The highest degradation level of any pool.
+    pub level: Level,
+    pub pools: Vec<Pool>,
+    pub services: Vec<Service>,
+    /// Read a few times a second and shared between reports, since there may be thousands.
+    pub tenants: Arc<[Tenant]>,
+    /// When `tenants` was read, on the monotonic clock.
+    pub tenants_read_at_ns: u64,
+    /// How long the last control tick took.
+    pub tick_us: u64,
+}
+
+impl Report {
+    pub fn pool(&self, name: &str) -> Option<&Pool> {
+        self.pools.iter().find(|pool| &*pool.name == name)
+    }
+
+    pub fn service(&self, name: &str) -> Option<&Service> {
+        self.services.iter().find(|service| &*service.name == name)
+    }
+}
+
+/// A degradation level. Number 0, with no name, is normal service.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Level {
+    pub number: u8,
+    pub name: Option<Arc<str>>,
+}
+
+/// One budget. A service outside any `[[pool]]` has its own, under its own name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pool {
+    pub name: Arc<str>,
+    /// The algorithm that moves the limit, or `fixed`.
+    pub algorithm: Arc<str>,
+    pub unit: Unit,
+    /// None while the pool is wide open.
+    pub limit: Option<f64>,
+    pub in_flight: u64,
+    pub latency_ms: Option<f64>,
+    /// The latency without queueing.
+    pub baseline_ms: Option<f64>,
+    /// Work offered, admitted and answered, each request counting for its route's cost.
+    pub offered_per_second: f64,
+    pub admitted_per_second: f64,
+    pub goodput_per_second: f64,
+    /// What the pool can answer. None until there has been enough load to tell.
+    pub capacity_per_second: Option<f64>,
+    /// The gauge for autoscalers: at 2, twice the servers are needed. 0 while capacity is unknown.
+    pub demand_over_capacity: f64,
+    /// The value of `demand_over_capacity` at which `over_soft_limit` turns on.
+    pub soft_limit: f64,
+    pub over_soft_limit: bool,
+    /// Whether the limit is refusing work, or would be but for a dry run.
+    pub shedding: bool,
+    /// What a principal of weight 1 may have while the pool is shedding.
+    pub fair_share_per_second: Option<f64>,
+    pub level: Level,
+    /// None unless a holding queue is configured.
+    pub queue: Option<Queue>,
+}
+
+/// What a limit counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    #[default]
+    InFlight,
+    /// New connections or packets a second, where turns cannot be timed.
+    PerSecond,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Queue {
+    pub waiting: u64,
+    pub length: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Service {
+    pub name: Arc<str>,
+    /// Its limit and latency are this pool's.
+    pub pool: Arc<str>,
+    pub port: u16,
+    pub protocol: Arc<str>,
+    pub outbound: bool,
+    pub admitted: u64,
+    pub refused: Refusals,
+    /// What a dry run passed that enforcement would have refused.
+    pub would_refuse: Refusals,
+    /// Requests made to wait, in the holding queue or for their own retransmission.
+    pub deferred: u64,
+    /// Requests whose route or tenant lay beyond the bytes that the kernel reads.
+    pub unclassified: u64,
+    pub notes: Vec<Note>,
+}
+
+/// Why work was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// The pool was at its limit.
+    Busy,
+    /// The tenant was over a quota.
+    Quota,
+    /// A degradation level had switched the route or service off.
+    Degraded,
+    /// No slot came free within the holding queue's wait.
+    QueueExpired,
+    /// The third party had asked, with `Retry-After`, to be left alone.
+    RetryAfter,
+}
+
+impl Reason {
+    /// The name in JSON and in metric labels.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Busy => "busy",
+            Self::Quota => "quota",
+            Self::Degraded => "degraded",
+            Self::QueueExpired => "queue_expired",
+            Self::RetryAfter => "retry_after",
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Busy => "the server was busy",
+            Self::Quota => "its tenant was over a quota",
+            Self::Degraded => "a degradation level had switched the route or service off",
+            Self::QueueExpired => "no slot came free while it waited in the queue",
+            Self::RetryAfter => "the third party had sent Retry-After",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusals {
+    pub busy: u64,
+    pub quota: u64,
+    pub degraded: u64,
+    pub queue_expired: u64,
+    pub retry_after: u64,
+}
+
+impl Refusals {
+    pub fn by_reason(&self) -> [(Reason, u64); 5] {
+        [
+            (Reason::Busy, self.busy),
+            (Reason::Quota, self.quota),
+            (Reason::Degraded, self.degraded),
+            (Reason::QueueExpired, self.queue_expired),
+            (Reason::RetryAfter, self.retry_after),
+        ]
+    }
+
+    pub fn total(&self) -> u64 {
+        self.by_reason().iter().map(|(_, count)| count).sum()
+    }
+}
+
+/// Something about a service that its operator should know. `Display` gives the sentence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    RepliesNeverSeen,
+    SpeaksAnotherProtocol,
+    NoLatencySource,
+    ProbeFailing,
+    SwitchedOff,
+    HonouringRetryAfter,
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::RepliesNeverSeen => {
+                "replies never seen, so not limited: add the interface that they leave by"
+            }
+            Self::SpeaksAnotherProtocol => {
+                "connections speak something other than the declared protocol, and are left alone"
+            }
+            Self::NoLatencySource => {
+                "no latency from a probe or from `throttle report`, so not limited"
+            }
+            Self::ProbeFailing => "the probe gets no answer",
+            Self::SwitchedOff => "switched off at the current degradation level",
+            Self::HonouringRetryAfter => "calls fail locally until its Retry-After has passed",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tenant {
+    pub name: Arc<str>,
+    pub in_flight: u64,
+    /// Requests, each counting for its route's cost.
+    pub offered_cost: u64,
+    pub admitted_cost: u64,
+    pub bytes: u64,
+    /// Requests refused for a quota.
+    pub over_quota: u64,
+    /// Requests refused for any other reason.
+    pub shed: u64,
+}
+
+/// An application's own measurement, for a service whose turns cannot be timed. It is both the
+/// body of `POST /v1/report` and the datagram that `report.sock` takes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LatencyReport {
+    pub service: String,
+    /// The mean latency of the calls since the last report.
+    pub latency_ms: f64,
+    /// How many calls that is.
+    #[serde(default = "one_call")]
+    pub calls: u32,
+    /// How many of them failed for want of capacity.
+    #[serde(default)]
+    pub failed: u32,
+}
+
+fn one_call() -> u32 {
+    1
+}
+
+/// Admission's half of `throttle explain`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Explanation {
+    pub address: IpAddr,
+    /// Sentences: the tenant, priority, weight and quotas that apply to the address.
+    pub applies: Vec<String>,
+    /// None if it was never refused, or if other sources have since taken its place in the table.
+    pub last_refusal: Option<LastRefusal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastRefusal {
+    pub service: Arc<str>,
+    pub reason: Reason,
+    pub seconds_ago: f64,
+}

@@ -1,0 +1,68 @@
+//! What a host does besides limiting. Only its own file can set these.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::values::keywords;
+
+keywords! {
+    HookEvent {
+        SoftLimit = "soft_limit",
+        Shedding = "shedding",
+        Level = "level",
+        Recovered = "recovered",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hook {
+    pub on: Vec<HookEvent>,
+    pub action: HookAction,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HookAction {
+    /// A program and its arguments; never empty.
+    Command(Vec<String>),
+    /// HTTP or HTTPS. Its path often holds a token, so it is not for logs.
+    Url(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Metrics {
+    pub listen: SocketAddr,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fleet {
+    pub etcd: Vec<String>,
+    /// Ends with `/`.
+    pub prefix: String,
+    /// This host's name in the fleet; `None` is its hostname.
+    pub host: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub user: Option<String>,
+    pub password_file: Option<PathBuf>,
+}
+
+impl Default for Fleet {
+    fn default() -> Self {
+        Self {
+            etcd: Vec::new(),
+            prefix: "/throttle/".into(),
+            host: None,
+            labels: BTreeMap::new(),
+            ca_file: None,
+            cert_file: None,
+            key_file: None,
+            user: None,
+            password_file: None,
+        }
+    }
+}

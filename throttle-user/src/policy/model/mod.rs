@@ -1,0 +1,98 @@
+//! What a config means: plain data, with defaults filled in and every reference checked.
+
+mod host;
+mod lists;
+mod service;
+mod source;
+mod tenant;
+mod values;
+
+use ipnet::IpNet;
+
+pub use host::{Fleet, Hook, HookAction, HookEvent, Metrics};
+pub use lists::{ListFiles, Listing, Lists, Verdict};
+pub use service::{
+    Algorithm, Direction, Level, Limit, Pool, Probe, Protocol, Queue, Route, Service,
+};
+pub use source::{Aggregate, Override, PerNetwork, PerSource, PortRule, Transport};
+pub use tenant::{Tenant, Totals};
+pub use values::{Priority, Rate, Secret};
+
+/// The merge of all layers. Every prefix in it has its host bits cleared.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    /// May be empty: only a daemon needs one.
+    pub interfaces: Vec<String>,
+    pub dry_run: bool,
+    /// Load balancers, which are never singled out and may set `X-Forwarded-For`.
+    pub proxies: Vec<IpNet>,
+    pub management_ports: Vec<u16>,
+    /// Who besides root may use the socket and the state.
+    pub group: Option<String>,
+    /// The budget of replies that the kernel writes.
+    pub replies: Rate,
+    pub lists: Lists,
+    pub per_source: PerSource,
+    pub per_network: PerNetwork,
+    pub aggregate: Aggregate,
+    pub port_rules: Vec<PortRule>,
+    pub overrides: Vec<Override>,
+    /// Each `[[pool]]` that a service uses, then one for each service outside them.
+    pub pools: Vec<Pool>,
+    pub services: Vec<Service>,
+    pub tenants: Vec<Tenant>,
+    /// In rising order.
+    pub levels: Vec<Level>,
+    pub hooks: Vec<Hook>,
+    pub metrics: Option<Metrics>,
+    pub fleet: Option<Fleet>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            interfaces: Vec::new(),
+            dry_run: false,
+            proxies: Vec::new(),
+            management_ports: vec![22],
+            group: None,
+            // Far above what one server answers, and a small part of one core.
+            replies: Rate::per_second(50_000.0),
+            lists: Lists::default(),
+            per_source: PerSource::default(),
+            per_network: PerNetwork::default(),
+            aggregate: Aggregate::default(),
+            port_rules: Vec::new(),
+            overrides: Vec::new(),
+            pools: Vec::new(),
+            services: Vec::new(),
+            tenants: Vec::new(),
+            levels: Vec::new(),
+            hooks: Vec::new(),
+            metrics: None,
+            fleet: None,
+        }
+    }
+}
+
+impl Policy {
+    /// The pool of one of this policy's services.
+    pub fn pool_of(&self, service: &Service) -> &Pool {
+        self.pools
+            .iter()
+            .find(|pool| pool.name == service.pool)
+            .expect("validation gives every service a pool")
+    }
+
+    /// The services that share `pool`; at least one.
+    pub fn services_in<'a>(&'a self, pool: &'a Pool) -> impl Iterator<Item = &'a Service> {
+        self.services
+            .iter()
+            .filter(|service| service.pool == pool.name)
+    }
+
+    /// The position in [`Self::levels`] of the level that an `off_at` names.
+    pub fn level_index(&self, name: &str) -> Option<usize> {
+        self.levels.iter().position(|level| level.name == name)
+    }
+}

@@ -1,0 +1,176 @@
+//! What is protected, and the budgets that protect it. Shares are fractions: 80% is 0.8.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::source::Transport;
+use super::values::{Priority, keywords};
+
+keywords! {
+    #[derive(Default)]
+    Protocol {
+        #[default]
+        Http = "http",
+        Tls = "tls",
+        Tcp = "tcp",
+        Opaque = "opaque",
+        Udp = "udp",
+    }
+}
+
+impl Protocol {
+    /// Whether requests can be timed. If not, a limit is a rate per second.
+    pub const fn takes_turns(self) -> bool {
+        matches!(self, Self::Http | Self::Tls | Self::Tcp)
+    }
+
+    pub const fn transport(self) -> Transport {
+        match self {
+            Self::Udp => Transport::Udp,
+            _ => Transport::Tcp,
+        }
+    }
+}
+
+keywords! {
+    #[derive(Default)]
+    Direction {
+        #[default]
+        Inbound = "inbound",
+        Outbound = "outbound",
+    }
+}
+
+keywords! {
+    #[derive(Default)]
+    Algorithm {
+        #[default]
+        Auto = "auto",
+        Gradient = "gradient",
+        Gradient2 = "gradient2",
+        Vegas = "vegas",
+        Aimd = "aimd",
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Limit {
+    #[default]
+    Adaptive,
+    /// At least 1.
+    Fixed(u32),
+}
+
+/// One budget. Its services have one direction, and either all or none of them take turns.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pool {
+    /// That of its service, unless `shared`.
+    pub name: String,
+    /// Whether it comes from a `[[pool]]`.
+    pub shared: bool,
+    pub limit: Limit,
+    pub algorithm: Algorithm,
+    pub min_limit: Option<u32>,
+    pub max_limit: Option<u32>,
+    pub queue_allowance: Option<u32>,
+    pub latency_target: Option<Duration>,
+    /// A share of the limit.
+    pub soft_limit: Option<f64>,
+    pub queue: Option<Queue>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Queue {
+    pub length: u32,
+    pub wait: Duration,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self {
+            length: 100,
+            wait: Duration::from_secs(2),
+        }
+    }
+}
+
+/// No two services have the same direction, transport, port and address.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Service {
+    pub name: String,
+    pub port: u16,
+    /// The server's address; `None` is any. The service that names an address wins.
+    pub address: Option<IpAddr>,
+    pub protocol: Protocol,
+    pub direction: Direction,
+    /// The name of one of the policy's pools.
+    pub pool: String,
+    pub priority: Priority,
+    /// The name of the level from which it is switched off.
+    pub off_at: Option<String>,
+    /// In lower case. `host` is matched with tenants' hosts, `x-forwarded-for` with their
+    /// sources, and any other with their keys.
+    pub tenant_header: Option<String>,
+    pub probe: Option<Probe>,
+    pub routes: Vec<Route>,
+}
+
+/// Times an HTTP `GET` of `path`, or without one the first reply on a new connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    pub path: Option<String>,
+    /// `None` is the service's port.
+    pub port: Option<u16>,
+    pub interval: Duration,
+}
+
+impl Default for Probe {
+    fn default() -> Self {
+        // Ten samples a second are enough to act within a second or two, and no load on a server.
+        Self {
+            path: None,
+            port: None,
+            interval: Duration::from_millis(100),
+        }
+    }
+}
+
+/// No two routes of a service have the same method and path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// Unique in its service; by default its method and path.
+    pub name: String,
+    /// In upper case; `None` is any.
+    pub method: Option<String>,
+    /// A prefix in ASCII that begins with `/`.
+    pub path: String,
+    /// `None` is the service's.
+    pub priority: Option<Priority>,
+    /// At least 1.
+    pub cost: u32,
+    pub exempt: bool,
+    pub off_at: Option<String>,
+}
+
+impl Default for Route {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            method: None,
+            path: "/".into(),
+            priority: None,
+            cost: 1,
+            exempt: false,
+            off_at: None,
+        }
+    }
+}
+
+/// A step of degradation, by demand over capacity. `leave` is below `enter`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Level {
+    pub name: String,
+    pub enter: f64,
+    pub leave: f64,
+    pub hold: Duration,
+}

@@ -1,1 +1,71 @@
-fn main() {}
+//! `cargo xtask`: each task fetches what it needs, and takes root only where it must.
+
+mod ebpf;
+mod process;
+mod suite;
+mod system;
+
+use std::env;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(
+    bin_name = "cargo xtask",
+    about = "Set-up, build, test and packaging tasks"
+)]
+enum Task {
+    /// Build the eBPF object that the binary embeds
+    BuildEbpf {
+        /// Only compare it with the committed one
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run Clippy on the eBPF programs
+    LintEbpf,
+    /// Overload a server without and with protection
+    Demo(Passed),
+    /// Run the tests; arguments go to `cargo test`
+    Test(Passed),
+    /// Measure against the targets
+    Bench {
+        /// Folders of tests/benches; by default all but the soak
+        names: Vec<String>,
+        /// Arguments for the benches
+        #[arg(last = true)]
+        args: Vec<String>,
+    },
+    /// Mix overload, floods, reloads and crashes for ten minutes
+    Soak(Passed),
+}
+
+#[derive(clap::Args)]
+struct Passed {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    args: Vec<String>,
+}
+
+fn run() -> Result<()> {
+    if env::var_os(ebpf::wrapper::MARKER).is_some() {
+        return ebpf::wrapper::exec_rustc();
+    }
+    match Task::parse() {
+        Task::BuildEbpf { check: false } => ebpf::build(),
+        Task::BuildEbpf { check: true } => ebpf::check(),
+        Task::LintEbpf => ebpf::lint(),
+        Task::Demo(Passed { args }) => suite::demo(&args),
+        Task::Test(Passed { args }) => suite::test(&args),
+        Task::Bench { names, args } => suite::bench(&names, &args),
+        Task::Soak(Passed { args }) => suite::bench(&[suite::SOAK.to_owned()], &args),
+    }
+}
+
+fn main() -> ExitCode {
+    if let Err(error) = run() {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

@@ -1,6 +1,188 @@
 //! Programs, maps and links: the only code that knows aya.
 
 pub mod admission;
+mod clock;
+mod device;
+mod filter;
 pub mod gate;
+mod hook;
+mod identity;
+mod interfaces;
+mod link;
 pub mod meters;
+mod object;
+mod pins;
+mod programs;
 pub mod queue;
+mod shared_array;
+mod support;
+mod sys;
+mod table;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use aya::maps::Map;
+use bytemuck::{Pod, Zeroable};
+
+pub use self::clock::monotonic_ns;
+use self::device::Device;
+pub use self::device::interface_names;
+use self::hook::Hook;
+use self::identity::Identity;
+pub use self::interfaces::{Interface, Mode};
+use self::pins::Pins;
+pub use self::programs::Program;
+use self::programs::Programs;
+pub use self::shared_array::SharedArray;
+pub use self::support::{MINIMUM_LINUX, require_privileges};
+pub use self::table::Table;
+
+/// One set of maps, and the programs that use it.
+///
+/// Dropping it leaves whatever is attached in force, as a crash does; [`detach`] ends that. If
+/// nothing is attached, dropping it removes the pins too, so a failed start leaves nothing.
+pub struct Kernel {
+    programs: Programs,
+    identity: Identity,
+    adopted: bool,
+    pins: Option<Pins>,
+    interfaces: Vec<Interface>,
+}
+
+impl Kernel {
+    /// Adopts the maps pinned in `run_dir` if they have this version's layout, or makes new ones.
+    /// Programs of an earlier daemon run on, with their own maps, until [`Self::attach`].
+    pub fn open(run_dir: &Path) -> Result<Self> {
+        require_privileges()?;
+        let pinned = Pins::existing(run_dir)
+            .map(|pins| pins.maps_dir(object::layout()))
+            .filter(|dir| dir.exists());
+        let mut kernel = Self::load(pinned.as_deref())?;
+        let maps_dir = kernel
+            .pins
+            .insert(Pins::mount(run_dir)?)
+            .maps_dir(object::layout());
+        if !kernel.adopted {
+            object::pin_maps(&kernel.programs.read(), &kernel.identity, &maps_dir)
+                .context("cannot pin the maps")?;
+        }
+        Ok(kernel)
+    }
+
+    /// Fresh maps that vanish with the value. Programs can be run, but not attached.
+    pub fn unpinned() -> Result<Self> {
+        require_privileges()?;
+        Self::load(None)
+    }
+
+    fn load(pinned: Option<&Path>) -> Result<Self> {
+        Ok(Self {
+            programs: Programs::new(object::load(pinned)?),
+            identity: pinned.map_or_else(Identity::random, Identity::from_pin)?,
+            adopted: pinned.is_some(),
+            pins: None,
+            interfaces: Vec::new(),
+        })
+    }
+
+    /// Whether the maps hold what an earlier daemon left in them.
+    pub fn adopted(&self) -> bool {
+        self.adopted
+    }
+
+    /// A random id of this set of maps: counters restart from zero exactly when it changes.
+    pub fn instance(&self) -> u64 {
+        self.identity.instance()
+    }
+
+    /// Up to 64 random bytes, the same for as long as this set of maps lives.
+    pub fn secret<T: Pod>(&self) -> T {
+        bytemuck::pod_read_unaligned(&self.identity.secret()[..size_of::<T>()])
+    }
+
+    /// Puts the programs on exactly these interfaces, swapping an earlier daemon's with no gap.
+    ///
+    /// It is cheap when nothing changed, so call it again to catch interfaces that return. It
+    /// fails only for a name that the last successful call did not have.
+    pub fn attach(&mut self, names: &[String]) -> Result<()> {
+        let pins = self.pins()?;
+        let interfaces = interfaces::attach(pins, &self.programs, &self.interfaces, names)?;
+        pins.remove_maps_except(object::layout())?;
+        self.interfaces = interfaces;
+        Ok(())
+    }
+
+    pub fn interfaces(&self) -> &[Interface] {
+        &self.interfaces
+    }
+
+    /// Puts the `release` program on the ingress of the queue's device.
+    pub fn attach_release(&self, tap: &str) -> Result<()> {
+        let device = Device::find(tap)?;
+        self.pins()?
+            .hooks(device.index)
+            .set(Hook::Release, &device, &self.programs)
+    }
+
+    /// Verifies a program, if that has not happened yet.
+    pub fn program(&self, name: &str) -> Result<Program> {
+        self.programs.runnable(name)
+    }
+
+    pub fn map(&self, name: &str) -> Result<Map> {
+        self.open_map(name, |map| Ok(Map::from_map_data(map)?))
+    }
+
+    pub fn shared_array<T: Zeroable>(&self, name: &str) -> Result<SharedArray<T>> {
+        self.open_map(name, |map| SharedArray::new(&map))
+    }
+
+    pub fn table<K: Pod, V: Pod>(&self, name: &str) -> Result<Table<K, V>> {
+        self.open_map(name, Table::new)
+    }
+
+    fn open_map<T>(
+        &self,
+        name: &str,
+        open: impl FnOnce(aya::maps::MapData) -> Result<T>,
+    ) -> Result<T> {
+        self.programs
+            .map(name)
+            .and_then(open)
+            .with_context(|| format!("cannot open the map {name}"))
+    }
+
+    fn pins(&self) -> Result<&Pins> {
+        self.pins
+            .as_ref()
+            .context("programs without pins cannot be attached")
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        if let Some(pins) = &self.pins
+            && self.interfaces.is_empty()
+            && pins.devices().is_ok_and(|all| {
+                all.iter()
+                    .all(|&index| !pins.hooks(index).has(Hook::Ingress))
+            })
+            && let Err(error) = pins.remove_all()
+        {
+            log::warn!("cannot remove the pins: {error:#}");
+        }
+    }
+}
+
+/// Removes every program, pin and mount of `run_dir`, with or without a [`Kernel`]. Returns the
+/// number of devices that had programs.
+pub fn detach(run_dir: &Path) -> Result<usize> {
+    require_privileges()?;
+    let Some(pins) = Pins::existing(run_dir) else {
+        return Ok(0);
+    };
+    let attached = pins.devices()?.len();
+    pins.remove_all().context("cannot detach")?;
+    Ok(attached)
+}

@@ -1,0 +1,160 @@
+//! The places on a device where a program goes, and the pin that records each.
+
+use std::fs;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use aya::programs::TcAttachType;
+
+use super::device::{self, Device};
+use super::filter::Filter;
+use super::link::{Link, Point};
+use super::programs::Programs;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Hook {
+    Egress,
+    GateEgress,
+    Ingress,
+    GateTc,
+    GateXdp,
+    Release,
+}
+
+impl Hook {
+    /// In the order of removal: first what admits, last what frees the slots.
+    pub const ALL: [Self; 6] = [
+        Self::GateXdp,
+        Self::GateTc,
+        Self::Release,
+        Self::Ingress,
+        Self::GateEgress,
+        Self::Egress,
+    ];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Egress => "egress",
+            Self::GateEgress => "gate_egress",
+            Self::Ingress => "ingress",
+            Self::GateTc => "gate_tc",
+            Self::GateXdp => "gate_xdp",
+            Self::Release => "release",
+        }
+    }
+
+    pub fn program(self, device: &Device) -> String {
+        let variant = match self {
+            Self::GateXdp | Self::Release => "",
+            _ if device.has_ethernet_header => "_ethernet",
+            _ => "_ip",
+        };
+        format!("{}{variant}", self.name())
+    }
+
+    fn point(self) -> Point {
+        match self {
+            Self::GateXdp => Point::Xdp,
+            Self::GateTc | Self::Ingress | Self::Release => Point::TcxIngress,
+            Self::GateEgress | Self::Egress => Point::TcxEgress,
+        }
+    }
+
+    fn filter(self) -> Filter {
+        Filter {
+            side: if self.point() == Point::TcxEgress {
+                TcAttachType::Egress
+            } else {
+                TcAttachType::Ingress
+            },
+            // Ahead of the priorities that `tc` hands out, with room for filters that must be first.
+            priority: if matches!(self, Self::GateTc | Self::GateEgress) {
+                10
+            } else {
+                11
+            },
+        }
+    }
+}
+
+/// The hooks of one device. Each is a pinned link, or a directory that stands for a filter.
+pub(super) struct Hooks {
+    dir: PathBuf,
+    ifindex: u32,
+}
+
+impl Hooks {
+    pub fn of(links_dir: &Path, ifindex: u32) -> Self {
+        Self {
+            dir: links_dir.join(ifindex.to_string()),
+            ifindex,
+        }
+    }
+
+    /// Puts `hook`'s program there. One that is there already is swapped with no gap; a new one
+    /// goes before all other programs.
+    pub fn set(&self, hook: Hook, device: &Device, programs: &Programs) -> Result<()> {
+        let pin = self.dir.join(hook.name());
+        let name = hook.program(device);
+        let program = programs.descriptor(&name)?;
+        let program = program.as_fd();
+        if let Ok(link) = Link::from_pin(&pin) {
+            if link.is_live() {
+                return link.update(program).context("cannot swap the program");
+            }
+            fs::remove_file(&pin)?;
+        }
+        fs::create_dir_all(&self.dir)?;
+        match Link::create(program, self.ifindex, hook.point()) {
+            // Were the pin to fail, dropping the link would detach it.
+            Ok(link) => Ok(link.pin(&pin)?),
+            Err(error) if hook != Hook::GateXdp && error.kind() == io::ErrorKind::InvalidInput => {
+                // The record comes first, so that a crash leaves no filter that `detach` misses.
+                fs::create_dir_all(&pin)?;
+                programs.with_classifier(&name, |classifier| {
+                    hook.filter().set(classifier, &device.name)
+                })
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Whether `hook` was set and its device still has it.
+    pub fn has(&self, hook: Hook) -> bool {
+        let pin = self.dir.join(hook.name());
+        pin.is_dir() || Link::from_pin(&pin).is_ok_and(|link| link.is_live())
+    }
+
+    pub fn remove(&self, hook: Hook) -> Result<()> {
+        let pin = self.dir.join(hook.name());
+        if pin.is_dir() {
+            // The filter may have gone with its device or its qdisc.
+            if let Some(device) = device::name_of(self.ifindex)
+                && let Err(error) = hook.filter().remove(&device)
+            {
+                log::debug!(
+                    "no {} filter to remove from {device}: {error:#}",
+                    hook.name()
+                );
+            }
+            fs::remove_dir(&pin)?;
+        } else if pin.exists() {
+            // Removing the pin alone would detach it only some time later.
+            Link::from_pin(&pin)?.detach()?;
+            fs::remove_file(&pin)?;
+        }
+        Ok(())
+    }
+
+    pub fn remove_all(&self) -> Result<()> {
+        if self.dir.exists() {
+            Hook::ALL
+                .into_iter()
+                .try_for_each(|hook| self.remove(hook))?;
+            fs::remove_dir_all(&self.dir)?;
+        }
+        Ok(())
+    }
+}

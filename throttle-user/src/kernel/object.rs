@@ -1,0 +1,86 @@
+//! The embedded object: creating its maps, or finding them pinned.
+
+use std::fs;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::thread;
+
+use anyhow::{Context, Result};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use log::LevelFilter;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::identity::Identity;
+use super::{pins, support};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/throttle.o");
+
+/// Names the layout of the maps. aya would reuse a pin of any shape, so pins are looked up only
+/// under this name.
+pub(super) fn layout() -> &'static str {
+    &include_str!("../../bpf/inputs.sha256")[..16]
+}
+
+/// Creates every map that is not pinned in `maps_dir`. No program is verified yet.
+pub(super) fn load(maps_dir: Option<&Path>) -> Result<Ebpf> {
+    let pinned = maps_dir.map(pins::entries).transpose()?.unwrap_or_default();
+    // Zero lets the verifier remove the programs' logging altogether.
+    let level = log::max_level();
+    let log_level = if level >= LevelFilter::Debug {
+        level as u8
+    } else {
+        0
+    };
+
+    let mut loader = EbpfLoader::new();
+    // The programs read no kernel structure, so the kernel's own types are not needed.
+    loader
+        .btf(None)
+        .override_global(aya_log::LEVEL, &log_level, false);
+    for (name, path) in &pinned {
+        loader.map_pin_path(name, path.as_path());
+    }
+    let mut ebpf = loader
+        .load(OBJECT)
+        .map_err(support::explain)
+        .context("cannot create the maps")?;
+    if log_level != 0 {
+        forward_logs(&mut ebpf);
+    }
+    Ok(ebpf)
+}
+
+/// Pins under a temporary name and then renames, so that a crash leaves a whole set or none.
+pub(super) fn pin_maps(ebpf: &Ebpf, identity: &Identity, maps_dir: &Path) -> Result<()> {
+    let unfinished = maps_dir.with_file_name("unfinished");
+    if unfinished.exists() {
+        fs::remove_dir_all(&unfinished)?;
+    }
+    fs::create_dir_all(&unfinished)?;
+    // Constants and the log belong to one load of the programs.
+    for (name, map) in ebpf
+        .maps()
+        .filter(|(name, _)| !name.starts_with('.') && *name != "AYA_LOGS")
+    {
+        map.pin(unfinished.join(name))?;
+    }
+    identity.pin(&unfinished)?;
+    Ok(fs::rename(unfinished, maps_dir)?)
+}
+
+fn forward_logs(ebpf: &mut Ebpf) {
+    match EbpfLogger::init(ebpf) {
+        Ok(mut logger) => drop(thread::spawn(move || {
+            loop {
+                // An interrupted wait costs one needless look at the ring.
+                let _ = poll(
+                    &mut [PollFd::new(logger.as_fd(), PollFlags::POLLIN)],
+                    PollTimeout::NONE,
+                );
+                logger.flush();
+            }
+        })),
+        Err(error) => log::debug!("the programs' log is not available: {error}"),
+    }
+}

@@ -1,0 +1,22 @@
+//! What the tests and benches share. Everything here panics on failure, saying why.
+//!
+//! All traffic stays inside network namespaces that have no name and no route out, and that the
+//! kernel removes with the process.
+
+mod daemon;
+mod host;
+mod network;
+pub mod packet;
+mod process;
+mod report;
+mod support;
+mod wire;
+
+pub use daemon::{Daemon, binary};
+pub use host::Host;
+pub use network::{CLIENT4, CLIENT6, Lan, SERVER4, SERVER6, Testbed, client4, client6};
+pub use packet::Packet;
+pub use process::{Process, stderr, stdout, succeed};
+pub use report::{Report, Target};
+pub use support::{PATIENCE, exclusive, repository, require, wait_for, wait_until};
+pub use wire::Wire;

@@ -1,0 +1,180 @@
+//! The real `throttle` binary, on a [`Host`].
+
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus, Output};
+use std::{env, fs, thread};
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use crate::{Host, Process, succeed, wait_until};
+
+/// The binary of the same build as this test, or the one that `THROTTLE_BINARY` names.
+pub fn binary() -> PathBuf {
+    let path = env::var_os("THROTTLE_BINARY").map_or_else(
+        || {
+            env::current_exe()
+                .unwrap()
+                .ancestors()
+                .nth(2)
+                .unwrap()
+                .join("throttle")
+        },
+        PathBuf::from,
+    );
+    assert!(
+        path.exists(),
+        "{} is not built: use `cargo xtask test`",
+        path.display()
+    );
+    path
+}
+
+impl Host {
+    pub fn run_dir(&self) -> PathBuf {
+        self.dir().join("run")
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.dir().join("state")
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.dir().join("throttle.toml")
+    }
+
+    /// Writes the config file. Unless it names its interfaces, they are `["srv0"]`.
+    pub fn configure(&self, config: &str) {
+        let named = config
+            .lines()
+            .any(|line| line.trim_start().starts_with("interfaces"));
+        let interfaces = if named {
+            ""
+        } else {
+            "interfaces = [\"srv0\"]\n"
+        };
+        fs::write(self.config_path(), format!("{interfaces}{config}")).unwrap();
+    }
+
+    /// `throttle --run-dir … ARGS`, not yet run.
+    pub fn throttle_command(&self, args: &[&str]) -> Command {
+        let mut command = self.command(binary());
+        command.arg("--run-dir").arg(self.run_dir()).args(args);
+        command
+    }
+
+    /// Runs a `throttle` command that must succeed, and returns what it printed.
+    #[track_caller]
+    pub fn throttle(&self, args: &[&str]) -> String {
+        succeed(&mut self.throttle_command(args))
+    }
+
+    /// Runs a `throttle` command that may fail.
+    pub fn try_throttle(&self, args: &[&str]) -> Output {
+        self.throttle_command(args).output().unwrap()
+    }
+
+    /// What `status --json` prints.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.throttle(&["status", "--json"])).unwrap()
+    }
+
+    /// `throttle run` with this host's config file and state directory, not yet run.
+    pub fn run_command(&self) -> Command {
+        let mut command = self.throttle_command(&["run", "--config"]);
+        command
+            .arg(self.config_path())
+            .arg("--state-dir")
+            .arg(self.state_dir());
+        command
+    }
+
+    /// Starts a daemon with `config`, and waits until it is attached.
+    #[track_caller]
+    pub fn start(&self, config: &str) -> Daemon {
+        self.configure(config);
+        self.start_command(&mut self.run_command())
+    }
+
+    /// Starts any command that runs a daemon on this host's run directory.
+    #[track_caller]
+    pub fn start_command(&self, command: &mut Command) -> Daemon {
+        let log = self.dir().join("daemon.log");
+        let sink = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(&log)
+            .unwrap();
+        let process = Process::spawn(command.stdout(sink.try_clone().unwrap()).stderr(sink));
+        let mut daemon = Daemon { process, log };
+        wait_until("the daemon to attach", || {
+            assert_eq!(
+                daemon.process.try_wait().unwrap(),
+                None,
+                "the daemon exited"
+            );
+            self.try_throttle(&["status", "--json"]).status.success()
+        });
+        daemon
+    }
+}
+
+/// A running daemon. Dropping it is `kill -9`; its log is printed if the test has failed.
+#[must_use = "dropping it kills the daemon"]
+pub struct Daemon {
+    process: Process,
+    log: PathBuf,
+}
+
+impl Daemon {
+    /// What every daemon of this host has printed so far.
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    /// Sends SIGTERM, and waits for a clean exit.
+    #[track_caller]
+    pub fn stop(self) {
+        let log = self.log.clone();
+        let status = self.end_with(Signal::SIGTERM);
+        assert!(
+            status.success(),
+            "{status}:\n{}",
+            fs::read_to_string(log).unwrap()
+        );
+    }
+
+    /// `kill -9`.
+    pub fn crash(self) {
+        self.end_with(Signal::SIGKILL);
+    }
+
+    #[track_caller]
+    pub fn end_with(mut self, signal: Signal) -> ExitStatus {
+        self.process.signal(signal);
+        self.process.wait_for_exit()
+    }
+
+    #[track_caller]
+    pub fn wait_for_exit(&mut self) -> ExitStatus {
+        self.process.wait_for_exit()
+    }
+}
+
+impl Deref for Daemon {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("the daemon's log:\n{}", self.log());
+        }
+    }
+}

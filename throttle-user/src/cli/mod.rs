@@ -54,6 +54,8 @@ impl Global {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Overload a server in private namespaces, without and then with protection
+    Demo,
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Write the manual pages into a directory
@@ -64,6 +66,7 @@ enum Command {
 impl Command {
     fn run(self, _global: &Global) -> Result<()> {
         match self {
+            Self::Demo => demo::run(),
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }

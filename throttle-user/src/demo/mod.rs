@@ -5,9 +5,12 @@ mod background;
 mod client;
 mod http;
 mod load;
+mod network;
+mod protection;
 mod results;
 mod server;
 mod service_time;
+pub mod surge;
 mod timer;
 mod workers;
 

@@ -56,6 +56,8 @@ impl Global {
 enum Command {
     /// Overload a server in private namespaces, without and then with protection
     Demo,
+    /// Show what each tenant used of each service
+    Usage(usage::Args),
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Write the manual pages into a directory
@@ -64,9 +66,10 @@ enum Command {
 }
 
 impl Command {
-    fn run(self, _global: &Global) -> Result<()> {
+    fn run(self, global: &Global) -> Result<()> {
         match self {
             Self::Demo => demo::run(),
+            Self::Usage(args) => usage::run(args, global),
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }

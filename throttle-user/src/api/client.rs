@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::{Failure, SOCKET_NAME, Status};
 
 /// Long enough for a reload of the largest block list on a busy host.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+const ANSWER_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Nothing listens on the run directory's socket.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +23,7 @@ pub struct NoDaemon(PathBuf);
 pub struct Client {
     http: reqwest::blocking::Client,
     socket: PathBuf,
+    patience: Duration,
 }
 
 impl Client {
@@ -34,7 +35,17 @@ impl Client {
             .tls_built_in_root_certs(false)
             .timeout(None)
             .build()?;
-        Ok(Self { http, socket })
+        Ok(Self {
+            http,
+            socket,
+            patience: ANSWER_TIMEOUT,
+        })
+    }
+
+    /// Waits no longer than this for an answer.
+    #[must_use]
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     pub fn status(&self) -> Result<Status> {
@@ -72,7 +83,7 @@ impl Client {
     }
 
     fn answer<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        self.send(request.timeout(ANSWER_TIMEOUT))?
+        self.send(request.timeout(self.patience))?
             .json()
             .context("cannot read the daemon's answer; after an upgrade, run `throttle restart`")
     }

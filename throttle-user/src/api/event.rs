@@ -6,6 +6,8 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::text::printable;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EventKind {
@@ -70,5 +72,16 @@ impl Event {
             self.figures.insert(name.to_owned(), value);
         }
         self
+    }
+}
+
+/// One line for a log or a terminal, without the time.
+impl fmt::Display for Event {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (subject, message) = (printable(&self.subject), printable(&self.message));
+        write!(formatter, "{} {subject}: {message}", self.kind)?;
+        self.figures.iter().try_for_each(|(name, value)| {
+            write!(formatter, " {name}={}", (value * 1000.0).round() / 1000.0)
+        })
     }
 }

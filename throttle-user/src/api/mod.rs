@@ -1,6 +1,7 @@
 //! The control API: its JSON types and its client.
 
 pub mod admission;
+mod change;
 mod client;
 mod event;
 pub mod fleet;
@@ -8,9 +9,10 @@ pub mod gate;
 mod status;
 pub mod usage;
 
+pub use change::{Outcome, RecordedChange};
 pub use client::{Client, NoDaemon};
 pub use event::{Event, EventKind};
-pub use status::{InterfaceStatus, Status};
+pub use status::Status;
 
 /// The name of the API's socket in the run directory.
 pub const SOCKET_NAME: &str = "api.sock";

@@ -3,6 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::admission;
+use crate::kernel::{Interface, Mode};
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub version: String,
@@ -12,19 +15,17 @@ pub struct Status {
     pub time: Timestamp,
     /// Whether verdicts are only counted, and everything passes.
     pub dry_run: bool,
-    pub interfaces: Vec<InterfaceStatus>,
+    pub interfaces: Vec<Interface>,
+    pub admission: admission::Report,
     /// How many run-time changes lie over the config file.
     pub changes: usize,
     /// What needs an operator's attention, a line each.
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct InterfaceStatus {
-    pub name: String,
-    pub attached: bool,
-    /// Where the gate runs.
-    pub mode: String,
-    /// Why that is not native XDP.
-    pub reason: Option<String>,
+impl Status {
+    /// Whether the programs are on at least one interface.
+    pub fn is_attached(&self) -> bool {
+        (self.interfaces.iter()).any(|interface| interface.mode != Mode::Missing)
+    }
 }

@@ -1,14 +1,21 @@
 //! The command line.
 
+mod changes;
 pub mod check;
 pub mod demo;
+mod detach;
 pub mod doctor;
+mod events;
 pub mod fleet;
 mod manual;
+pub mod output;
 pub mod replay;
 pub mod report;
+mod restart;
 pub mod simulate;
 pub mod sources;
+mod ssh;
+mod status;
 pub mod top;
 pub mod usage;
 
@@ -58,6 +65,30 @@ enum Command {
     Demo,
     /// Show what each tenant used of each service
     Usage(usage::Args),
+    /// Attach to the interfaces and protect the services, until stopped
+    Run(crate::daemon::Options),
+    /// Show limits, latency and refusals; fails unless a daemon is up and attached
+    Status(status::Args),
+    /// Show what the daemon did, and the figures that caused it
+    Events(events::Args),
+    /// Drop everything from an address or prefix
+    Block(changes::BlockArgs),
+    /// Lift the blocks on an address or prefix
+    Unblock(changes::UnblockArgs),
+    /// Exempt an address or prefix from the gate's limits and from wider blocks
+    Allow(changes::ListingArgs),
+    /// Override one setting of the config
+    Set(changes::SetArgs),
+    /// List what block, unblock, allow and set have changed
+    Changes(changes::ListArgs),
+    /// Take back a change
+    Undo(changes::UndoArgs),
+    /// Read the config file again
+    Reload,
+    /// Run the installed binary anew, with no gap in protection
+    Restart,
+    /// Stop the daemon, if there is one, and remove the programs
+    Detach,
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Write the manual pages into a directory
@@ -70,6 +101,18 @@ impl Command {
         match self {
             Self::Demo => demo::run(),
             Self::Usage(args) => usage::run(args, global),
+            Self::Run(options) => crate::daemon::run(&options, &global.run_dir),
+            Self::Status(args) => status::run(&args, global),
+            Self::Events(args) => events::run(&args, global),
+            Self::Block(args) => changes::block(&args, global),
+            Self::Unblock(args) => changes::unblock(&args, global),
+            Self::Allow(args) => changes::allow(&args, global),
+            Self::Set(args) => changes::set(args, global),
+            Self::Changes(args) => changes::list(&args, global),
+            Self::Undo(args) => changes::undo(&args, global),
+            Self::Reload => changes::reload(global),
+            Self::Restart => restart::run(global),
+            Self::Detach => detach::run(global),
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }

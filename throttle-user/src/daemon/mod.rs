@@ -1,8 +1,178 @@
-//! The daemon.
+//! The daemon: a control loop on the main thread ([`engine`]), a thread for changes of policy
+//! ([`steward`]), and a small runtime for the API and whatever else waits on sockets.
 
 pub mod admission;
+mod directories;
+mod engine;
 pub mod gate;
 pub mod hooks;
+mod journal;
+mod layering;
+mod level;
+mod lock;
+mod mailbox;
 pub mod metering;
 pub mod metrics;
 pub mod queue;
+mod restart;
+mod server;
+mod signals;
+mod steward;
+mod supervisor;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, thread};
+
+use anyhow::{Context, Result};
+use nix::sys::stat::{Mode, umask};
+use tokio::runtime::Runtime;
+use tokio::sync::broadcast;
+
+use self::directories::{Access, RunDir};
+use self::engine::{Ending, Engine};
+use self::journal::Journal;
+use self::layering::Merged;
+pub use self::lock::InUse;
+use self::server::{Backend, Server};
+use self::steward::Steward;
+use crate::api::{Event, EventKind};
+use crate::kernel;
+use crate::policy::{Flags, Layers};
+use crate::store::changes::Changes;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The config file; flags override it
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
+    /// Where run-time changes and metered usage are kept
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "THROTTLE_STATE_DIR",
+        default_value = "/var/lib/throttle"
+    )]
+    state_dir: PathBuf,
+}
+
+/// Runs until told to detach or restart. A failure leaves whatever was in force before.
+pub fn run(options: &Options, run_dir: &Path) -> Result<()> {
+    let layers = Layers::load(options.config.as_deref(), &options.flags)?;
+    kernel::require_privileges()?;
+    if env::var_os(restart::REHEARSAL_VARIABLE).is_some() {
+        return rehearse(&layers, &options.state_dir);
+    }
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()?;
+    let ending = serve(&runtime, layers, run_dir, &options.state_dir);
+    runtime.shutdown_background();
+    match ending? {
+        Ending::Detach => Ok(()),
+        Ending::Restart => Err(restart::execute()),
+    }
+}
+
+/// Removes the programs and files that a daemon left in `run_dir`, and returns how many
+/// interfaces had programs. Fails with [`InUse`] while that daemon lives.
+pub fn clean_up(run_dir: &Path) -> Result<usize> {
+    kernel::require_privileges()?;
+    if !run_dir.exists() {
+        return Ok(0);
+    }
+    let _claim = RunDir::claim(run_dir)?;
+    kernel::detach(run_dir)
+}
+
+fn serve(runtime: &Runtime, layers: Layers, run_dir: &Path, state_dir: &Path) -> Result<Ending> {
+    let _context = runtime.enter();
+    let (engine_mailbox, engine_inbox) = mailbox::pair();
+    let (steward_mailbox, steward_inbox) = mailbox::pair();
+    // First, so that a signal during the start is acted on after it and leaves nothing behind.
+    signals::spawn(&engine_mailbox, steward_mailbox.clone())?;
+
+    let claimed = RunDir::claim(run_dir)?;
+    umask(Mode::from_bits_truncate(0o027));
+    let _state_lock = directories::claim_state_dir(state_dir)?;
+    let changes = Changes::load(state_dir)?;
+    let (Merged { policy, warnings }, access) = first_policy(&layers, &changes)?;
+    let policy = Arc::new(policy);
+
+    let events = broadcast::Sender::new(journal::EVENTS_KEPT);
+    let backend = Backend {
+        engine: engine_mailbox.clone(),
+        steward: steward_mailbox,
+        journal: Journal::spawn(events.subscribe()),
+    };
+    let server = Server::spawn(&claimed.socket(), backend)?;
+    access.grant(&claimed.socket(), state_dir)?;
+
+    let mut engine = Engine::start(run_dir, Arc::clone(&policy), events.clone())?;
+    engine.describe_policy(changes.list().len(), warnings.clone());
+    level::spawn(run_dir, engine.watch_status());
+    hooks::spawn(&events, engine.watch_policy());
+    let steward = Steward {
+        layers,
+        changes,
+        policy,
+        warnings,
+        access,
+        unsaved: None,
+        socket: claimed.socket(),
+        state_dir: state_dir.to_owned(),
+        engine: engine_mailbox,
+        events: events.clone(),
+    };
+    thread::Builder::new()
+        .name("steward".to_owned())
+        .spawn(move || steward.run(&steward_inbox))?;
+    events.send(started(&engine)).ok();
+    supervisor::ready();
+
+    let ending = engine.run(&engine_inbox);
+    drop((engine_inbox, engine));
+    if ending == Ending::Detach {
+        supervisor::stopping();
+        kernel::detach(run_dir)?;
+        log::info!("detached");
+    }
+    runtime.block_on(server.finish());
+    Ok(ending)
+}
+
+/// Whatever can be checked before an earlier daemon's maps are touched.
+fn first_policy(layers: &Layers, changes: &Changes) -> Result<(Merged, Access)> {
+    let merged = layering::merge(layers, changes, None)?;
+    let present = kernel::interface_names()?;
+    for name in &merged.policy.interfaces {
+        anyhow::ensure!(
+            present.contains(name),
+            "there is no interface {name:?} (this host has: {})",
+            present.join(", ")
+        );
+    }
+    let access = Access::for_group(merged.policy.group.as_deref())?;
+    Ok((merged, access))
+}
+
+/// A start that changes nothing, which a running daemon asks of its successor.
+fn rehearse(layers: &Layers, state_dir: &Path) -> Result<()> {
+    first_policy(layers, &Changes::load(state_dir)?)?;
+    kernel::Kernel::unpinned().context("its programs do not load")?;
+    Ok(())
+}
+
+fn started(engine: &Engine) -> Event {
+    let verb = if engine.policy().dry_run {
+        "counting only (dry run)"
+    } else {
+        "enforcing"
+    };
+    let maps = if engine.adopted() { "adopted" } else { "new" };
+    let message = format!("version {}, {verb}, {maps} maps", env!("CARGO_PKG_VERSION"));
+    Event::new(EventKind::Started, "throttle", message)
+}

@@ -1,3 +1,5 @@
 //! The versioned files of the state directory.
 
+pub mod changes;
 pub mod usage;
+pub mod versioned;

@@ -1,0 +1,184 @@
+//! `throttle status`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::{Global, output};
+use crate::api::Status;
+use crate::api::admission::{Pool, Refusals, Report, Service, Unit};
+use crate::text::printable;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args, global: &Global) -> Result<()> {
+    let status = global.client()?.status()?;
+    if args.json {
+        output::json(&status)?;
+    } else {
+        output::line(describe(&status))?;
+    }
+    ensure!(status.is_attached(), "no interface is attached");
+    Ok(())
+}
+
+fn describe(status: &Status) -> String {
+    let sections = [
+        headline(status),
+        interfaces(status),
+        services(status),
+        remarks(status).join("\n"),
+    ];
+    let present: Vec<_> = sections.into_iter().filter(|it| !it.is_empty()).collect();
+    present.join("\n\n")
+}
+
+fn headline(status: &Status) -> String {
+    let seconds = status.time.duration_since(status.started).as_secs().max(0);
+    let uptime = humantime::format_duration(Duration::from_secs(seconds as u64));
+    let mode = if status.dry_run {
+        "DRY RUN: everything passes, until `throttle set dry_run false`"
+    } else {
+        "enforcing"
+    };
+    format!("throttle {}, up {uptime}, {mode}", status.version)
+}
+
+fn interfaces(status: &Status) -> String {
+    let rows = status.interfaces.iter().map(|interface| {
+        vec![
+            printable(&interface.name).into_owned(),
+            interface.mode.to_string(),
+            interface.reason.clone().unwrap_or_default(),
+        ]
+    });
+    output::table(&["INTERFACE", "MODE", ""], rows)
+}
+
+fn services(status: &Status) -> String {
+    let report = &status.admission;
+    if report.services.is_empty() {
+        return String::new();
+    }
+    let refused = if status.dry_run {
+        "WOULD REFUSE"
+    } else {
+        "REFUSED"
+    };
+    let header = [
+        "SERVICE",
+        "PORT",
+        "STATE",
+        "LIMIT",
+        "IN FLIGHT",
+        "LATENCY",
+        "BASELINE",
+        "ADMITTED",
+        refused,
+    ];
+    let rows = report.services.iter().filter_map(|service| {
+        let pool = report.pool(&service.pool)?;
+        Some(vec![
+            printable(&service.name).into_owned(),
+            format!("{}/{}", service.port, service.protocol),
+            state(pool).to_owned(),
+            limit(pool),
+            pool.in_flight.to_string(),
+            milliseconds(pool.latency_ms),
+            milliseconds(pool.baseline_ms),
+            service.admitted.to_string(),
+            refusals(service, status.dry_run).total().to_string(),
+        ])
+    });
+    output::table(&header, rows)
+}
+
+fn state(pool: &Pool) -> &'static str {
+    if pool.shedding {
+        "shedding"
+    } else if pool.over_soft_limit {
+        "busy"
+    } else {
+        "ok"
+    }
+}
+
+fn limit(pool: &Pool) -> String {
+    match (pool.limit, pool.unit) {
+        (None, _) => "open".to_owned(),
+        (Some(limit), Unit::InFlight) => format!("{limit:.0}"),
+        (Some(limit), Unit::PerSecond) => format!("{limit:.0}/s"),
+    }
+}
+
+fn milliseconds(value: Option<f64>) -> String {
+    match value {
+        None => "-".to_owned(),
+        Some(ms) if ms < 1.0 => format!("{ms:.3}ms"),
+        Some(ms) => format!("{ms:.1}ms"),
+    }
+}
+
+fn refusals(service: &Service, dry_run: bool) -> Refusals {
+    if dry_run {
+        service.would_refuse
+    } else {
+        service.refused
+    }
+}
+
+/// What does not fit a column, a line each.
+fn remarks(status: &Status) -> Vec<String> {
+    let report = &status.admission;
+    let mut lines = Vec::new();
+    if let Some(name) = &report.level.name {
+        let number = report.level.number;
+        lines.push(format!("degraded to level {number}, {}", printable(name)));
+    }
+    for service in &report.services {
+        let name = printable(&service.name);
+        let said = service_remarks(service, report, status.dry_run);
+        lines.extend(said.iter().map(|remark| format!("{name}: {remark}")));
+    }
+    if status.changes > 0 {
+        let count = status.changes;
+        lines.push(format!(
+            "run-time changes: {count} (see `throttle changes`)"
+        ));
+    }
+    let warnings = status.warnings.iter();
+    lines.extend(warnings.map(|warning| format!("warning: {}", printable(warning))));
+    lines
+}
+
+fn service_remarks(service: &Service, report: &Report, dry_run: bool) -> Vec<String> {
+    let verb = if dry_run {
+        "would have refused"
+    } else {
+        "refused"
+    };
+    let mut lines: Vec<_> = (refusals(service, dry_run).by_reason().iter())
+        .filter(|(_, count)| *count > 0)
+        .map(|(reason, count)| format!("{verb} {count} because {reason}"))
+        .collect();
+    if service.pool != service.name {
+        lines.push(format!("shares the pool {}", printable(&service.pool)));
+    }
+    if let Some(queue) = report.pool(&service.pool).and_then(|pool| pool.queue) {
+        lines.push(format!(
+            "{} waiting in a queue of {}",
+            queue.waiting, queue.length
+        ));
+    }
+    if service.unclassified > 0 {
+        let count = service.unclassified;
+        lines.push(format!("{count} requests were too long to classify"));
+    }
+    lines.extend(service.notes.iter().map(ToString::to_string));
+    lines
+}

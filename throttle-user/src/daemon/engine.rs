@@ -1,0 +1,180 @@
+//! The control loop, which owns the kernel's side.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio::sync::{broadcast, watch};
+
+use super::mailbox::Inbox;
+use super::supervisor;
+use crate::api::{Event, EventKind, Status};
+use crate::kernel::{Interface, Kernel};
+use crate::policy::Policy;
+
+/// Twenty corrections within the second in which a surge must be met, at a negligible idle cost.
+const TICK: Duration = Duration::from_millis(50);
+/// How long an interface that returns may go unprotected, and how often the watchdog is fed.
+const ROUND: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Detach,
+    /// Leaves the programs in force for the next process.
+    Restart,
+}
+
+pub struct Engine {
+    kernel: Kernel,
+    policy: watch::Sender<Arc<Policy>>,
+    status: watch::Sender<Arc<Status>>,
+    events: broadcast::Sender<Event>,
+    started: Timestamp,
+    change_count: usize,
+    policy_warnings: Vec<String>,
+    ending: Option<Ending>,
+}
+
+impl Engine {
+    /// Loads or adopts the programs, and attaches them with `policy` already in their maps.
+    pub fn start(
+        run_dir: &Path,
+        policy: Arc<Policy>,
+        events: broadcast::Sender<Event>,
+    ) -> Result<Self> {
+        let kernel = Kernel::open(run_dir)?;
+        let mut engine = Self {
+            kernel,
+            policy: watch::Sender::new(Arc::clone(&policy)),
+            status: watch::Sender::default(),
+            events,
+            started: Timestamp::now(),
+            change_count: 0,
+            policy_warnings: Vec::new(),
+            ending: None,
+        };
+        engine.stage(&policy)?;
+        engine.flip(policy);
+        engine.attach(&engine.policy().interfaces)?;
+        engine.tick();
+        Ok(engine)
+    }
+
+    /// Ticks, and between ticks serves what other threads ask for.
+    pub fn run(&mut self, inbox: &Inbox<Self>) -> Ending {
+        let (mut next_tick, mut next_round) = (Instant::now(), Instant::now());
+        loop {
+            let now = Instant::now();
+            if now >= next_tick {
+                self.tick();
+                next_tick = now + TICK;
+            }
+            if now >= next_round {
+                self.make_round();
+                next_round = now + ROUND;
+            }
+            if inbox.serve_one(self, next_tick).is_err() {
+                return Ending::Detach;
+            }
+            if let Some(ending) = self.ending {
+                return ending;
+            }
+        }
+    }
+
+    /// Puts `policy` in force, or fails and leaves the running one.
+    pub fn apply(&mut self, policy: Arc<Policy>) -> Result<()> {
+        self.stage(&policy)?;
+        self.attach(&policy.interfaces)?;
+        self.flip(policy);
+        Ok(())
+    }
+
+    pub fn end(&mut self, ending: Ending) {
+        self.ending = Some(ending);
+    }
+
+    /// Takes what the status says about the layers of the policy.
+    pub fn describe_policy(&mut self, change_count: usize, warnings: Vec<String>) {
+        for new in (warnings.iter()).filter(|warning| !self.policy_warnings.contains(warning)) {
+            self.announce(Event::new(EventKind::Warning, "policy", new));
+        }
+        (self.change_count, self.policy_warnings) = (change_count, warnings);
+    }
+
+    pub fn status(&self) -> Status {
+        Status {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            pid: std::process::id(),
+            started: self.started,
+            time: Timestamp::now(),
+            dry_run: self.policy.borrow().dry_run,
+            interfaces: self.kernel.interfaces().to_vec(),
+            admission: crate::api::admission::Report::default(),
+            changes: self.change_count,
+            warnings: self.policy_warnings.clone(),
+        }
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        Arc::clone(&self.policy.borrow())
+    }
+
+    pub fn adopted(&self) -> bool {
+        self.kernel.adopted()
+    }
+
+    pub fn watch_status(&self) -> watch::Receiver<Arc<Status>> {
+        self.status.subscribe()
+    }
+
+    pub fn watch_policy(&self) -> watch::Receiver<Arc<Policy>> {
+        self.policy.subscribe()
+    }
+
+    fn tick(&mut self) {
+        self.status.send_replace(Arc::new(self.status()));
+    }
+
+    fn make_round(&mut self) {
+        if let Err(error) = self.attach(&self.policy().interfaces) {
+            log::warn!("{error:#}");
+        }
+        supervisor::alive();
+    }
+
+    fn stage(&mut self, _policy: &Policy) -> Result<()> {
+        Ok(())
+    }
+
+    fn flip(&mut self, policy: Arc<Policy>) {
+        self.policy.send_replace(policy);
+    }
+
+    fn attach(&mut self, names: &[String]) -> Result<()> {
+        let before = self.kernel.interfaces().to_vec();
+        self.kernel.attach(names)?;
+        for changed in (self.kernel.interfaces().iter()).filter(|now| !before.contains(now)) {
+            self.announce(interface_event(changed));
+        }
+        Ok(())
+    }
+
+    fn announce(&self, event: Event) {
+        self.events.send(event).ok();
+    }
+}
+
+fn interface_event(
+    Interface {
+        name, mode, reason, ..
+    }: &Interface,
+) -> Event {
+    let message = match reason {
+        Some(reason) => format!("mode {mode}: {reason}"),
+        None => format!("mode {mode}"),
+    };
+    Event::new(EventKind::Interface, name, message)
+}

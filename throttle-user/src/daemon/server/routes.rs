@@ -1,0 +1,111 @@
+//! One short handler for each route.
+
+use axum::body::Body;
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, get, post};
+use axum::{Json, Router, middleware};
+use futures_util::StreamExt;
+use serde::Deserialize;
+
+use super::Backend;
+use super::failure::{self, JsonBody, Refusal};
+use crate::api::admission::Level;
+use crate::api::{Outcome, RecordedChange, Status};
+use crate::daemon::engine::Ending;
+use crate::daemon::restart;
+use crate::daemon::steward::Steward;
+use crate::policy::Change;
+
+type Answer<T> = Result<Json<T>, Refusal>;
+
+pub fn router(backend: Backend) -> Router {
+    Router::new()
+        .route("/v1/status", get(status))
+        .route("/v1/level", get(level))
+        .route("/v1/events", get(events))
+        .route("/v1/changes", get(changes).post(change).delete(undo_all))
+        .route("/v1/changes/{id}", delete(undo))
+        .route("/v1/reload", post(reload))
+        .route("/v1/restart", post(restart))
+        .route("/v1/detach", post(detach))
+        .layer(DefaultBodyLimit::max(failure::MAX_BODY_BYTES))
+        .layer(middleware::map_response(failure::as_json))
+        .with_state(backend)
+}
+
+async fn status(State(backend): State<Backend>) -> Answer<Status> {
+    Ok(Json(backend.engine.ask(|engine| engine.status()).await?))
+}
+
+async fn level(backend: State<Backend>) -> Answer<Level> {
+    Ok(Json(status(backend).await?.0.admission.level))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EventsQuery {
+    #[serde(default)]
+    follow: bool,
+}
+
+async fn events(State(backend): State<Backend>, Query(query): Query<EventsQuery>) -> Response {
+    let events = if query.follow {
+        backend.journal.follow().boxed()
+    } else {
+        futures_util::stream::iter(backend.journal.recent()).boxed()
+    };
+    let lines = events.map(|event| serde_json::to_string(&event).map(|line| line + "\n"));
+    let kind = [(CONTENT_TYPE, "application/x-ndjson")];
+    (kind, Body::from_stream(lines)).into_response()
+}
+
+async fn changes(State(backend): State<Backend>) -> Answer<Vec<RecordedChange>> {
+    let listed = backend.steward.ask(|steward| steward.changes().to_vec());
+    Ok(Json(listed.await?))
+}
+
+async fn change(State(backend): State<Backend>, body: JsonBody<Change>) -> Answer<Outcome> {
+    Ok(Json(
+        backend
+            .steward
+            .ask(|steward| steward.change(body.0))
+            .await??,
+    ))
+}
+
+async fn undo(State(backend): State<Backend>, Path(id): Path<u64>) -> Answer<Outcome> {
+    Ok(Json(
+        backend
+            .steward
+            .ask(move |steward| steward.undo(id))
+            .await??,
+    ))
+}
+
+async fn undo_all(State(backend): State<Backend>) -> Answer<Outcome> {
+    Ok(Json(backend.steward.ask(Steward::undo_all).await??))
+}
+
+async fn reload(State(backend): State<Backend>) -> Answer<Outcome> {
+    Ok(Json(backend.steward.ask(Steward::reload).await??))
+}
+
+async fn restart(State(backend): State<Backend>) -> Answer<Status> {
+    restart::rehearse().await?;
+    end(&backend, Ending::Restart).await
+}
+
+async fn detach(State(backend): State<Backend>) -> Answer<Status> {
+    end(&backend, Ending::Detach).await
+}
+
+/// Answers with the last status of this process.
+async fn end(backend: &Backend, ending: Ending) -> Answer<Status> {
+    let last = backend.engine.ask(move |engine| {
+        engine.end(ending);
+        engine.status()
+    });
+    Ok(Json(last.await?))
+}

@@ -1,0 +1,202 @@
+//! Every change of policy, one at a time. Files are read and written here, off the control loop.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use jiff::Timestamp;
+use tokio::sync::broadcast;
+
+use super::directories::Access;
+use super::engine::Engine;
+use super::layering::{self, Merged};
+use super::mailbox::{Inbox, Mailbox};
+use crate::api::{Event, EventKind, Outcome, RecordedChange};
+use crate::policy::{Change, FleetLayer, Layers, Policy};
+use crate::store::changes::Changes;
+
+/// How soon a failed save is tried again, and a jump of the wall clock noticed.
+const CHORE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Steward {
+    pub(super) layers: Layers,
+    pub(super) changes: Changes,
+    pub(super) policy: Arc<Policy>,
+    pub(super) warnings: Vec<String>,
+    pub(super) access: Access,
+    /// Why `changes` is not on disk.
+    pub(super) unsaved: Option<String>,
+    pub(super) socket: PathBuf,
+    pub(super) state_dir: PathBuf,
+    pub(super) engine: Mailbox<Engine>,
+    pub(super) events: broadcast::Sender<Event>,
+}
+
+impl Steward {
+    pub(super) fn run(mut self, inbox: &Inbox<Self>) {
+        self.report_warnings();
+        loop {
+            let deadline = self.next_chores();
+            if inbox.serve_one(&mut self, deadline).is_err() {
+                return;
+            }
+            self.lift_expired();
+            if self.unsaved.is_some() {
+                self.save();
+                self.report_warnings();
+            }
+        }
+    }
+
+    pub fn changes(&self) -> &[RecordedChange] {
+        self.changes.list()
+    }
+
+    pub fn reload(&mut self) -> Result<Outcome> {
+        let reloaded = (self.layers.reload().map_err(Into::into))
+            .and_then(|layers| self.apply(layers, self.changes.clone(), None));
+        self.announce("config", "reloaded".to_owned(), None, reloaded)
+    }
+
+    pub fn set_fleet_layer(&mut self, layer: Option<&FleetLayer>) -> Result<Outcome> {
+        let message = layer.map_or("no policy".to_owned(), |layer| {
+            format!("revision {}", layer.revision)
+        });
+        let applied = (self.layers.with_fleet(layer).map_err(Into::into))
+            .and_then(|layers| self.apply(layers, self.changes.clone(), None));
+        self.announce("fleet", message, None, applied)
+    }
+
+    pub fn change(&mut self, change: Change) -> Result<Outcome> {
+        anyhow::ensure!(
+            !change.has_expired(SystemTime::now()),
+            "{change}: that time has passed"
+        );
+        let message = change.to_string();
+        let mut changes = self.changes.clone();
+        if let Change::Unblock { prefix } = change
+            && !self.needs_hole(&mut changes, prefix.trunc())?
+        {
+            if changes == self.changes {
+                return Ok(self.outcome(format!("{prefix} is not blocked"), None));
+            }
+            return self.commit(changes, message, None);
+        }
+        let id = changes.add(change, Timestamp::now());
+        self.commit(changes, message, Some(id))
+    }
+
+    pub fn undo(&mut self, id: u64) -> Result<Outcome> {
+        let mut changes = self.changes.clone();
+        let undone = changes.remove(id)?.change;
+        self.commit(changes, format!("undid change {id}: {undone}"), None)
+    }
+
+    pub fn undo_all(&mut self) -> Result<Outcome> {
+        let mut changes = self.changes.clone();
+        let count = changes.remove_all().len();
+        self.commit(changes, format!("undid all changes ({count})"), None)
+    }
+
+    /// Forgets the run-time blocks within `prefix`, and tells whether others remain. A hole is
+    /// kept on record only then, or it would defeat a block that the config gains later.
+    fn needs_hole(&self, changes: &mut Changes, prefix: IpNet) -> Result<bool> {
+        changes.remove_blocks_within(prefix);
+        let merged = layering::merge(&self.layers, changes, None)?;
+        Ok(layering::blocks_any_of(&merged.policy, prefix))
+    }
+
+    fn lift_expired(&mut self) {
+        let now = SystemTime::now();
+        let is_due = |recorded: &RecordedChange| recorded.change.has_expired(now);
+        if self.policy.lists.next_expiry().is_none_or(|due| due > now)
+            && !self.changes().iter().any(is_due)
+        {
+            return;
+        }
+        let mut changes = self.changes.clone();
+        let lifted = changes.remove_expired(now);
+        let message = match lifted.as_slice() {
+            [only] => format!("expired: {}", only.change),
+            _ => "timed entries expired".to_owned(),
+        };
+        // A failure is announced, and the next round of chores tries again.
+        self.commit(changes, message, None).ok();
+    }
+
+    fn next_chores(&self) -> Instant {
+        let expiry = self.policy.lists.next_expiry();
+        let remaining = expiry.and_then(|due| due.duration_since(SystemTime::now()).ok());
+        Instant::now() + remaining.map_or(CHORE_INTERVAL, |left| left.min(CHORE_INTERVAL))
+    }
+
+    fn commit(&mut self, changes: Changes, message: String, id: Option<u64>) -> Result<Outcome> {
+        let applied = self.apply(self.layers.clone(), changes, id);
+        if applied.is_ok() {
+            self.save();
+        }
+        self.announce("changes", message, id, applied)
+    }
+
+    /// Puts the merge of `layers` and `changes` in force. A failure changes nothing.
+    fn apply(&mut self, layers: Layers, changes: Changes, new_id: Option<u64>) -> Result<()> {
+        let Merged { policy, warnings } = layering::merge(&layers, &changes, new_id)?;
+        let access = Access::for_group(policy.group.as_deref())?;
+        let policy = Arc::new(policy);
+        let staged = Arc::clone(&policy);
+        self.engine.ask_blocking(|engine| engine.apply(staged))??;
+        (self.layers, self.changes) = (layers, changes);
+        (self.policy, self.warnings) = (policy, warnings);
+        if access != self.access {
+            match access.grant(&self.socket, &self.state_dir) {
+                Ok(()) => self.access = access,
+                Err(error) => self.warnings.push(format!("{error:#}")),
+            }
+        }
+        Ok(())
+    }
+
+    /// A full disk must not keep an operator from blocking a flood, so a failure is a warning.
+    fn save(&mut self) {
+        let saved = (self.changes.save(&self.state_dir))
+            .context("run-time changes are in force, but would not survive a restart");
+        self.unsaved = saved.err().map(|error| format!("{error:#}"));
+    }
+
+    fn announce(
+        &self,
+        subject: &str,
+        message: String,
+        id: Option<u64>,
+        applied: Result<()>,
+    ) -> Result<Outcome> {
+        let event = match &applied {
+            Ok(()) => Event::new(EventKind::PolicyApplied, subject, &message),
+            Err(error) => Event::new(EventKind::PolicyRefused, subject, format!("{error:#}")),
+        };
+        self.events.send(event).ok();
+        self.report_warnings();
+        applied.context("nothing was changed")?;
+        Ok(self.outcome(message, id))
+    }
+
+    fn outcome(&self, message: String, id: Option<u64>) -> Outcome {
+        Outcome {
+            message,
+            id,
+            warnings: self.all_warnings(),
+        }
+    }
+
+    fn all_warnings(&self) -> Vec<String> {
+        self.warnings.iter().chain(&self.unsaved).cloned().collect()
+    }
+
+    fn report_warnings(&self) {
+        let (count, warnings) = (self.changes().len(), self.all_warnings());
+        self.engine
+            .tell(move |engine| engine.describe_policy(count, warnings));
+    }
+}

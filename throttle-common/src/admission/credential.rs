@@ -1,0 +1,73 @@
+//! The digest by which a header's value names a tenant. The maps never hold the value itself.
+
+use bytemuck::Zeroable;
+
+use crate::hash::Key;
+
+/// Digests a value as its bytes arrive. Blanks never count; nor do a host name's letter case,
+/// final dot and port, since servers ignore them too.
+#[derive(Clone, Copy, Debug, Default, Zeroable)]
+#[repr(C)]
+pub struct Digest {
+    pub value: u64,
+    held_dot: u8,
+    in_brackets: u8,
+    in_port: u8,
+}
+
+impl Digest {
+    #[inline(always)]
+    pub fn push(&mut self, secret: &Key, is_host: bool, byte: u8) {
+        if byte <= b' ' {
+            return;
+        }
+        if !is_host {
+            self.value = secret.hash(self.value, byte.into());
+            return;
+        }
+        match byte {
+            _ if self.in_port != 0 => return,
+            b':' if self.in_brackets == 0 => return self.in_port = 1,
+            b'.' => return self.held_dot = 1,
+            b'[' => self.in_brackets = 1,
+            b']' => self.in_brackets = 0,
+            _ => {}
+        }
+        // The marks keep host names apart from keys, and `a.b` from `ab`.
+        let marks = 0x100 | u64::from(self.held_dot) << 9;
+        self.value = secret.hash(self.value, marks | u64::from(byte.to_ascii_lowercase()));
+        self.held_dot = 0;
+    }
+}
+
+pub fn digest(secret: &Key, is_host: bool, value: &[u8]) -> u64 {
+    let mut digest = Digest::default();
+    for &byte in value {
+        digest.push(secret, is_host, byte);
+    }
+    digest.value
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECRET: Key = Key([3 << 40, 0x51ed_2701_9e37_79b9, 7 << 33, 0x2545_f491_4f6c_dd1d]);
+
+    #[test]
+    fn spellings_of_one_host_have_one_digest() {
+        let host = |name: &str| digest(&SECRET, true, name.as_bytes());
+        for spelling in ["Shop.Example", " shop.example. ", "shop.example:8080", "shop.example.:80"] {
+            assert_eq!(host(spelling), host("shop.example"), "{spelling}");
+        }
+        assert_eq!(host("[2001:DB8::1]:80"), host("[2001:db8::1]"));
+        assert_ne!(host("[2001:db8::1]"), host("[2001:db8::2]"));
+        assert_ne!(host("sho.pexample"), host("shop.example"));
+    }
+
+    #[test]
+    fn a_key_keeps_its_case_and_is_never_a_host() {
+        assert_ne!(digest(&SECRET, false, b"abc"), digest(&SECRET, false, b"ABC"));
+        assert_ne!(digest(&SECRET, false, b"abc"), digest(&SECRET, true, b"abc"));
+    }
+}

@@ -1,0 +1,191 @@
+//! What the programs tell the daemon.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{address::Address, atomic::Word, hash::Key};
+
+/// The sizes of the ring buffers `SAMPLES`, of [`Sample`], which never wakes its reader, and
+/// `QUEUE_WAKES`, of `u32` pool ids.
+pub const SAMPLE_RING_BYTES: usize = 1 << 21;
+pub const WAKE_RING_BYTES: usize = 1 << 14;
+
+/// Values of [`Sample::outcome`].
+pub mod outcome {
+    pub const ANSWERED: u8 = 0;
+    /// Answered with 429 or 5xx.
+    pub const FAILED: u8 = 1;
+    /// Closed unanswered after more than the short lease. The latency is a lower bound.
+    pub const ABANDONED: u8 = 2;
+}
+
+/// One finished request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sample {
+    pub finished_ns: u64,
+    /// From the request's last byte to the reply's first.
+    pub latency_ns: u64,
+    /// In its pool when it was admitted, itself included.
+    pub in_flight: u16,
+    pub pool: u16,
+    pub class: u16,
+    pub outcome: u8,
+    /// 1 if it took longer than the pool's lease.
+    pub outlived_lease: u8,
+}
+
+/// Why work is refused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
+#[repr(u8)]
+pub enum Reason {
+    /// The pool is full.
+    #[default]
+    Busy = 0,
+    OverQuota,
+    /// By a degradation level.
+    SwitchedOff,
+    /// A third party asked for a pause.
+    Paused,
+    /// The source has all its connections.
+    Connections,
+}
+
+pub const REASONS: usize = 5;
+
+impl Reason {
+    pub const ALL: [Self; REASONS] = [
+        Self::Busy,
+        Self::OverQuota,
+        Self::SwitchedOff,
+        Self::Paused,
+        Self::Connections,
+    ];
+}
+
+/// Stands for a service in counters and records of ports that have none.
+pub const NO_SERVICE: u16 = super::rules::MAX_SERVICES as u16;
+
+/// The mmapped array `SERVICES`, indexed by id up to and with [`NO_SERVICE`].
+#[derive(Debug, Default, Zeroable)]
+#[repr(C)]
+pub struct Service {
+    pub admitted: Word,
+    pub exempt: Word,
+    /// By [`Reason`]; in a dry run, `would_refuse` counts instead.
+    pub refused: [Word; REASONS],
+    pub would_refuse: [Word; REASONS],
+    /// Requests that could not be refused aloud, and were dropped so that TCP sends them again.
+    pub deferred: Word,
+    pub parked: Word,
+    /// Refusals that the reply budget turned into drops.
+    pub replies_withheld: Word,
+    /// Requests whose path or tenant lay beyond their first segment, or could not be read.
+    pub unclassified: Word,
+    /// Connections that spoke another protocol than the declared one, and were left alone.
+    pub foreign: Word,
+    /// SYNs let through and SYN-ACKs seen. Only the first rises when replies take another way.
+    pub syns: Word,
+    pub syn_acks: Word,
+    /// Of TLS session tickets, as last seen.
+    pub ticket_length: Word,
+}
+
+/// The capacity of the hash map `METERS`.
+pub const MAX_METERS: usize = 1 << 17;
+
+/// The key of `METERS`. Tenant 0 is metered too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct MeterKey {
+    pub tenant: u16,
+    pub service: u16,
+}
+
+/// The value of `METERS`. Its counters only rise, and the programs never remove it.
+#[derive(Debug, Default, Zeroable)]
+#[repr(C)]
+pub struct Meter {
+    /// Admitted.
+    pub requests: Word,
+    pub cost: Word,
+    /// Payload from the client, and from the server.
+    pub request_bytes: Word,
+    pub response_bytes: Word,
+    pub over_quota: Word,
+    pub shed: Word,
+}
+
+/// The length of the mmapped array `REFUSED`.
+pub const REFUSED_ENTRIES: usize = 1 << 12;
+
+/// A source that was refused lately. Sources compete for an entry, and the one refused most often
+/// keeps it; the counts start again when it changes hands.
+#[derive(Debug, Default, Zeroable)]
+#[repr(C)]
+pub struct Refused {
+    source: [Word; 2],
+    score: Word,
+    pub refused: Word,
+    /// Counted only while the pool has a fair rate.
+    pub admitted: Word,
+    /// 0 in an entry that was never used.
+    pub last_ns: Word,
+    last: Word,
+}
+
+/// The latest refusal of a source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct LastRefusal {
+    pub service: u16,
+    pub tenant: u16,
+    /// An index into [`Reason::ALL`].
+    pub reason: u8,
+    /// Set for [`Reason::Busy`].
+    pub rank: u8,
+    /// 1 if the source is a proxy, or lies behind one: a SYN limit would hit others.
+    pub is_proxied: u16,
+}
+
+impl Refused {
+    /// `source` is from [`HostRules::source_of`](super::settings::HostRules::source_of).
+    #[inline(always)]
+    pub fn index(secret: &Key, source: Address) -> u32 {
+        (secret.hash(source.words[0], source.words[1]) % REFUSED_ENTRIES as u64) as u32
+    }
+
+    #[inline(always)]
+    pub fn source(&self) -> Address {
+        Address {
+            words: [self.source[0].load(), self.source[1].load()],
+        }
+    }
+
+    pub fn last(&self) -> LastRefusal {
+        bytemuck::cast(self.last.load())
+    }
+
+    /// Plain stores: CPUs that race lose a count or mix two refusals, until the next one.
+    #[inline(always)]
+    pub fn record(&self, source: Address, refusal: LastRefusal, now_ns: u64) {
+        /// Bounds how long a source that has calmed down can keep a louder one out.
+        const MAX_SCORE: u64 = 1024;
+        const STALE_NS: u64 = 2_000_000_000;
+
+        let mut score = self.score.load();
+        if self.source() != source {
+            if score > 1 && now_ns < self.last_ns.load().wrapping_add(STALE_NS) {
+                return self.score.store(score - 1);
+            }
+            self.source[0].store(source.words[0]);
+            self.source[1].store(source.words[1]);
+            self.refused.store(0);
+            self.admitted.store(0);
+            score = 0;
+        }
+        self.score.store(score.wrapping_add(1).min(MAX_SCORE));
+        self.refused.add_unlocked(1);
+        self.last_ns.store(now_ns);
+        self.last.store(bytemuck::cast(refusal));
+    }
+}

@@ -1,0 +1,248 @@
+//! Leases on a pool's capacity, one for each request in flight.
+//!
+//! A slot's word changes only by compare-and-swap, and counters follow the swap that wins. So
+//! whether the reply, a close or an expiry comes first, the slot is freed exactly once.
+
+use bytemuck::Zeroable;
+
+use super::budgets::{Pool, Tenant};
+use crate::atomic::Word;
+
+/// The length of the mmapped array `SLOTS`.
+pub const MAX_SLOTS: usize = 1 << 16;
+
+/// Leases until the daemon sets them: long enough that they never hide an overload.
+const DEFAULT_LEASE_NS: u64 = 10_000_000_000;
+const DEFAULT_SHORT_LEASE_NS: u64 = 100_000_000;
+
+/// Slots are sought among the first 32, then the first 64, and so on, with the last tries over the
+/// whole table. That keeps them dense, so a few probes find an expired one.
+const NARROWEST_ZONE_BITS: u32 = 5;
+const PROBES: u32 = 16;
+
+/// Where the budgets lie: in maps for a program, in shared memory for the daemon.
+pub trait Ledger {
+    fn slot(&self, index: u32) -> Option<&Slot>;
+    fn pool(&self, id: u32) -> Option<&Pool>;
+    fn tenant(&self, id: u32) -> Option<&Tenant>;
+    /// A slot of a pool with parked requests is free.
+    fn wake_queue(&self, _pool: u32) {}
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Stage {
+    /// Complete and unanswered: the only stage that tells of the server, and has the long lease.
+    Waiting,
+    /// More of it is to come.
+    Arriving,
+    /// The client has gone, or the reply cannot be told from other bytes.
+    Uncertain,
+}
+
+const STAGE_MASK: u64 = 3;
+
+/// Names one tenure of one slot, and what it is charged to. Zero is no ticket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ticket(pub u64);
+
+impl Ticket {
+    const HELD: u64 = 1 << 63;
+    const TENURE_SHIFT: u32 = 51;
+    const TENURE_MASK: u64 = 0xfff << Self::TENURE_SHIFT;
+
+    /// What to ask [`take`] for.
+    #[inline(always)]
+    pub const fn claim(pool: u16, tenant: u16, class: u16) -> Self {
+        Self(
+            (pool as u64 & 0xff) << 16
+                | (tenant as u64 & 0x3fff) << 24
+                | (class as u64 & 0x1fff) << 38,
+        )
+    }
+
+    #[inline(always)]
+    pub const fn is_held(self) -> bool {
+        self.0 & Self::HELD != 0
+    }
+
+    #[inline(always)]
+    const fn index(self) -> u32 {
+        self.0 as u32 & 0xffff
+    }
+
+    #[inline(always)]
+    pub const fn pool(self) -> u32 {
+        (self.0 >> 16) as u32 & 0xff
+    }
+
+    #[inline(always)]
+    pub const fn tenant(self) -> u32 {
+        (self.0 >> 24) as u32 & 0x3fff
+    }
+
+    #[inline(always)]
+    pub const fn class(self) -> u16 {
+        (self.0 >> 38) as u16 & 0x1fff
+    }
+}
+
+#[derive(Debug, Default, Zeroable)]
+#[repr(C)]
+pub struct Slot {
+    ticket: Word,
+    /// When the lease began, with the [`Stage`] in the lowest bits.
+    since: Word,
+}
+
+/// A held slot, as it was at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Lease {
+    pub ticket: Ticket,
+    since: u64,
+}
+
+impl Slot {
+    #[inline(always)]
+    pub fn lease(&self) -> Option<Lease> {
+        let ticket = Ticket(self.ticket.load());
+        ticket.is_held().then(|| Lease {
+            ticket,
+            since: self.since.load(),
+        })
+    }
+
+    #[inline(always)]
+    fn begin_lease(&self, stage: Stage, since_ns: u64) {
+        self.since.store(since_ns & !STAGE_MASK | stage as u64);
+    }
+}
+
+impl Lease {
+    #[inline(always)]
+    pub fn is_waiting(&self) -> bool {
+        self.since & STAGE_MASK == Stage::Waiting as u64
+    }
+
+    /// From the request's latest byte.
+    #[inline(always)]
+    pub fn age_ns(&self, now_ns: u64) -> u64 {
+        now_ns.saturating_sub(self.since & !STAGE_MASK)
+    }
+
+    #[inline(always)]
+    pub fn is_expired(&self, pool: &Pool, now_ns: u64) -> bool {
+        self.age_ns(now_ns) > lease_ns(pool, self.is_waiting())
+    }
+}
+
+#[inline(always)]
+pub fn lease_ns(pool: &Pool, is_waiting: bool) -> u64 {
+    let (set_ns, default_ns) = if is_waiting {
+        (pool.lease_ns.load(), DEFAULT_LEASE_NS)
+    } else {
+        (pool.short_lease_ns.load(), DEFAULT_SHORT_LEASE_NS)
+    };
+    if set_ns == 0 { default_ns } else { set_ns }
+}
+
+/// Counts one more in `in_flight` unless that would pass `ceiling` (0 is open); gives the new count.
+#[inline(always)]
+pub fn enter(in_flight: &Word, ceiling: u64) -> Option<u64> {
+    if ceiling != 0 && in_flight.load() >= ceiling {
+        return None;
+    }
+    let before = in_flight.add(1);
+    if ceiling != 0 && before >= ceiling {
+        in_flight.sub(1);
+        return None;
+    }
+    Some(before.wrapping_add(1))
+}
+
+/// Finds a slot for a request that has [entered](enter) its pool and its tenant. If the table is
+/// full the request leaves them again, and gets no ticket.
+#[inline(never)]
+pub fn take(ledger: &impl Ledger, claim: Ticket, stage: Stage, now_ns: u64, random: u64) -> Ticket {
+    for probe in 0..PROBES {
+        let index = probe_index(random, probe);
+        let Some(slot) = ledger.slot(index) else { break };
+        let free = slot.ticket.load();
+        if Ticket(free).is_held() {
+            continue;
+        }
+        // Before the swap, or a sweep could read the last tenure's time. A rival that loses the
+        // swap may overwrite it, with a time just as fresh.
+        slot.begin_lease(stage, now_ns);
+        let tenure = free.wrapping_add(1 << Ticket::TENURE_SHIFT) & Ticket::TENURE_MASK;
+        let ticket = Ticket::HELD | tenure | claim.0 | u64::from(index);
+        if slot.ticket.compare_exchange(free, ticket).is_ok() {
+            return Ticket(ticket);
+        }
+    }
+    leave(ledger, claim);
+    Ticket(0)
+}
+
+/// Begins the lease anew; false if the ticket has been freed.
+#[inline(always)]
+pub fn renew(ledger: &impl Ledger, ticket: Ticket, stage: Stage, since_ns: u64) -> bool {
+    match ledger.slot(ticket.index()) {
+        Some(slot) if ticket.is_held() && slot.ticket.load() == ticket.0 => {
+            slot.begin_lease(stage, since_ns);
+            true
+        }
+        _ => false,
+    }
+}
+
+/// Frees the slot; false if it was freed before.
+#[inline(never)]
+pub fn release(ledger: &impl Ledger, ticket: Ticket) -> bool {
+    let is_ours = ticket.is_held()
+        && ledger.slot(ticket.index()).is_some_and(|slot| {
+            let free = ticket.0 & !Ticket::HELD;
+            slot.ticket.compare_exchange(ticket.0, free).is_ok()
+        });
+    if is_ours {
+        leave(ledger, ticket);
+    }
+    is_ours
+}
+
+/// Frees one slot if its lease has run out. The daemon sweeps them all each tick; while it is down,
+/// refusals do this at random so that stale leases cannot shut clients out.
+#[inline(never)]
+pub fn expire_any(ledger: &impl Ledger, now_ns: u64, random: u64) -> bool {
+    let probe = (random >> 60) as u32;
+    // Half of the tries go to the narrowest zones, where a small limit's slots are.
+    let probe = if random >> 59 & 1 == 0 { probe & 1 } else { probe };
+    let Some(lease) = ledger.slot(probe_index(random, probe)).and_then(Slot::lease) else {
+        return false;
+    };
+    ledger
+        .pool(lease.ticket.pool())
+        .is_some_and(|pool| lease.is_expired(pool, now_ns))
+        && release(ledger, lease.ticket)
+}
+
+#[inline(always)]
+fn probe_index(random: u64, probe: u32) -> u32 {
+    let zone = (1_u32 << (NARROWEST_ZONE_BITS + probe)) - 1;
+    (random >> (3 * probe)) as u32 & zone & (MAX_SLOTS as u32 - 1)
+}
+
+#[inline(always)]
+fn leave(ledger: &impl Ledger, ticket: Ticket) {
+    if ticket.tenant() != 0
+        && let Some(tenant) = ledger.tenant(ticket.tenant())
+    {
+        tenant.in_flight.sub(1);
+    }
+    if let Some(pool) = ledger.pool(ticket.pool()) {
+        pool.in_flight.sub(1);
+        if pool.queued.load() != 0 {
+            ledger.wake_queue(ticket.pool());
+        }
+    }
+}

@@ -52,12 +52,22 @@ pub fn digest(secret: &Key, is_host: bool, value: &[u8]) -> u64 {
 mod tests {
     use super::*;
 
-    const SECRET: Key = Key([3 << 40, 0x51ed_2701_9e37_79b9, 7 << 33, 0x2545_f491_4f6c_dd1d]);
+    const SECRET: Key = Key([
+        3 << 40,
+        0x51ed_2701_9e37_79b9,
+        7 << 33,
+        0x2545_f491_4f6c_dd1d,
+    ]);
 
     #[test]
     fn spellings_of_one_host_have_one_digest() {
         let host = |name: &str| digest(&SECRET, true, name.as_bytes());
-        for spelling in ["Shop.Example", " shop.example. ", "shop.example:8080", "shop.example.:80"] {
+        for spelling in [
+            "Shop.Example",
+            " shop.example. ",
+            "shop.example:8080",
+            "shop.example.:80",
+        ] {
             assert_eq!(host(spelling), host("shop.example"), "{spelling}");
         }
         assert_eq!(host("[2001:DB8::1]:80"), host("[2001:db8::1]"));
@@ -67,7 +77,13 @@ mod tests {
 
     #[test]
     fn a_key_keeps_its_case_and_is_never_a_host() {
-        assert_ne!(digest(&SECRET, false, b"abc"), digest(&SECRET, false, b"ABC"));
-        assert_ne!(digest(&SECRET, false, b"abc"), digest(&SECRET, true, b"abc"));
+        assert_ne!(
+            digest(&SECRET, false, b"abc"),
+            digest(&SECRET, false, b"ABC")
+        );
+        assert_ne!(
+            digest(&SECRET, false, b"abc"),
+            digest(&SECRET, true, b"abc")
+        );
     }
 }

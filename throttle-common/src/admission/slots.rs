@@ -166,7 +166,9 @@ pub fn enter(in_flight: &Word, ceiling: u64) -> Option<u64> {
 pub fn take(ledger: &impl Ledger, claim: Ticket, stage: Stage, now_ns: u64, random: u64) -> Ticket {
     for probe in 0..PROBES {
         let index = probe_index(random, probe);
-        let Some(slot) = ledger.slot(index) else { break };
+        let Some(slot) = ledger.slot(index) else {
+            break;
+        };
         let free = slot.ticket.load();
         if Ticket(free).is_held() {
             continue;
@@ -216,8 +218,15 @@ pub fn release(ledger: &impl Ledger, ticket: Ticket) -> bool {
 pub fn expire_any(ledger: &impl Ledger, now_ns: u64, random: u64) -> bool {
     let probe = (random >> 60) as u32;
     // Half of the tries go to the narrowest zones, where a small limit's slots are.
-    let probe = if random >> 59 & 1 == 0 { probe & 1 } else { probe };
-    let Some(lease) = ledger.slot(probe_index(random, probe)).and_then(Slot::lease) else {
+    let probe = if random >> 59 & 1 == 0 {
+        probe & 1
+    } else {
+        probe
+    };
+    let Some(lease) = ledger
+        .slot(probe_index(random, probe))
+        .and_then(Slot::lease)
+    else {
         return false;
     };
     ledger

@@ -1,1 +1,63 @@
-//! `throttle check`.
+//! `throttle check`: says whether a config is valid, without root or a daemon.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+
+use super::{Exit, Global};
+use crate::policy::{self, Flags, Layers, Policy};
+use crate::text;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The config to check
+    file: PathBuf,
+    /// Check it as a fleet's policy, for `throttle fleet push`
+    #[arg(long, conflicts_with_all = ["interfaces", "protect", "dry_run"])]
+    fleet: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub fn run(args: &Args, _: &Global) -> Result<()> {
+    let name = args.file.display().to_string();
+    let name = text::printable(&name);
+    let policy = read(args, &name).map_err(|error| invalid(&error))?;
+    for warning in policy.warnings() {
+        eprintln!("{name}: warning: {warning}");
+    }
+    Ok(writeln!(io::stdout(), "{name} is valid: {}", summary(&policy))?)
+}
+
+/// Says what is wrong with a config, and gives the exit code that stands for it.
+pub(super) fn invalid(error: &dyn std::fmt::Display) -> Exit {
+    eprintln!("{error}");
+    Exit(2)
+}
+
+fn read(args: &Args, name: &str) -> Result<Policy> {
+    if args.fleet {
+        return Ok(Policy::parse_for_fleet(name, &policy::read_config(&args.file)?)?);
+    }
+    let policy = Layers::load(Some(&args.file), &args.flags)?.policy([], SystemTime::now())?;
+    ensure!(
+        !policy.interfaces.is_empty(),
+        "{name}:1:1: `interfaces` is missing; add interfaces = [\"eth0\"] at the top, or check with --interface or --fleet"
+    );
+    Ok(policy)
+}
+
+fn summary(policy: &Policy) -> String {
+    let lists = &policy.lists;
+    let prefixes = lists.entries.len() + lists.files.block.len() + lists.files.allow.len();
+    let counts = [
+        (policy.interfaces.len(), "interface", "interfaces"),
+        (policy.services.len(), "service", "services"),
+        (policy.tenants.len(), "tenant", "tenants"),
+        (prefixes, "listed prefix", "listed prefixes"),
+    ];
+    let counts = counts.map(|(count, one, many)| format!("{count} {}", if count == 1 { one } else { many }));
+    format!("{}{}", counts.join(", "), if policy.dry_run { ", dry run" } else { "" })
+}

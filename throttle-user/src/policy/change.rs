@@ -6,10 +6,12 @@ use std::time::SystemTime;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::draft::Draft;
+use super::{Error, Listing, Verdict, read};
 use crate::text;
 
 /// None holds a secret: `set` refuses tenants' keys.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Change {
     /// `key` is a path such as `service.api.limit`; `value` is TOML, or text without its quotes.
@@ -19,7 +21,7 @@ pub enum Change {
         #[serde(default, with = "humantime_serde")]
         expires: Option<SystemTime>,
     },
-    /// Lifts the blocks on all of `prefix` that lower layers and earlier changes made.
+    /// Lifts the block of `prefix`, or makes a hole for it in a wider one.
     Unblock { prefix: IpNet },
     Allow {
         prefix: IpNet,
@@ -49,12 +51,42 @@ impl Change {
         }
     }
 
-    /// Whether both are about the same key or prefix, so that `earlier` need not be kept.
+    /// Whether `earlier` need not be kept once this change is made.
     pub fn replaces(&self, earlier: &Self) -> bool {
         match (self, earlier) {
             (Self::Set { key, .. }, Self::Set { key: earlier, .. }) => key == earlier,
+            // A passing exception leaves the lasting rule under it in place.
+            (Self::Block { expires: Some(_), .. }, Self::Allow { .. })
+            | (Self::Allow { expires: Some(_), .. }, Self::Block { .. }) => false,
             _ => self.prefix() == earlier.prefix(),
         }
+    }
+
+    pub(super) fn apply(&self, draft: &mut Draft) -> Result<(), Error> {
+        let lists = &mut draft.policy.lists;
+        let (prefix, verdict) = match self {
+            Self::Set { key, value } => {
+                let place = format!("set {}", text::excerpt(key, 80));
+                return read::set(key, value, draft).map_err(|error| error.within(place));
+            }
+            Self::Block { prefix, .. } => (prefix.trunc(), Verdict::Block),
+            Self::Allow { prefix, .. } => (prefix.trunc(), Verdict::Allow),
+            Self::Unblock { prefix } => (prefix.trunc(), Verdict::Unlisted),
+        };
+        let is_block = |listing: &Listing| listing.verdict == Verdict::Block;
+        let needed = if verdict == Verdict::Unlisted {
+            if lists.entries.get(&prefix).is_some_and(is_block) {
+                lists.entries.remove(&prefix);
+            }
+            lists.lookup(prefix).is_some_and(|(_, listing)| is_block(&listing))
+        } else {
+            // The kernel lifts an entry by itself when it expires, and must not lift a lasting one.
+            lists.entries.get(&prefix) != Some(&Listing { verdict, expires: None })
+        };
+        if needed {
+            lists.entries.insert(prefix, Listing { verdict, expires: self.expires() });
+        }
+        Ok(())
     }
 }
 
@@ -63,7 +95,9 @@ impl fmt::Display for Change {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Set { key, value } => {
-                let secret = key.contains("keys") || value.contains("keys");
+                // One that is about to be refused can hold keys, even under a misspelt name.
+                let last = key.rsplit('.').next().unwrap_or_default();
+                let secret = key.starts_with("tenant") && (last.contains("key") || value.contains("key"));
                 let value = if secret { "<secret>" } else { value };
                 write!(
                     formatter,
@@ -83,5 +117,11 @@ impl fmt::Display for Change {
                 humantime::format_rfc3339_seconds(expires)
             )
         })
+    }
+}
+
+impl fmt::Debug for Change {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
     }
 }

@@ -27,7 +27,15 @@ pub const MAX_HEADER_NAME_BYTES: usize = 64;
 /// A tenant's key or host.
 pub const MAX_KEY_BYTES: usize = 256;
 pub const MAX_NAME_BYTES: usize = 128;
-/// A thousand bytes for each of the most tenants.
-pub const MAX_CONFIG_BYTES: usize = 16 << 20;
+/// Five hundred bytes for each of the most tenants.
+pub const MAX_CONFIG_BYTES: usize = 8 << 20;
 /// Over a hundred bytes, comment included, for each of the most prefixes.
 pub const MAX_LIST_FILE_BYTES: usize = 128 << 20;
+/// Any list that has no limit of its own: list files, a command's words, etcd's URLs.
+pub const MAX_LIST_ITEMS: usize = 256;
+
+/// Any limit on requests or connections, in flight or per second.
+pub const MAX_CONCURRENCY: u32 = 100_000_000;
+pub const MAX_QUEUE_LENGTH: u32 = 10_000;
+pub const MAX_COST: u32 = 10_000;
+pub const MAX_WEIGHT: u32 = 10_000;

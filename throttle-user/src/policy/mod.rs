@@ -1,14 +1,24 @@
 //! Config text to a validated model, and the model to map contents.
+//!
+//! Each layer is read onto one `Draft`, which `validate` turns into a [`Policy`].
 
 mod change;
+mod document;
+mod draft;
 mod error;
 mod flags;
 mod layers;
 pub mod limits;
+mod list_file;
 mod model;
+pub mod parse;
+mod read;
 pub mod tables;
+mod validate;
+mod warnings;
 
 pub use change::Change;
+pub use document::read_config;
 pub use error::Error;
 pub use flags::Flags;
 pub use layers::{FleetLayer, Layers};

@@ -56,7 +56,7 @@ impl Lists {
             .min()
     }
 
-    fn exactly(&self, prefix: &IpNet) -> Option<Listing> {
+    pub(in crate::policy) fn exactly(&self, prefix: &IpNet) -> Option<Listing> {
         self.entries.get(prefix).copied().or_else(|| {
             [
                 (&self.files.block, Verdict::Block),

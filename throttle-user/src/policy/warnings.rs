@@ -1,0 +1,60 @@
+//! What is valid, but probably not what was meant.
+
+use super::error::quoted;
+use super::{Limit, Policy, Tenant, Verdict};
+
+impl Policy {
+    /// One printable sentence each.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.tenant_warnings();
+        for service in &self.services {
+            let name = quoted(&service.name);
+            let adaptive = self.pool_of(service).limit == Limit::Adaptive;
+            if adaptive && !service.protocol.takes_turns() && service.probe.is_none() {
+                warnings.push(format!(
+                    "service {name} is not limited until it has a `probe`, a fixed `limit` or latency from `throttle report`"
+                ));
+            }
+            if service.tenant_header.as_deref() == Some("x-forwarded-for") && self.proxies.is_empty() {
+                warnings.push(format!("service {name} ignores X-Forwarded-For until `proxies` lists its senders"));
+            }
+        }
+        let blocked_proxy = self.proxies.iter().find_map(|proxy| {
+            let (block, listing) = self.lists.lookup(*proxy)?;
+            (listing.verdict == Verdict::Block).then_some((proxy, block))
+        });
+        if let Some((proxy, block)) = blocked_proxy {
+            warnings.push(format!("the proxy {proxy} is inside the block of {block}"));
+        }
+        warnings
+    }
+
+    /// Names the first tenant of each kind, since there may be thousands.
+    fn tenant_warnings(&self) -> Vec<String> {
+        let headers = || self.services.iter().filter_map(|service| service.tenant_header.as_deref());
+        let reads_hosts = headers().any(|header| header == "host");
+        let reads_keys = headers().any(|header| !matches!(header, "host" | "x-forwarded-for"));
+        let warn = |applies: &dyn Fn(&Tenant) -> bool, what: &str| {
+            let tenant = self.tenants.iter().find(|tenant| applies(tenant))?;
+            Some(format!("tenant {} {what}", quoted(&tenant.name)))
+        };
+        [
+            warn(
+                &|tenant| tenant.sources.is_empty() && tenant.keys.is_empty() && tenant.hosts.is_empty(),
+                "matches nothing: it has no `sources`, `keys` or `hosts`",
+            ),
+            warn(
+                &|tenant| !reads_keys && !tenant.keys.is_empty(),
+                "has `keys`, but no service has a `tenant_header` to find them in",
+            ),
+            warn(
+                &|tenant| !reads_hosts && !tenant.hosts.is_empty(),
+                "has `hosts`, but no service has tenant_header = \"Host\"",
+            ),
+            warn(&|_| self.services.is_empty(), "has no effect without a [[service]]"),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+}

@@ -50,11 +50,11 @@ impl<T: Zeroable> SharedArray<T> {
         // SAFETY: in bounds by the assertion, aligned since the mapping starts on a page, and
         // `&mut self` rules out references through this mapping.
         unsafe {
-            self.memory;
+            self.memory
                 .as_mut_ptr()
                 .cast::<T>()
                 .add(index)
-                .write_volatile(value)
+                .write_volatile(value);
         }
     }
 }

@@ -7,17 +7,17 @@ use ipnet::IpNet;
 
 use super::{Global, output, ssh};
 use crate::api::{Outcome, RecordedChange};
-use crate::policy::Change;
+use crate::policy::{Change, parse};
 
 const CHANGES: &str = "/v1/changes";
 
 #[derive(clap::Args)]
 pub struct ListingArgs {
     /// An address, or a prefix such as 192.0.2.0/24
-    #[arg(value_name = "CIDR")]
+    #[arg(value_name = "CIDR", value_parser = parse::prefix)]
     prefix: IpNet,
     /// Lift it after this long, such as 10m or 2h
-    #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse::duration)]
     lifetime: Option<Duration>,
 }
 
@@ -33,7 +33,7 @@ pub struct BlockArgs {
 #[derive(clap::Args)]
 pub struct UnblockArgs {
     /// An address, or a prefix such as 192.0.2.0/24
-    #[arg(value_name = "CIDR")]
+    #[arg(value_name = "CIDR", value_parser = parse::prefix)]
     prefix: IpNet,
 }
 

@@ -61,16 +61,14 @@ impl Global {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Overload a server in private namespaces, without and then with protection
-    Demo,
-    /// Show what each tenant used of each service
-    Usage(usage::Args),
     /// Attach to the interfaces and protect the services, until stopped
     Run(crate::daemon::Options),
     /// Show limits, latency and refusals; fails unless a daemon is up and attached
     Status(status::Args),
     /// Show what the daemon did, and the figures that caused it
     Events(events::Args),
+    /// Show what each tenant used of each service
+    Usage(usage::Args),
     /// Drop everything from an address or prefix
     Block(changes::BlockArgs),
     /// Lift the blocks on an address or prefix
@@ -89,6 +87,10 @@ enum Command {
     Restart,
     /// Stop the daemon, if there is one, and remove the programs
     Detach,
+    /// Say whether a config is valid; needs neither root nor a daemon
+    Check(check::Args),
+    /// Overload a server in private namespaces, without and then with protection
+    Demo,
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Write the manual pages into a directory
@@ -99,11 +101,10 @@ enum Command {
 impl Command {
     fn run(self, global: &Global) -> Result<()> {
         match self {
-            Self::Demo => demo::run(),
-            Self::Usage(args) => usage::run(args, global),
             Self::Run(options) => crate::daemon::run(&options, &global.run_dir),
             Self::Status(args) => status::run(&args, global),
             Self::Events(args) => events::run(&args, global),
+            Self::Usage(args) => usage::run(args, global),
             Self::Block(args) => changes::block(&args, global),
             Self::Unblock(args) => changes::unblock(&args, global),
             Self::Allow(args) => changes::allow(&args, global),
@@ -113,6 +114,8 @@ impl Command {
             Self::Reload => changes::reload(global),
             Self::Restart => restart::run(global),
             Self::Detach => detach::run(global),
+            Self::Check(args) => check::run(&args, global),
+            Self::Demo => demo::run(),
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }

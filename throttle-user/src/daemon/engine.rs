@@ -145,6 +145,11 @@ impl Engine {
         supervisor::alive();
     }
 
+    #[allow(
+        clippy::unused_self,
+        clippy::unnecessary_wraps,
+        reason = "no part is wired in"
+    )]
     fn stage(&mut self, _policy: &Policy) -> Result<()> {
         Ok(())
     }

@@ -16,37 +16,22 @@ pub struct Merged {
 
 /// Lays `changes` over `layers`.
 ///
-/// A `set` that no longer fits, because its service has left the file say, is passed over with a
+/// A change that no longer fits, because its service has left the file say, is passed over with a
 /// warning: it must not keep a host from starting. The change `new_id` has to fit.
 pub fn merge(layers: &Layers, changes: &Changes, new_id: Option<u64>) -> Result<Merged> {
-    let now = SystemTime::now();
-    let with = |chosen: &[&RecordedChange]| {
-        layers.policy(chosen.iter().map(|recorded| &recorded.change), now)
-    };
-    let all: Vec<_> = changes.list().iter().collect();
-    let mut warnings = Vec::new();
-    let policy = with(&all).or_else(|_| {
-        let (sets, mut fitting): (Vec<_>, Vec<_>) = all
-            .iter()
-            .copied()
-            .partition(|recorded| matches!(recorded.change, Change::Set { .. }));
-        let mut policy = with(&fitting)?;
-        for set @ RecordedChange { id, change, .. } in sets {
-            fitting.push(set);
-            match with(&fitting) {
-                Ok(longer) => policy = longer,
-                Err(error) if new_id == Some(*id) => return Err(error),
-                Err(error) => {
-                    fitting.pop();
-                    warnings.push(format!(
-                        "change {id} ({change}) is passed over: {error}; \
-                         `throttle undo {id}` removes it"
-                    ));
-                }
-            }
+    let list = changes.list();
+    let all = list.iter().map(|recorded| &recorded.change);
+    let (policy, misfits) = layers.policy_without_misfits(all, SystemTime::now())?;
+    let mut warnings = policy.warnings();
+    for (position, error) in misfits {
+        let RecordedChange { id, change, .. } = &list[position];
+        if new_id == Some(*id) {
+            return Err(error.into());
         }
-        Ok(policy)
-    })?;
+        warnings.push(format!(
+            "change {id} ({change}) is passed over: {error}; `throttle undo {id}` removes it"
+        ));
+    }
     ensure!(
         !policy.interfaces.is_empty(),
         "no interface is named: pass --interface, or set `interfaces` in the config"
@@ -64,7 +49,7 @@ fn overridden_dry_run(layers: &Layers, changes: &Changes, policy: &Policy) -> Op
     let overridden = !policy.dry_run && layers.policy([], SystemTime::now()).ok()?.dry_run;
     overridden.then(|| {
         format!(
-            "enforcing: change {id} overrides the dry run that the daemon was started with; \
+            "enforcing: change {id} overrides the dry run of the config or the flags; \
              `throttle undo {id}` returns to it"
         )
     })

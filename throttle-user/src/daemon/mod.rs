@@ -58,18 +58,22 @@ pub struct Options {
     state_dir: PathBuf,
 }
 
+impl Options {
+    fn layers(&self) -> Result<Layers> {
+        Ok(Layers::load(self.config.as_deref(), &self.flags)?)
+    }
+}
+
 /// Runs until told to detach or restart. A failure leaves whatever was in force before.
 pub fn run(options: &Options, run_dir: &Path) -> Result<()> {
-    let layers = Layers::load(options.config.as_deref(), &options.flags)?;
-    kernel::require_privileges()?;
     if env::var_os(restart::REHEARSAL_VARIABLE).is_some() {
-        return rehearse(&layers, &options.state_dir);
+        return rehearse(&options.layers()?, &options.state_dir);
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
         .enable_all()
         .build()?;
-    let ending = serve(&runtime, layers, run_dir, &options.state_dir);
+    let ending = serve(&runtime, options, run_dir);
     runtime.shutdown_background();
     match ending? {
         Ending::Detach => Ok(()),
@@ -88,13 +92,15 @@ pub fn clean_up(run_dir: &Path) -> Result<usize> {
     kernel::detach(run_dir)
 }
 
-fn serve(runtime: &Runtime, layers: Layers, run_dir: &Path, state_dir: &Path) -> Result<Ending> {
+fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending> {
     let _context = runtime.enter();
     let (engine_mailbox, engine_inbox) = mailbox::pair();
     let (steward_mailbox, steward_inbox) = mailbox::pair();
     // First, so that a signal during the start is acted on after it and leaves nothing behind.
     signals::spawn(&engine_mailbox, steward_mailbox.clone())?;
 
+    let (layers, state_dir) = (options.layers()?, &options.state_dir);
+    kernel::require_privileges()?;
     let claimed = RunDir::claim(run_dir)?;
     umask(Mode::from_bits_truncate(0o027));
     let _state_lock = directories::claim_state_dir(state_dir)?;
@@ -123,7 +129,7 @@ fn serve(runtime: &Runtime, layers: Layers, run_dir: &Path, state_dir: &Path) ->
         access,
         unsaved: None,
         socket: claimed.socket(),
-        state_dir: state_dir.to_owned(),
+        state_dir: state_dir.clone(),
         engine: engine_mailbox,
         events: events.clone(),
     };

@@ -20,6 +20,9 @@ use crate::store::changes::Changes;
 /// How soon a failed save is tried again, and a jump of the wall clock noticed.
 const CHORE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Those that a change brought. Repeating the standing ones after each would bury them.
+type NewWarnings = Vec<String>;
+
 pub struct Steward {
     pub(super) layers: Layers,
     pub(super) changes: Changes,
@@ -57,9 +60,14 @@ impl Steward {
     pub fn reload(&mut self) -> Result<Outcome> {
         let reloaded = (self.layers.reload().map_err(Into::into))
             .and_then(|layers| self.apply(layers, self.changes.clone(), None));
-        self.announce("config", "reloaded".to_owned(), None, reloaded)
+        let outcome = self.announce("config", "reloaded".to_owned(), None, reloaded)?;
+        Ok(Outcome {
+            warnings: self.all_warnings(),
+            ..outcome
+        })
     }
 
+    #[allow(dead_code, reason = "no part is wired in")]
     pub fn set_fleet_layer(&mut self, layer: Option<&FleetLayer>) -> Result<Outcome> {
         let message = layer.map_or("no policy".to_owned(), |layer| {
             format!("revision {}", layer.revision)
@@ -80,7 +88,8 @@ impl Steward {
             && !self.needs_hole(&mut changes, prefix.trunc())?
         {
             if changes == self.changes {
-                return Ok(self.outcome(format!("{prefix} is not blocked"), None));
+                let message = format!("{prefix} is not blocked");
+                return Ok(self.outcome(message, None, Vec::new()));
             }
             return self.commit(changes, message, None);
         }
@@ -141,21 +150,28 @@ impl Steward {
     }
 
     /// Puts the merge of `layers` and `changes` in force. A failure changes nothing.
-    fn apply(&mut self, layers: Layers, changes: Changes, new_id: Option<u64>) -> Result<()> {
+    fn apply(
+        &mut self,
+        layers: Layers,
+        changes: Changes,
+        new_id: Option<u64>,
+    ) -> Result<NewWarnings> {
         let Merged { policy, warnings } = layering::merge(&layers, &changes, new_id)?;
         let access = Access::for_group(policy.group.as_deref())?;
         let policy = Arc::new(policy);
         let staged = Arc::clone(&policy);
         self.engine.ask_blocking(|engine| engine.apply(staged))??;
         (self.layers, self.changes) = (layers, changes);
-        (self.policy, self.warnings) = (policy, warnings);
+        self.policy = policy;
+        let known = std::mem::replace(&mut self.warnings, warnings);
         if access != self.access {
             match access.grant(&self.socket, &self.state_dir) {
                 Ok(()) => self.access = access,
                 Err(error) => self.warnings.push(format!("{error:#}")),
             }
         }
-        Ok(())
+        let new = self.warnings.iter().filter(|it| !known.contains(it));
+        Ok(new.cloned().collect())
     }
 
     /// A full disk must not keep an operator from blocking a flood, so a failure is a warning.
@@ -170,23 +186,23 @@ impl Steward {
         subject: &str,
         message: String,
         id: Option<u64>,
-        applied: Result<()>,
+        applied: Result<NewWarnings>,
     ) -> Result<Outcome> {
         let event = match &applied {
-            Ok(()) => Event::new(EventKind::PolicyApplied, subject, &message),
+            Ok(_) => Event::new(EventKind::PolicyApplied, subject, &message),
             Err(error) => Event::new(EventKind::PolicyRefused, subject, format!("{error:#}")),
         };
         self.events.send(event).ok();
         self.report_warnings();
-        applied.context("nothing was changed")?;
-        Ok(self.outcome(message, id))
+        Ok(self.outcome(message, id, applied.context("nothing was changed")?))
     }
 
-    fn outcome(&self, message: String, id: Option<u64>) -> Outcome {
+    fn outcome(&self, message: String, id: Option<u64>, mut warnings: NewWarnings) -> Outcome {
+        warnings.extend(self.unsaved.clone());
         Outcome {
             message,
             id,
-            warnings: self.all_warnings(),
+            warnings,
         }
     }
 

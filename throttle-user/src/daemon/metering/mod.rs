@@ -1,1 +1,85 @@
-//! Moving usage counters to disk.
+//! Metering: a thread that stores the kernel's usage counters, and holds tenants to their daily
+//! and monthly totals. The control loop never waits for it, so a slow disk delays no tick.
+
+mod bookkeeper;
+mod caps;
+mod totals;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::Result;
+use tokio::sync::{broadcast, watch};
+
+use self::bookkeeper::Bookkeeper;
+use super::mailbox::{self, Mailbox, Stopping};
+use crate::api::Event;
+use crate::api::usage::{Flushed, Row};
+use crate::kernel::Kernel;
+use crate::policy::Policy;
+
+/// The name behind each id that the maps have known, in the policy now or not.
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    pub tenants: HashMap<u16, Arc<str>>,
+    pub services: HashMap<u16, Arc<str>>,
+}
+
+/// The way to the thread, which ends with the last clone.
+#[derive(Clone)]
+pub struct Metering {
+    bookkeeper: Mailbox<Bookkeeper>,
+    warning: watch::Receiver<Option<String>>,
+}
+
+impl Metering {
+    /// A database that cannot be opened is a warning, and no failure.
+    pub fn start(
+        kernel: &Kernel,
+        state_dir: &Path,
+        events: broadcast::Sender<Event>,
+    ) -> Result<Self> {
+        let bookkeeper = Bookkeeper::new(kernel, state_dir, events)?;
+        let warning = bookkeeper.watch_warning();
+        let (mailbox, inbox) = mailbox::pair();
+        thread::Builder::new()
+            .name("metering".to_owned())
+            .spawn(move || bookkeeper.run(&inbox))?;
+        Ok(Self {
+            bookkeeper: mailbox,
+            warning,
+        })
+    }
+
+    /// Takes up a policy that has come into force.
+    pub fn follow(&self, policy: Arc<Policy>, names: Names) {
+        self.bookkeeper.tell(|it| it.follow(policy, names));
+    }
+
+    /// Why usage is not being recorded in full, if it is not.
+    pub fn warning(&self) -> Option<String> {
+        self.warning.borrow().clone()
+    }
+
+    /// Stores what the kernel has counted so far.
+    pub async fn flush(&self) -> Result<Flushed, Stopping> {
+        self.bookkeeper.ask(Bookkeeper::flush).await
+    }
+
+    /// [`Self::flush`], for the daemon's last act. It works after a detach.
+    pub fn finish(self) {
+        self.bookkeeper.ask_blocking(Bookkeeper::flush).ok();
+    }
+
+    /// This host's use today and this month, as of the last second.
+    pub async fn current(&self) -> Result<Vec<Row>, Stopping> {
+        self.bookkeeper.ask(|it| it.current()).await
+    }
+
+    /// Counts the other hosts' [`Self::current`] rows against the totals too.
+    pub fn set_used_elsewhere(&self, rows: Vec<Row>) {
+        self.bookkeeper.tell(|it| it.set_used_elsewhere(rows));
+    }
+}

@@ -1,0 +1,34 @@
+# promtool test rules alerts.test.yml
+rule_files: [alerts.yml]
+tests:
+  - name: each alert fires for the host in trouble, and none for the healthy one
+    interval: 1m
+    input_series:
+      - { series: 'up{job="throttle",instance="ill"}', values: 0x30 }
+      - { series: 'up{job="throttle",instance="well"}', values: 1x30 }
+      - { series: 'throttle_last_tick_time_seconds{instance="ill"}', values: 5x30 }
+      - { series: 'throttle_last_tick_time_seconds{instance="well"}', values: 5+60x30 }
+      - { series: 'throttle_interface_attached{instance="ill"}', values: 0x30 }
+      - { series: 'throttle_interface_attached{instance="well"}', values: 1x30 }
+      - { series: 'throttle_service_admitted_total{instance="ill"}', values: 0+900x30 }
+      - { series: 'throttle_service_admitted_total{instance="well"}', values: 0+900x30 }
+      - { series: 'throttle_service_refused_total{instance="ill",reason="busy"}', values: 0+100x30 }
+      - { series: 'throttle_service_refused_total{instance="well",reason="busy"}', values: 0+10x30 }
+      - { series: 'throttle_service_refused_total{instance="well",reason="quota"}', values: 0+900x30 }
+      - { series: 'throttle_pool_demand_over_capacity{instance="ill"}', values: 0.9x30 }
+      - { series: 'throttle_pool_demand_over_capacity{instance="well"}', values: 0.5x25 3 0.5x3 }
+      - { series: 'throttle_pool_soft_limit{instance="ill"}', values: 0.8x30 }
+      - { series: 'throttle_pool_soft_limit{instance="well"}', values: 0.8x30 }
+      - { series: 'throttle_level{instance="ill"}', values: 1x30 }
+      - { series: 'throttle_level{instance="well"}', values: 0x30 }
+      - { series: 'throttle_gate_dropped_packets_total{instance="ill",reason="blocked"}', values: 0+90000x30 }
+      - { series: 'throttle_gate_dropped_packets_total{instance="well",reason="blocked"}', values: 0+600x30 }
+      - { series: 'throttle_untracked_connections_total{instance="ill"}', values: 0+5x30 }
+      - { series: 'throttle_untracked_connections_total{instance="well"}', values: 7x30 }
+      - { series: 'throttle_warnings{instance="ill"}', values: 1x30 }
+      - { series: 'throttle_warnings{instance="well"}', values: 0x30 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{instance="ill"}', value: 9 }

@@ -1,0 +1,79 @@
+# Prometheus rules for throttle. Add this file to `rule_files`, and scrape under the job "throttle".
+groups:
+  - name: throttle
+    rules:
+      - alert: ThrottleDown
+        expr: up{job="throttle"} == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "throttle on {{ $labels.instance }} does not answer, so adaptive limits have lapsed"
+
+      - alert: ThrottleStalled
+        expr: changes(throttle_last_tick_time_seconds[3m]) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The control loop on {{ $labels.instance }} has stopped, so adaptive limits have lapsed"
+
+      - alert: ThrottleDetached
+        expr: throttle_interface_attached == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.interface }} on {{ $labels.instance }} is not protected"
+
+      - alert: ThrottleRefusing
+        expr: >
+          sum without (reason) (rate(throttle_service_refused_total{reason="busy"}[5m]))
+          / (sum without (reason) (rate(throttle_service_refused_total{reason="busy"}[5m]))
+             + rate(throttle_service_admitted_total[5m]))
+          > 0.05
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.service }} on {{ $labels.instance }} refuses {{ $value | humanizePercentage }} of its requests for want of capacity"
+
+      - alert: ThrottleNearCapacity
+        expr: avg_over_time(throttle_pool_demand_over_capacity[5m]) > throttle_pool_soft_limit
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Demand on {{ $labels.pool }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} of its capacity"
+
+      - alert: ThrottleDegraded
+        expr: throttle_level > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is at degradation level {{ $value }}"
+
+      - alert: ThrottleDroppingPackets
+        expr: sum without (reason) (rate(throttle_gate_dropped_packets_total[5m])) > 1000
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The gate on {{ $labels.instance }} drops {{ $value | humanize }} packets a second; see `throttle sources`"
+
+      - alert: ThrottleConnectionsUntracked
+        expr: rate(throttle_untracked_connections_total[5m]) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The table of connections on {{ $labels.instance }} is full, and new ones pass unlimited"
+
+      - alert: ThrottleWarning
+        expr: throttle_warnings > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "throttle on {{ $labels.instance }} needs attention; see `throttle status`"

@@ -1,0 +1,256 @@
+//! The metering thread: it reads the meters each second, and stores them less often.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use throttle_common::admission::records::{MAX_METERS, MeterKey};
+use tokio::sync::{broadcast, watch};
+
+use super::Names;
+use super::caps::Cap;
+use super::totals::Totals;
+use crate::api::usage::{Counts, Flushed, Period, Row};
+use crate::api::{Event, EventKind};
+use crate::daemon::mailbox::Inbox;
+use crate::kernel::Kernel;
+use crate::kernel::meters::Meters;
+use crate::policy::Policy;
+use crate::store::usage::{self, Ledger, Reading};
+
+/// How old the figures that a fleet shares may be. The programs enforce totals in between.
+const READ_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The most that a power cut can lose. A crash of the daemon loses nothing.
+const STORE_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Bookkeeper {
+    meters: Meters,
+    instance: u64,
+    state_dir: PathBuf,
+    /// None after a failure, until it is opened again.
+    ledger: Option<Ledger>,
+    /// Whether `totals` started from the database.
+    knows_history: bool,
+    totals: Totals,
+    used_elsewhere: Vec<Row>,
+    /// None until the engine has one in force.
+    policy: Option<Arc<Policy>>,
+    names: Names,
+    last_read: Timestamp,
+    next_store: Instant,
+    warning: watch::Sender<Option<String>>,
+    events: broadcast::Sender<Event>,
+}
+
+impl Bookkeeper {
+    pub fn new(
+        kernel: &Kernel,
+        state_dir: &Path,
+        events: broadcast::Sender<Event>,
+    ) -> Result<Self> {
+        let now = Timestamp::now();
+        let mut bookkeeper = Self {
+            meters: Meters::open(kernel)?,
+            instance: kernel.instance(),
+            state_dir: std::path::absolute(state_dir)?,
+            ledger: None,
+            knows_history: false,
+            totals: Totals::new(now),
+            used_elsewhere: Vec::new(),
+            policy: None,
+            names: Names::default(),
+            last_read: now,
+            next_store: Instant::now(),
+            warning: watch::Sender::new(None),
+            events,
+        };
+        // Now, so that totals bind from the first request. The first store reports a failure.
+        bookkeeper.ledger = bookkeeper.open_ledger().ok();
+        Ok(bookkeeper)
+    }
+
+    pub fn run(mut self, inbox: &Inbox<Self>) {
+        let mut next_read = Instant::now();
+        while inbox.serve_one(&mut self, next_read).is_ok() {
+            if Instant::now() >= next_read {
+                self.update();
+                let hour_left = Period::Hour
+                    .end(self.last_read)
+                    .duration_since(Timestamp::now());
+                next_read =
+                    Instant::now() + READ_INTERVAL.min(hour_left.try_into().unwrap_or_default());
+            }
+        }
+    }
+
+    pub fn watch_warning(&self) -> watch::Receiver<Option<String>> {
+        self.warning.subscribe()
+    }
+
+    pub fn follow(&mut self, policy: Arc<Policy>, names: Names) {
+        let is_renamed = |old: &HashMap<u16, Arc<str>>, new: &HashMap<u16, Arc<str>>| {
+            old.iter().any(|(id, name)| new.get(id) != Some(name))
+        };
+        if is_renamed(&self.names.tenants, &names.tenants)
+            || is_renamed(&self.names.services, &names.services)
+        {
+            // What an id has counted so far belongs to its last holder.
+            self.flush();
+        }
+        (self.policy, self.names) = (Some(policy), names);
+        self.update();
+    }
+
+    pub fn flush(&mut self) -> Flushed {
+        self.next_store = Instant::now();
+        self.update();
+        Flushed {
+            state_dir: self.state_dir.clone(),
+            warning: self.warning.borrow().clone(),
+        }
+    }
+
+    pub fn current(&self) -> Vec<Row> {
+        self.totals.rows()
+    }
+
+    pub fn set_used_elsewhere(&mut self, rows: Vec<Row>) {
+        self.used_elsewhere = rows;
+    }
+
+    /// Reads the meters, renews the caps, and stores the readings if that is due.
+    fn update(&mut self) {
+        let Some(policy) = self.policy.clone() else {
+            return;
+        };
+        // What the meters gained belongs to the hour in which the wait for it began.
+        let since = std::mem::replace(&mut self.last_read, Timestamp::now());
+        let is_new_hour = Period::Hour.start(since) != Period::Hour.start(self.last_read);
+        let readings = self.read_and_cap(&policy);
+        if is_new_hour || Instant::now() >= self.next_store {
+            let stored = readings.and_then(|readings| self.store(since, readings, &policy));
+            self.report(stored.err().map(|error| format!("{error:#}")));
+            self.next_store = Instant::now() + STORE_INTERVAL;
+        }
+    }
+
+    fn read_and_cap(&mut self, policy: &Policy) -> Result<Vec<Reading>> {
+        let caps: Vec<_> = (self.names.tenants.iter())
+            .map(|(id, name)| {
+                let caps = Cap::both(&self.meters.tenants()[usize::from(*id)]);
+                (name, caps.map(|cap| (cap.count(), cap)))
+            })
+            .collect();
+        let readings = self.read().context("cannot read the meters")?;
+        self.totals.advance(self.last_read, &readings);
+        self.totals.set_elsewhere(&self.used_elsewhere);
+
+        let tenants: HashMap<_, _> = policy.tenants.iter().map(|it| (&*it.name, it)).collect();
+        for (name, [(cost_before, cost), (bytes_before, bytes)]) in caps {
+            let tenant = tenants.get(&**name);
+            cost.set(tenant.and_then(|it| self.totals.cost_left(it)), cost_before);
+            bytes.set(
+                tenant.and_then(|it| self.totals.bytes_left(it)),
+                bytes_before,
+            );
+        }
+        Ok(readings)
+    }
+
+    fn read(&self) -> std::io::Result<Vec<Reading>> {
+        let name = |names: &HashMap<u16, Arc<str>>, id| {
+            (names.get(&id).cloned()).unwrap_or_else(|| format!("#{id}").into())
+        };
+        let mut readings = Vec::new();
+        self.meters.for_each(|meter| {
+            readings.push(Reading {
+                meter: bytemuck::cast(meter.key),
+                tenant: match meter.key.tenant {
+                    0 => Arc::default(),
+                    id => name(&self.names.tenants, id),
+                },
+                service: name(&self.names.services, meter.key.service),
+                counts: Counts {
+                    requests: meter.requests,
+                    cost: meter.cost,
+                    bytes: meter.bytes,
+                    refused: meter.refused,
+                },
+            });
+        })?;
+        Ok(readings)
+    }
+
+    fn store(
+        &mut self,
+        time: Timestamp,
+        mut readings: Vec<Reading>,
+        policy: &Policy,
+    ) -> Result<()> {
+        let path = usage::path(&self.state_dir);
+        let failure = || format!("usage is not being stored in {}", path.display());
+        let mut ledger = (self.ledger.take())
+            .map_or_else(|| self.open_ledger(), Ok)
+            .with_context(failure)?;
+        ledger.record(time, &readings).with_context(failure)?;
+        if self.remove_retired(&mut readings, policy) {
+            // So that a meter that is made again counts from zero.
+            ledger.record(time, &readings).with_context(failure)?;
+        }
+        self.ledger = Some(ledger);
+        ensure!(
+            readings.len() < MAX_METERS,
+            "all {MAX_METERS} meters are taken: further pairs of tenant and service go uncounted"
+        );
+        Ok(())
+    }
+
+    /// Frees the meters of tenants and services that left the policy, and says if there were any.
+    fn remove_retired(&self, stored: &mut Vec<Reading>, policy: &Policy) -> bool {
+        let tenants: HashSet<_> = policy
+            .tenants
+            .iter()
+            .map(|it| &*it.name)
+            .chain([""])
+            .collect();
+        let services: HashSet<_> = policy.services.iter().map(|it| &*it.name).collect();
+        let count = stored.len();
+        stored.retain(|reading| {
+            let key: MeterKey = bytemuck::cast(reading.meter);
+            // An id with no name yet is from a policy that is on its way to this thread.
+            let is_retired = |names: &HashMap<u16, Arc<str>>, id, current: &HashSet<&str>| {
+                names
+                    .get(&id)
+                    .is_some_and(|name| !current.contains(&**name))
+            };
+            let is_retired = is_retired(&self.names.tenants, key.tenant, &tenants)
+                || is_retired(&self.names.services, key.service, &services);
+            !(is_retired && self.meters.remove(key).is_ok())
+        });
+        stored.len() < count
+    }
+
+    fn open_ledger(&mut self) -> Result<Ledger> {
+        let ledger = Ledger::open(&self.state_dir, self.instance)?;
+        if !self.knows_history {
+            self.totals = Totals::from_ledger(&ledger, self.last_read)?;
+            self.knows_history = true;
+        }
+        Ok(ledger)
+    }
+
+    fn report(&self, warning: Option<String>) {
+        match (self.warning.send_replace(warning.clone()), warning) {
+            (None, Some(warning)) => {
+                let event = Event::new(EventKind::Warning, "metering", warning);
+                self.events.send(event).ok();
+            }
+            (Some(_), None) => log::info!("usage is being stored again"),
+            _ => {}
+        }
+    }
+}

@@ -1,1 +1,0 @@
-//! The device that parks requests.

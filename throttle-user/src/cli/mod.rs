@@ -91,6 +91,8 @@ enum Command {
     Check(check::Args),
     /// Overload a server in private namespaces, without and then with protection
     Demo,
+    /// Check that this host can be protected, and suggest a config
+    Doctor(doctor::Args),
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Write the manual pages into a directory
@@ -116,6 +118,7 @@ impl Command {
             Self::Detach => detach::run(global),
             Self::Check(args) => check::run(&args, global),
             Self::Demo => demo::run(),
+            Self::Doctor(args) => doctor::run(&args, global),
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }

@@ -5,9 +5,12 @@
 
 use std::mem;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use aya::programs::tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions, TcHandle};
 use aya::programs::{Link, SchedClassifier, TcAttachType};
+
+use super::device::Device;
+use super::netlink;
 
 /// "th" in ASCII.
 const HANDLE: TcHandle = TcHandle::new(0, 0x7468);
@@ -20,7 +23,13 @@ pub(super) struct Filter {
 
 impl Filter {
     /// Adds the filter, or swaps its program between two packets if it is there.
-    pub fn set(self, program: &mut SchedClassifier, device: &str) -> Result<()> {
+    pub fn set(self, program: &mut SchedClassifier, device: &Device) -> Result<()> {
+        // That qdisc would accept an egress filter, and run it on ingress.
+        ensure!(
+            !netlink::has_ingress_qdisc(device.index)?,
+            "it has an `ingress` qdisc, which must give way to `clsact`: see `throttle doctor`"
+        );
+        let device = &device.name;
         // This fails when the qdisc is there already; any other cause fails the next step too.
         drop(tc::qdisc_add_clsact(device));
         let options = NlOptions {

@@ -113,9 +113,7 @@ impl Hooks {
             Err(error) if hook != Hook::GateXdp && error.kind() == io::ErrorKind::InvalidInput => {
                 // The record comes first, so that a crash leaves no filter that `detach` misses.
                 fs::create_dir_all(&pin)?;
-                programs.with_classifier(&name, |classifier| {
-                    hook.filter().set(classifier, &device.name)
-                })
+                programs.with_classifier(&name, |classifier| hook.filter().set(classifier, device))
             }
             Err(error) => Err(error.into()),
         }

@@ -164,7 +164,7 @@ fn set_gate(hooks: &Hooks, device: &Device, programs: &Programs) -> Result<Optio
     Ok(reason)
 }
 
-pub(super) fn why_not_xdp(error: &anyhow::Error) -> String {
+fn why_not_xdp(error: &anyhow::Error) -> String {
     match error.downcast_ref().and_then(io::Error::raw_os_error) {
         Some(libc::EBUSY | libc::EEXIST) => "another program owns XDP".to_owned(),
         Some(libc::EOPNOTSUPP) => "the driver offers no native XDP as it is set up".to_owned(),

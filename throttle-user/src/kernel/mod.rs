@@ -10,12 +10,14 @@ mod identity;
 mod interfaces;
 mod link;
 pub mod meters;
+mod netlink;
 mod object;
 mod pins;
 mod programs;
 pub mod queue;
 mod shared_array;
 mod support;
+mod survey;
 mod sys;
 mod table;
 
@@ -35,7 +37,8 @@ use self::pins::Pins;
 pub use self::programs::Program;
 use self::programs::Programs;
 pub use self::shared_array::SharedArray;
-pub use self::support::{MINIMUM_LINUX, require_privileges};
+pub use self::support::{MINIMUM_LINUX, require_privileges, require_recent_linux};
+pub use self::survey::{Occupant, Survey};
 pub use self::table::Table;
 
 /// One set of maps, and the programs that use it.
@@ -123,6 +126,11 @@ impl Kernel {
         self.pins()?
             .hooks(device.index)
             .set(Hook::Release, &device, &self.programs)
+    }
+
+    /// Fails unless this kernel accepts every program.
+    pub fn verify_programs(&self) -> Result<()> {
+        (self.programs.names().iter()).try_for_each(|name| self.programs.descriptor(name).map(drop))
     }
 
     /// Verifies a program, if that has not happened yet.

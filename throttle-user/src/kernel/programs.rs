@@ -18,6 +18,13 @@ impl Programs {
         Self(Arc::new(RwLock::new(ebpf)))
     }
 
+    pub fn names(&self) -> Vec<String> {
+        self.read()
+            .programs()
+            .map(|(name, _)| name.to_owned())
+            .collect()
+    }
+
     pub fn descriptor(&self, name: &str) -> Result<ProgramFd> {
         let mut ebpf = self.write();
         let program = ebpf

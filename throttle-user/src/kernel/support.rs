@@ -53,13 +53,23 @@ fn missing_capabilities(mut effective: u64) -> Vec<&'static str> {
         .collect()
 }
 
+/// Fails, naming the first feature that it lacks, on a kernel older than [`MINIMUM_LINUX`].
+pub fn require_recent_linux() -> Result<()> {
+    let reason = KernelVersion::current().ok().and_then(too_old);
+    reason.map_or(Ok(()), |reason| Err(anyhow!(reason)))
+}
+
+pub(super) fn lacks_tcx() -> bool {
+    KernelVersion::current().is_ok_and(|running| running < KernelVersion::new(6, 6, 0))
+}
+
 /// One line for a refusal by the kernel. Distributions backport features, so the version is
 /// consulted only once something has failed.
 pub(super) fn explain(error: impl Into<Error>) -> Error {
     let error = error.into();
     log::debug!("{error:#}");
-    if let Some(reason) = KernelVersion::current().ok().and_then(too_old) {
-        return anyhow!(reason);
+    if let Err(too_old) = require_recent_linux() {
+        return too_old;
     }
     match error.downcast_ref() {
         Some(ProgramError::LoadError { io_error, .. }) => {

@@ -1,9 +1,14 @@
 //! `cargo xtask`: each task fetches what it needs, and takes root only where it must.
 
 mod ebpf;
+mod fuzz;
+mod guest;
+mod lint;
+mod package;
 mod process;
 mod suite;
 mod system;
+mod toolchain;
 
 use std::env;
 use std::process::ExitCode;
@@ -25,10 +30,16 @@ enum Task {
     },
     /// Run Clippy on the eBPF programs
     LintEbpf,
+    /// Run every formatter and linter
+    Lint,
+    /// Make a static binary and a Debian package
+    Package(package::Args),
     /// Overload a server without and with protection
     Demo(Passed),
     /// Run the tests; arguments go to `cargo test`
     Test(Passed),
+    /// Unpack Linux 6.1 and QEMU into target/guest, as `test` does
+    FetchGuest,
     /// Measure against the targets
     Bench {
         /// Folders of tests/benches; by default all but the soak
@@ -39,6 +50,8 @@ enum Task {
     },
     /// Mix overload, floods, reloads and crashes for ten minutes
     Soak(Passed),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Args),
 }
 
 #[derive(clap::Args)]
@@ -55,8 +68,12 @@ fn run() -> Result<()> {
         Task::BuildEbpf { check: false } => ebpf::build(),
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::LintEbpf => ebpf::lint(),
+        Task::Fuzz(args) => fuzz::run(&args),
+        Task::Lint => lint::all(),
+        Task::Package(args) => package::build(args).map(drop),
         Task::Demo(Passed { args }) => suite::demo(&args),
         Task::Test(Passed { args }) => suite::test(&args),
+        Task::FetchGuest => guest::fetch(),
         Task::Bench { names, args } => suite::bench(&names, &args),
         Task::Soak(Passed { args }) => suite::bench(&[suite::SOAK.to_owned()], &args),
     }

@@ -1,8 +1,8 @@
 //! Running other programs, and where things are.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -27,9 +27,40 @@ pub fn cache_dir() -> Result<PathBuf> {
     Ok(base.join("throttle"))
 }
 
+/// The names in `dir`, less their extensions: those `wanted`, or all if none is.
+pub fn choose(dir: &Path, wanted: &[String]) -> Result<Vec<String>> {
+    let mut known = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        known.extend(
+            entry?
+                .path()
+                .file_stem()
+                .map(|stem| stem.display().to_string()),
+        );
+    }
+    known.sort();
+    for name in wanted {
+        ensure!(
+            known.contains(name),
+            "{name} is none of: {}",
+            known.join(", ")
+        );
+    }
+    known.retain(|name| wanted.is_empty() || wanted.contains(name));
+    Ok(known)
+}
+
 pub fn cargo_in(dir: &Path) -> Command {
     let mut command = Command::new("cargo");
     command.current_dir(dir);
+    // These describe xtask. Build scripts watch some of them, and would run again whenever a
+    // build from here follows one from a shell.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(name);
+        }
+    }
     command
 }
 

@@ -1,20 +1,21 @@
 //! The demo, the tests and the benches: built as the user, run as root.
 
-use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use crate::process::{Run, cargo_in, root, target_dir};
-use crate::system;
+use crate::process::{Run, cargo_in, choose, root, target_dir};
+use crate::{guest, package, system};
 
-/// What the demo needs to make its network.
-const NETWORK_PACKAGES: &[&str] = &["iproute2", "ethtool"];
 /// Servers, clients and peers that the tests and benches run.
 const TEST_PACKAGES: &[&str] = &[
+    "cpio",
     "curl",
     "etcd-server",
+    "ethtool",
     "haproxy",
+    "iproute2",
     "nftables",
     "nginx-light",
     "openssl",
@@ -27,67 +28,55 @@ const TEST_PACKAGES: &[&str] = &[
     "redis-server",
     "systemd",
     "tmux",
+    "util-linux",
     "xdp-tools",
 ];
 /// Runs for ten minutes, so only when asked for by name.
 pub const SOAK: &str = "soak";
 
 pub fn demo(args: &[String]) -> Result<()> {
-    system::install(NETWORK_PACKAGES)?;
-    build_binary()?;
-    system::as_root(target_dir().join("release/throttle"))
+    system::as_root(build_binary()?)
         .arg("demo")
         .args(args)
         .run()
 }
 
+/// Tests the static binary that is shipped.
 pub fn test(args: &[String]) -> Result<()> {
-    prepare()?;
+    system::install(TEST_PACKAGES)?;
+    let shipped = package::build(package::Args::default())?;
+    if let Err(error) = guest::fetch() {
+        eprintln!("the tests on Linux 6.1 will fail: {error:#}");
+    }
     cargo_running_as_root("test")?
+        .env("THROTTLE_BINARY", shipped)
         .arg("--no-fail-fast")
+        // Optimising the tests themselves would take longer than running them.
+        .args(
+            ["throttle-tests", "xtask"]
+                .map(|name| format!("--config=profile.release.package.{name}.opt-level=0")),
+        )
         .args(args)
         .run()
 }
 
 /// Runs the named benches, or all but the soak, and goes on after one that misses a target.
 pub fn bench(names: &[String], args: &[String]) -> Result<()> {
-    let mut known = Vec::new();
-    for entry in fs::read_dir(root().join("tests/benches"))? {
-        known.push(entry?.file_name().display().to_string());
-    }
-    known.sort();
-    for name in names {
-        ensure!(
-            known.contains(name),
-            "no bench is named {name}; there are: {}",
-            known.join(", ")
-        );
-    }
-    known.retain(|name| {
-        if names.is_empty() {
-            name != SOAK
-        } else {
-            names.contains(name)
-        }
-    });
-
-    prepare()?;
+    let mut chosen = choose(&root().join("tests/benches"), names)?;
+    chosen.retain(|name| name != SOAK || !names.is_empty());
+    system::install(TEST_PACKAGES)?;
+    build_binary()?;
     let mut cargo = cargo_running_as_root("bench")?;
     cargo.arg("--no-fail-fast");
-    for name in &known {
+    for name in &chosen {
         cargo.args(["--bench", name]);
     }
     cargo.arg("--").args(args).run()
 }
 
-fn prepare() -> Result<()> {
-    system::install(&[NETWORK_PACKAGES, TEST_PACKAGES].concat())?;
-    build_binary()
-}
-
 /// With the whole workspace selected, dependencies get the features that the tests turn on, and
 /// are compiled once.
-pub fn build_binary() -> Result<()> {
+fn build_binary() -> Result<PathBuf> {
     cargo_in(&root())
         .args([
             "build",
@@ -96,7 +85,8 @@ pub fn build_binary() -> Result<()> {
             "--workspace",
             "--bin=throttle",
         ])
-        .run()
+        .run()?;
+    Ok(target_dir().join("release/throttle"))
 }
 
 fn cargo_running_as_root(subcommand: &str) -> Result<Command> {

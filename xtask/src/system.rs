@@ -38,6 +38,10 @@ pub fn install(packages: &[&str]) -> Result<()> {
         .with_context(|| format!("cannot install the Debian packages {}", missing.join(" ")))
 }
 
+pub fn update_package_lists() -> Result<()> {
+    as_root("apt-get").args(["update", "-qq"]).run()
+}
+
 fn is_installed(package: &str) -> bool {
     Command::new("dpkg-query")
         .args(["--show", "--showformat=${db:Status-Status}", package])
@@ -58,7 +62,7 @@ fn apt_install(packages: &[&str]) -> Result<()> {
         "DPkg::Path={}:/usr/sbin:/usr/bin:/sbin:/bin",
         stand_ins.path().display()
     );
-    as_root("apt-get").args(["update", "-qq"]).run()?;
+    update_package_lists()?;
     as_root("env")
         .args([
             "DEBIAN_FRONTEND=noninteractive",
@@ -66,7 +70,7 @@ fn apt_install(packages: &[&str]) -> Result<()> {
             "install",
             "-qq",
         ])
-        .args(["--no-install-recommends", "-o", &path])
+        .args(["--no-install-recommends", "--no-remove", "-o", &path])
         .args(packages)
         .run()
 }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
-use super::{RUSTFLAGS, toolchain};
+use super::RUSTFLAGS;
+use crate::toolchain;
 
 const SOURCES: [&str; 5] = [
     "throttle-common/Cargo.toml",

@@ -1,7 +1,6 @@
 //! Building and linting the eBPF programs.
 
 mod inputs;
-mod toolchain;
 pub mod wrapper;
 
 use std::process::Command;
@@ -10,6 +9,7 @@ use std::{env, fs};
 use anyhow::{Result, ensure};
 
 use crate::process::{Run, root};
+use crate::toolchain;
 
 const TARGET: &str = "bpfel-unknown-none";
 /// BTF is derived from debug information, and compare-and-swap needs the v3 instructions. The

@@ -87,7 +87,9 @@ pub fn linker_path() -> Result<OsString> {
         system::install(&[&format!("llvm-{LLVM}-dev"), &format!("libpolly-{LLVM}-dev")])?;
         Command::new("cargo")
             .args(["install", "bpf-linker", "--locked", "--version", BPF_LINKER])
+            // It only drives LLVM, so optimising it buys nothing.
             .args([
+                "--debug",
                 "--no-default-features",
                 &format!("--features=llvm-{LLVM}"),
                 "--root",

@@ -18,5 +18,5 @@ pub use network::{CLIENT4, CLIENT6, Lan, SERVER4, SERVER6, Testbed, client4, cli
 pub use packet::Packet;
 pub use process::{Process, stderr, stdout, succeed};
 pub use report::{Report, Target};
-pub use support::{PATIENCE, exclusive, repository, require, wait_for, wait_until};
+pub use support::{PATIENCE, exclusive, repository, require, target_dir, wait_for, wait_until};
 pub use wire::Wire;

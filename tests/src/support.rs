@@ -14,6 +14,16 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// Cargo's `target` folder.
+pub fn target_dir() -> PathBuf {
+    env::current_exe()
+        .unwrap()
+        .ancestors()
+        .nth(3)
+        .unwrap()
+        .to_owned()
+}
+
 /// The path of `program`, which may be absolute. Fails the test if it is not installed.
 #[track_caller]
 pub fn require(program: &str, debian_package: &str) -> PathBuf {

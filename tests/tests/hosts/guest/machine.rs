@@ -1,0 +1,206 @@
+//! An emulated machine with no network, whose only disk is its initramfs.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+use throttle_tests::{Process, require, stdout, succeed, target_dir};
+
+const MODULES: [&str; 4] = [
+    "drivers/net/tun",
+    "drivers/net/veth",
+    "net/sched/cls_bpf",
+    "net/sched/sch_ingress",
+];
+/// Only a guest that hangs takes this long.
+const TIME_LIMIT: &str = "6m";
+const PASSED: &str = "the guest's script passed";
+
+const SCRIPT_SERVICE: &str = "[Service]\nExecStart=/run-script\n";
+
+pub struct Machine {
+    dir: TempDir,
+    /// Where Linux, QEMU and busybox are unpacked.
+    packages: PathBuf,
+}
+
+impl Machine {
+    pub fn new() -> Self {
+        let packages = target_dir().join("guest");
+        assert!(
+            packages.exists(),
+            "{} is missing: run `cargo xtask fetch-guest`",
+            packages.display()
+        );
+        let machine = Self {
+            dir: tempfile::tempdir().unwrap(),
+            packages,
+        };
+        for name in ["bin", "sbin", "lib", "lib64"] {
+            fs::create_dir_all(machine.root().join("usr").join(name)).unwrap();
+            symlink(format!("usr/{name}"), machine.root().join(name)).unwrap();
+        }
+        machine.copy(&machine.packages.join("bin/busybox"), "bin/busybox");
+        machine.add_program(&require("ip", "iproute2"), "usr/bin/ip");
+        let modules = machine.packages.join("lib/modules").join(machine.release());
+        for module in MODULES {
+            let file = modules.join(format!("kernel/{module}.ko"));
+            machine.copy(
+                &file,
+                &format!("modules/{}", file.file_name().unwrap().display()),
+            );
+        }
+        machine.write("init", include_str!("init.sh"));
+        machine
+    }
+
+    /// Copies a program of this host, with the libraries that it needs.
+    pub fn add_program(&self, program: &Path, name: &str) {
+        self.copy(program, name);
+        let libraries = stdout(&Command::new("ldd").arg(program).output().unwrap());
+        for library in libraries
+            .split_whitespace()
+            .filter_map(|word| word.strip_prefix('/'))
+        {
+            self.copy(&Path::new("/").join(library), library);
+        }
+    }
+
+    /// Unpacks a Debian package, with its scripts in `/package`.
+    pub fn unpack(&self, package: &Path) {
+        let tree = self.dir.path().join("package");
+        succeed(
+            Command::new("dpkg-deb")
+                .arg("--raw-extract")
+                .args([package, &tree]),
+        );
+        for (from, to) in [
+            ("DEBIAN", "package"),
+            ("etc", "etc"),
+            ("lib", "usr/lib"),
+            ("usr", "usr"),
+        ] {
+            succeed(
+                Command::new("cp")
+                    .arg("-aT")
+                    .args([tree.join(from), self.root().join(to)]),
+            );
+        }
+    }
+
+    /// Boots, runs a shell script as root, and fails with the console's text unless it succeeds.
+    pub fn run(self, script: &str) {
+        self.boot(script, "/run-script");
+    }
+
+    pub fn run_under_systemd(self, script: &str) {
+        self.add_program(
+            &require("/lib/systemd/systemd", "systemd"),
+            "lib/systemd/systemd",
+        );
+        self.add_program(&require("systemctl", "systemd"), "bin/systemctl");
+        for target in ["sysinit", "basic"] {
+            self.write(&format!("lib/systemd/system/{target}.target"), "[Unit]\n");
+        }
+        self.write("lib/systemd/system/script.service", SCRIPT_SERVICE);
+        self.boot(script, "/lib/systemd/systemd");
+    }
+
+    fn boot(self, script: &str, first_program: &str) {
+        self.write("script", script);
+        self.write(
+            "run-script",
+            &format!("#!/bin/sh\n/script && echo \"{PASSED}\"\npoweroff -f\n"),
+        );
+        let (initramfs, console) = (
+            self.dir.path().join("initramfs"),
+            self.dir.path().join("console"),
+        );
+        let mut cpio = Command::new("sh");
+        cpio.args(["-c", "find . | \"$0\" --quiet -o -H newc"])
+            .arg(require("cpio", "cpio"));
+        succeed(
+            cpio.current_dir(self.root())
+                .stdout(File::create(&initramfs).unwrap()),
+        );
+
+        let mut qemu = Command::new("timeout");
+        qemu.arg(TIME_LIMIT)
+            .arg(self.packages.join("usr/bin/qemu-system-x86_64"));
+        let libraries =
+            ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"].map(|dir| self.packages.join(dir));
+        qemu.env("LD_LIBRARY_PATH", std::env::join_paths(&libraries).unwrap());
+        qemu.env("QEMU_MODULE_DIR", libraries[0].join("qemu"));
+        for firmware in ["usr/share/qemu", "usr/share/seabios"] {
+            qemu.arg("-L").arg(self.packages.join(firmware));
+        }
+        qemu.args([
+            "-accel",
+            "tcg",
+            "-m",
+            "1G",
+            "-nodefaults",
+            "-display",
+            "none",
+            "-no-reboot",
+        ])
+        .args(["-serial", &format!("file:{}", console.display())])
+        .arg("-kernel")
+        .arg(
+            self.packages
+                .join(format!("boot/vmlinuz-{}", self.release())),
+        )
+        .arg("-initrd")
+        .arg(&initramfs)
+        .arg("-append")
+        .arg(format!(
+            "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests \
+                 systemd.unit=script.service systemd.default_standard_output=tty \
+                 systemd.show_status=no -- {first_program}"
+        ));
+        let exit = Process::spawn(qemu.stdin(Stdio::null())).wait().unwrap();
+
+        let console = String::from_utf8_lossy(&fs::read(console).unwrap_or_default()).into_owned();
+        println!("{console}");
+        assert!(
+            console.contains(PASSED),
+            "the guest's script failed; QEMU: {exit}"
+        );
+    }
+
+    fn release(&self) -> String {
+        let mut releases = fs::read_dir(self.packages.join("lib/modules")).unwrap();
+        releases
+            .next()
+            .unwrap()
+            .unwrap()
+            .file_name()
+            .display()
+            .to_string()
+    }
+
+    fn root(&self) -> PathBuf {
+        self.dir.path().join("root")
+    }
+
+    fn place(&self, name: &str) -> PathBuf {
+        let path = self.root().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+
+    fn copy(&self, from: &Path, name: &str) {
+        fs::copy(from, self.place(name))
+            .unwrap_or_else(|error| panic!("{}: {error}", from.display()));
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        let path = self.place(name);
+        fs::write(&path, text).unwrap();
+        if text.starts_with("#!") {
+            fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap();
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! Debian 12's Linux 6.1, which has no TCX, booted in QEMU.
+
+mod machine;
+
+use std::env;
+
+use throttle_tests::{binary, require};
+
+use self::machine::Machine;
+use crate::package::debian_package;
+
+#[test]
+fn linux_6_1_accepts_the_programs_and_protects_a_service() {
+    let machine = Machine::new();
+    machine.add_program(&binary(), "usr/bin/throttle");
+    machine.add_program(&env::current_exe().unwrap(), "usr/bin/host-tests");
+    machine.add_program(&require("tc", "iproute2"), "usr/bin/tc");
+    machine.run(include_str!("protection.sh"));
+}
+
+#[test]
+fn the_packaged_service_lives_through_a_crash_and_an_upgrade_under_systemd() {
+    let machine = Machine::new();
+    machine.unpack(&debian_package());
+    machine.run_under_systemd(include_str!("service.sh"));
+}

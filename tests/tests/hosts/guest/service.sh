@@ -1,0 +1,60 @@
+#!/bin/sh
+set -eux
+
+# Busybox's shell would prefer its own.
+ip() { /usr/bin/ip "$@"; }
+gets_through() { ip netns exec client ping -c 1 -W 1 198.18.0.1; }
+assert_blocked() { if gets_through; then exit 1; fi; }
+shows() { [ "$(systemctl show --value --property "$1" throttle)" = "$2" ]; }
+
+ip netns add client
+ip link add eth0 up type veth peer name eth0 netns client
+ip address add 198.18.0.1/24 dev eth0
+ip -n client address add 198.18.0.2/24 dev eth0
+ip -n client link set eth0 up
+echo operators:x:500: >>/etc/group
+
+# The queue and the group need the most from the sandbox.
+cat >/etc/throttle/throttle.toml <<END
+interfaces = ["eth0"]
+group = "operators"
+
+[[service]]
+name = "api"
+port = 8080
+queue = { wait = "50ms" }
+END
+# Emulation makes the verifier many times slower.
+mkdir -p /etc/systemd/system/throttle.service.d
+printf '[Service]\nWatchdogSec=2min\nTimeoutStartSec=2min\n' \
+    >/etc/systemd/system/throttle.service.d/emulated.conf
+
+/package/postinst configure
+systemctl start throttle
+throttle status
+[ "$(stat -c '%G %a' /var/lib/throttle)" = 'operators 2750' ]
+ip tuntap show | grep tap
+throttle block 198.18.0.2
+systemctl reload throttle
+assert_blocked
+
+systemctl kill --signal=KILL throttle
+assert_blocked
+until shows NRestarts 1 && shows SubState running; do
+    shows NRestarts 0 || shows NRestarts 1
+    sleep 1
+done
+throttle events | grep 'adopted maps'
+
+cp /usr/bin/throttle /usr/bin/throttle.new
+mv /usr/bin/throttle.new /usr/bin/throttle
+/package/postinst configure
+pid=$(systemctl show --value --property MainPID throttle)
+[ "$(readlink "/proc/$pid/exe")" = /usr/bin/throttle ]
+shows NRestarts 1
+assert_blocked
+
+/package/prerm remove
+gets_through
+shows Result success
+if grep /run/throttle /proc/mounts; then exit 1; fi

@@ -1,0 +1,8 @@
+//! Getting onto a host and staying there: devices, the life cycle, packages and old kernels.
+
+mod doctor;
+mod guest;
+mod interfaces;
+mod lifecycle;
+mod package;
+mod support;

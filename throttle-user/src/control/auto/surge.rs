@@ -1,0 +1,91 @@
+//! Tells a backlog that keeps growing from a burst, a pause, or work that got slower.
+//!
+//! After a burst or a pause the backlog shrinks. When work gets slower it grows less and less,
+//! as throughput catches up. Only under overload does it grow steadily with throughput flat.
+
+use serde::{Deserialize, Serialize};
+
+use super::Tick;
+use crate::control::tally::Tally;
+
+/// Two rounds of at least this long outlast a pause of 100 ms, and still leave a backlog that
+/// drains within a second at three times capacity. The odd value allows for an early tick.
+const ROUND_S: f64 = 0.09;
+const ROUND_LATENCIES: f64 = 1.5;
+const ROUND_REPLIES: f64 = 8.0;
+/// Rounds get longer, so that a mild overload comes out of the noise.
+const LENGTHENING: f64 = 0.25;
+/// A round's growth counts when it is this many standard deviations of its arrivals.
+const SIGNIFICANT: f64 = 1.5;
+/// The second round's growth must be this much of the first's.
+const STEADY: f64 = 0.6;
+/// The two must add this share to what was in flight.
+const SUBSTANTIAL: f64 = 0.25;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Surge {
+    age_s: f64,
+    previous: Option<Round>,
+    round: Round,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Round {
+    in_flight_before: f64,
+    span_s: f64,
+    admitted: f64,
+    replies: f64,
+}
+
+impl Round {
+    fn begin(tick: &Tick<'_>) -> Self {
+        Self {
+            in_flight_before: f64::from(tick.window.in_flight),
+            ..Self::default()
+        }
+    }
+
+    fn growth(&self) -> f64 {
+        self.admitted - self.replies
+    }
+
+    fn grew(&self) -> bool {
+        self.growth() > SIGNIFICANT * self.admitted.sqrt()
+    }
+}
+
+impl Surge {
+    pub(super) fn begin(tick: &Tick<'_>) -> Self {
+        Self {
+            age_s: 0.0,
+            previous: None,
+            round: Round::begin(tick),
+        }
+    }
+
+    /// Gives the server's throughput once it is clear that it falls behind.
+    pub(super) fn update(&mut self, tick: &Tick<'_>, unloaded: &Tally) -> Option<f64> {
+        self.age_s += tick.elapsed_s;
+        self.round.span_s += tick.elapsed_s;
+        self.round.admitted += tick.window.admitted as f64;
+        self.round.replies += tick.window.replies();
+        let length_s = ROUND_S
+            .max(ROUND_LATENCIES * unloaded.mean_s())
+            .max(LENGTHENING * self.age_s);
+        if self.round.span_s < length_s || self.round.replies < ROUND_REPLIES {
+            return None;
+        }
+
+        let second = std::mem::replace(&mut self.round, Round::begin(tick));
+        let first = self.previous.replace(second)?;
+        let scale = second.span_s / first.span_s;
+        let expected_replies = first.replies * scale;
+        let leeway = 0.1 * expected_replies + 2.0 * expected_replies.sqrt();
+        let falls_behind = first.grew()
+            && second.grew()
+            && second.growth() >= STEADY * first.growth() * scale
+            && first.growth() + second.growth() >= SUBSTANTIAL * first.in_flight_before
+            && second.replies <= expected_replies + leeway;
+        falls_behind.then(|| (first.replies + second.replies) / (first.span_s + second.span_s))
+    }
+}

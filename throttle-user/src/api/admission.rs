@@ -10,14 +10,15 @@ use serde::{Deserialize, Serialize};
 /// Admission's part of the status.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
-    /// The highest degradation level of any pool.
     pub level: Level,
     pub pools: Vec<Pool>,
     pub services: Vec<Service>,
-    /// Read a few times a second and shared between reports, since there may be thousands.
+    /// In the policy's order. Read a few times a second and shared between reports, since there may be thousands.
     pub tenants: Arc<[Tenant]>,
     /// When `tenants` was read, on the monotonic clock.
     pub tenants_read_at_ns: u64,
+    /// Connections that passed unseen because the table of flows was full.
+    pub untracked_connections: u64,
     /// How long the last control tick took.
     pub tick_us: u64,
 }
@@ -67,7 +68,6 @@ pub struct Pool {
     pub shedding: bool,
     /// What a principal of weight 1 may have while the pool is shedding.
     pub fair_share_per_second: Option<f64>,
-    pub level: Level,
     /// None unless a holding queue is configured.
     pub queue: Option<Queue>,
 }
@@ -100,8 +100,14 @@ pub struct Service {
     pub refused: Refusals,
     /// What a dry run passed that enforcement would have refused.
     pub would_refuse: Refusals,
-    /// Requests made to wait, in the holding queue or for their own retransmission.
+    /// Requests on exempt routes.
+    pub exempt: u64,
+    /// Requests that could not be refused aloud, and wait for their own retransmission.
     pub deferred: u64,
+    /// Requests that waited in the holding queue.
+    pub queued: u64,
+    /// Refusals that were dropped, not written, because the budget of replies was spent.
+    pub replies_withheld: u64,
     /// Requests whose route or tenant lay beyond the bytes that the kernel reads.
     pub unclassified: u64,
     pub notes: Vec<Note>,
@@ -117,8 +123,8 @@ pub enum Reason {
     Quota,
     /// A degradation level had switched the route or service off.
     Degraded,
-    /// No slot came free within the holding queue's wait.
-    QueueExpired,
+    /// The source had all the connections that it may.
+    Connections,
     /// The third party had asked, with `Retry-After`, to be left alone.
     RetryAfter,
 }
@@ -130,7 +136,7 @@ impl Reason {
             Self::Busy => "busy",
             Self::Quota => "quota",
             Self::Degraded => "degraded",
-            Self::QueueExpired => "queue_expired",
+            Self::Connections => "connections",
             Self::RetryAfter => "retry_after",
         }
     }
@@ -142,7 +148,7 @@ impl fmt::Display for Reason {
             Self::Busy => "the server was busy",
             Self::Quota => "its tenant was over a quota",
             Self::Degraded => "a degradation level had switched the route or service off",
-            Self::QueueExpired => "no slot came free while it waited in the queue",
+            Self::Connections => "its source had too many connections",
             Self::RetryAfter => "the third party had sent Retry-After",
         })
     }
@@ -153,7 +159,7 @@ pub struct Refusals {
     pub busy: u64,
     pub quota: u64,
     pub degraded: u64,
-    pub queue_expired: u64,
+    pub connections: u64,
     pub retry_after: u64,
 }
 
@@ -163,7 +169,7 @@ impl Refusals {
             (Reason::Busy, self.busy),
             (Reason::Quota, self.quota),
             (Reason::Degraded, self.degraded),
-            (Reason::QueueExpired, self.queue_expired),
+            (Reason::Connections, self.connections),
             (Reason::RetryAfter, self.retry_after),
         ]
     }
@@ -189,7 +195,7 @@ impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::RepliesNeverSeen => {
-                "replies never seen, so not limited: add the interface that they leave by"
+                "replies never seen, so not limited: start the server, or add the interface that they leave by"
             }
             Self::SpeaksAnotherProtocol => {
                 "connections speak something other than the declared protocol, and are left alone"
@@ -218,8 +224,8 @@ pub struct Tenant {
     pub shed: u64,
 }
 
-/// An application's own measurement, for a service whose turns cannot be timed. It is both the
-/// body of `POST /v1/report` and the datagram that `report.sock` takes.
+/// An application's own measurement, for a service whose turns cannot be timed. It is the
+/// body of `POST /v1/report`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LatencyReport {
@@ -229,9 +235,6 @@ pub struct LatencyReport {
     /// How many calls that is.
     #[serde(default = "one_call")]
     pub calls: u32,
-    /// How many of them failed for want of capacity.
-    #[serde(default)]
-    pub failed: u32,
 }
 
 fn one_call() -> u32 {
@@ -253,4 +256,13 @@ pub struct LastRefusal {
     pub service: Arc<str>,
     pub reason: Reason,
     pub seconds_ago: f64,
+}
+
+/// This host's parts of a tenant's quotas, where 1 is the whole.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QuotaPart {
+    pub tenant: Arc<str>,
+    pub requests: f64,
+    pub bytes: f64,
+    pub concurrency: f64,
 }

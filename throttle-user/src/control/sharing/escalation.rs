@@ -1,0 +1,119 @@
+//! When refusing aloud has become too dear, and SYNs should be dropped at the NIC instead.
+
+use std::time::Duration;
+
+/// A source must ignore its refusals for this long, so that one burst costs it no SYN.
+const ESCALATE_AFTER: Duration = Duration::from_secs(1);
+const LIFT_AFTER: Duration = Duration::from_secs(1);
+const MEMORY: Duration = Duration::from_millis(500);
+
+/// SYNs let through for each request served: enough to take up capacity as it comes free.
+const SYNS_PER_SERVED: f64 = 2.0;
+/// A source that is served nothing still hears refusals, and finds out when the overload ends.
+const MIN_SYNS_PER_SECOND: f64 = 10.0;
+
+/// With less than this part of the pool going to others, the source is alone. It may be a load
+/// balancer that nobody listed, and dropping its SYNs would help no one.
+const MIN_OTHERS: f64 = 0.02;
+
+/// Requests during one round.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Conduct {
+    /// The source's that found the pool full.
+    pub refused: u64,
+    /// The source's that were let in.
+    pub admitted: u64,
+    /// Everyone's that were let in.
+    pub admitted_in_pool: u64,
+    /// Whether the source is well within its fair share.
+    pub is_quiet: bool,
+}
+
+/// Follows one source that is being refused.
+#[derive(Clone, Debug, Default)]
+pub struct Offender {
+    served: f64,
+    served_in_pool: f64,
+    seconds: f64,
+    is_limited: bool,
+    /// How long its conduct has called for the opposite of `is_limited`.
+    contrary_for: Duration,
+}
+
+impl Offender {
+    /// Takes one round.
+    pub fn update(&mut self, conduct: Conduct, elapsed: Duration) {
+        let kept = (-elapsed.div_duration_f64(MEMORY)).exp();
+        self.served = self.served * kept + conduct.admitted as f64;
+        self.served_in_pool = self.served_in_pool * kept + conduct.admitted_in_pool as f64;
+        self.seconds = self.seconds * kept + elapsed.as_secs_f64();
+
+        let has_company = self.served < self.served_in_pool * (1.0 - MIN_OTHERS);
+        // The limit itself brings refusals down, so it then stays for as long as there are any.
+        let (offends, patience) = if self.is_limited {
+            (conduct.refused > 0, LIFT_AFTER)
+        } else {
+            let is_loud = conduct.refused > conduct.admitted_in_pool && !conduct.is_quiet;
+            (is_loud, ESCALATE_AFTER)
+        };
+        let is_contrary = (offends && has_company) != self.is_limited;
+        self.contrary_for = super::lengthen(self.contrary_for, is_contrary, elapsed);
+        if self.contrary_for >= patience {
+            (self.is_limited, self.contrary_for) = (!self.is_limited, Duration::ZERO);
+        }
+    }
+
+    /// The source's requests that were let in lately.
+    pub fn served_per_second(&self) -> f64 {
+        self.served / self.seconds.max(f64::EPSILON)
+    }
+
+    /// Its limit, if it should have one.
+    pub fn syns_per_second(&self) -> Option<f64> {
+        let limit = (self.served_per_second() * SYNS_PER_SERVED).max(MIN_SYNS_PER_SECOND);
+        self.is_limited.then_some(limit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LOUD: Conduct = Conduct {
+        refused: 230,
+        admitted: 70,
+        admitted_in_pool: 100,
+        is_quiet: false,
+    };
+
+    fn after(offender: &mut Offender, rounds: usize, conduct: Conduct) -> Option<u32> {
+        for _ in 0..rounds {
+            offender.update(conduct, Duration::from_millis(250));
+        }
+        offender.syns_per_second().map(|limit| limit.round() as u32)
+    }
+
+    #[test]
+    fn a_limit_of_twice_what_is_served_lasts_as_long_as_the_refusals() {
+        let offender = &mut Offender::default();
+        let refused = |refused| Conduct { refused, ..LOUD };
+        assert_eq!(after(offender, 3, LOUD), None);
+        assert_eq!(after(offender, 1, LOUD), Some(560));
+        assert_eq!(after(offender, 40, refused(70)), Some(560));
+        assert_eq!(after(offender, 4, refused(0)), None);
+    }
+
+    #[test]
+    fn a_source_that_is_alone_or_quiet_or_seldom_refused_is_not_singled_out() {
+        let changes: [fn(&mut Conduct); 3] = [
+            |it| it.admitted = it.admitted_in_pool,
+            |it| it.is_quiet = true,
+            |it| it.refused = it.admitted_in_pool,
+        ];
+        for change in changes {
+            let mut conduct = LOUD;
+            change(&mut conduct);
+            assert_eq!(after(&mut Offender::default(), 40, conduct), None);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! A pool's counters, and their recent rates.
+
+use std::array;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use throttle_common::admission::budgets::Pool as Budget;
+
+use crate::control::sharing::Tally;
+
+/// As long as the controllers' own gauges remember.
+const MEMORY: Duration = Duration::from_millis(400);
+
+/// A rate of a request in twenty minutes is the fading trace of traffic that has stopped.
+const TRACE_PER_SECOND: f64 = 0.001;
+
+#[derive(Clone, Copy)]
+pub struct Counts {
+    pub admitted: u64,
+    pub refused: u64,
+    pub completed: u64,
+    pub switched_off_cost: u64,
+    pub retry_afters: u64,
+    pub ranks: Tally,
+}
+
+impl Counts {
+    pub fn read(budget: &Budget) -> Self {
+        Self {
+            admitted: budget.admitted.load(),
+            refused: budget.refused.load(),
+            completed: budget.completed.load(),
+            switched_off_cost: budget.switched_off_cost.load(),
+            retry_afters: budget.retry_after_count.load(),
+            ranks: Tally {
+                admitted: budget.ranks.each_ref().map(|it| it.admitted_cost.load()),
+                offered: budget.ranks.each_ref().map(|it| it.offered_cost.load()),
+            },
+        }
+    }
+
+    pub fn since(&self, earlier: &Self) -> Self {
+        let less = u64::saturating_sub;
+        let (now, then) = (&self.ranks, &earlier.ranks);
+        Self {
+            admitted: less(self.admitted, earlier.admitted),
+            refused: less(self.refused, earlier.refused),
+            completed: less(self.completed, earlier.completed),
+            switched_off_cost: less(self.switched_off_cost, earlier.switched_off_cost),
+            retry_afters: less(self.retry_afters, earlier.retry_afters),
+            ranks: Tally {
+                offered: array::from_fn(|rank| less(now.offered[rank], then.offered[rank])),
+                admitted: array::from_fn(|rank| less(now.admitted[rank], then.admitted[rank])),
+            },
+        }
+    }
+}
+
+/// Each per second.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    pub completed: f64,
+    pub switched_off_cost: f64,
+    admitted: f64,
+    admitted_cost: f64,
+}
+
+impl Traffic {
+    pub fn update(&mut self, new: &Counts, elapsed: Duration) {
+        let weight = 1.0 - (-elapsed.div_duration_f64(MEMORY)).exp();
+        let seconds = elapsed.as_secs_f64().max(f64::EPSILON);
+        for (rate, count) in [
+            (&mut self.completed, new.completed),
+            (&mut self.switched_off_cost, new.switched_off_cost),
+            (&mut self.admitted, new.admitted),
+            (&mut self.admitted_cost, new.ranks.admitted.iter().sum()),
+        ] {
+            *rate += weight * (count as f64 / seconds - *rate);
+        }
+    }
+
+    /// Of an admitted request.
+    pub fn mean_cost(&self) -> f64 {
+        (self.admitted_cost / self.admitted.max(TRACE_PER_SECOND)).max(1.0)
+    }
+
+    pub fn is_recent(&self) -> bool {
+        self.admitted + self.switched_off_cost > TRACE_PER_SECOND
+    }
+}

@@ -1,0 +1,110 @@
+//! Writes a pool's decision into its budget.
+
+use std::time::Duration;
+
+use throttle_common::admission::budgets::{Pool as Budget, RANKS};
+
+use super::Pool;
+use crate::api::admission::Unit;
+use crate::control::sharing::{Limit, ceilings};
+
+/// Five hundred samples a tick give a mean to a few percent, and bound the tick's work.
+const MAX_SAMPLES_PER_SECOND: f64 = 10_000.0;
+
+/// The burst that an adaptive rate lets through: short, since all of it queues in the server.
+const BURST: Duration = Duration::from_millis(50);
+const MIN_BURST: f64 = 4.0;
+
+/// A limit of zero is written as a pause, which each tick renews.
+const CLOSED_FOR: Duration = Duration::from_secs(1);
+
+impl Pool {
+    pub(super) fn enforce(&self, budget: &Budget, now_ns: u64) {
+        let decision = &self.decision;
+        budget.lease_ns.store(nanoseconds(decision.lease));
+        (budget.short_lease_ns).store(nanoseconds(decision.short_lease));
+        let excess = self.knowledge.traffic.completed / MAX_SAMPLES_PER_SECOND;
+        budget.sample_shift.store(excess.log2().ceil() as u64);
+
+        let is_closed = decision.limit == Some(0.0);
+        let pause = decision.pause.or(is_closed.then_some(CLOSED_FOR));
+        (budget.paused_until_ns).store(pause.map_or(0, |it| now_ns + nanoseconds(it)));
+
+        let queue = self.config.queue;
+        (budget.queue_wait_ns).store(queue.map_or(0, |it| nanoseconds(it.wait)));
+        (budget.queue_length).store(queue.map_or(0, |it| it.length.into()));
+
+        self.enforce_limit(budget);
+        self.enforce_shares(budget);
+    }
+
+    fn enforce_limit(&self, budget: &Budget) {
+        let is_fixed = self.fixed_limit().is_some();
+        let (limit, per_second) = match self.knowledge.limiter.unit() {
+            Unit::InFlight => (self.decision.limit.map(|it| self.slots(it)), None),
+            Unit::PerSecond => {
+                let per_second = self.decision.limit;
+                (per_second.map(|it| burst(it, is_fixed)), per_second)
+            }
+        };
+        let demand = &self.knowledge.demand;
+        let by_rank = limit.map_or([0; RANKS], |it| ceilings(it, demand, self.is_shedding()));
+        for (rank, ceiling) in budget.ranks.iter().zip(by_rank) {
+            rank.ceiling.store(ceiling.into());
+        }
+        let highest = f64::from(by_rank[0]);
+        let headroom = limit.map_or(0.0, |it| it.target.min(it.hard - highest));
+        budget.fresh_headroom.store(headroom as u64);
+        budget.interval_is_fixed.store(is_fixed.into());
+        (budget.interval_ns).store(per_second.map_or(0, interval_ns));
+    }
+
+    fn enforce_shares(&self, budget: &Budget) {
+        let fair_rate = &self.knowledge.fair_rate;
+        (budget.quiet_debt_ns).store(nanoseconds(fair_rate.quiet_debt()));
+        (budget.share_debt_ns).store(nanoseconds(fair_rate.share_debt()));
+        // Outbound calls all come from this host, so there is nobody to tell apart.
+        let fair_cost = (!self.is_outbound).then(|| fair_rate.unit_debt());
+        (budget.fair_cost_ns).store(fair_cost.map_or(0, nanoseconds));
+        // What a shedding pool admits is its capacity, in the same units of cost.
+        let capacity = self.knowledge.demand.admitted_per_second().max(1.0);
+        let capacity_cost_ns = self.is_shedding().then(|| interval_ns(capacity));
+        (budget.capacity_cost_ns).store(capacity_cost_ns.unwrap_or_default());
+    }
+
+    fn slots(&self, target: f64) -> Limit {
+        let hard = self.fixed_limit().or(self.config.max_limit);
+        let hard = hard.unwrap_or(u32::MAX).into();
+        Limit { target, hard }
+    }
+}
+
+/// For a pool that has left the policy.
+pub fn open_wide(budget: &Budget) {
+    let ceilings = budget.ranks.iter().map(|rank| &rank.ceiling);
+    let others = [
+        &budget.interval_ns,
+        &budget.paused_until_ns,
+        &budget.queue_wait_ns,
+    ];
+    ceilings.chain(others).for_each(|word| word.store(0));
+}
+
+/// The depth of a rate's bucket. A configured rate has a second's worth, like every other.
+fn burst(per_second: f64, is_fixed: bool) -> Limit {
+    let (target, hard) = if is_fixed {
+        (per_second, per_second)
+    } else {
+        let target = (per_second * BURST.as_secs_f64()).max(MIN_BURST);
+        (target, u32::MAX.into())
+    };
+    Limit { target, hard }
+}
+
+fn interval_ns(per_second: f64) -> u64 {
+    ((1e9 / per_second).round() as u64).max(1)
+}
+
+fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos() as u64
+}

@@ -1,0 +1,81 @@
+//! A pool's figures, for the status and for events.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use throttle_common::admission::budgets::Pool as Budget;
+
+use super::{Pool, in_flight};
+use crate::api::admission::{self as api, Unit};
+use crate::api::{Event, EventKind};
+use crate::control::sharing::Signal;
+use crate::policy::Algorithm;
+
+impl Pool {
+    pub fn report(&self, budget: &Budget) -> api::Pool {
+        let (known, unit) = (&self.knowledge, self.knowledge.limiter.unit());
+        let milliseconds = |duration: Duration| duration.as_secs_f64() * 1000.0;
+        let admitted = known.demand.admitted_per_second();
+        let (algorithm, goodput) = match unit {
+            Unit::InFlight => {
+                let answered = known.traffic.completed * known.traffic.mean_cost();
+                (self.config.algorithm, answered)
+            }
+            Unit::PerSecond => (Algorithm::Auto, admitted),
+        };
+        api::Pool {
+            name: Arc::clone(&self.name),
+            algorithm: (self.fixed_limit().map_or(algorithm.as_str(), |_| "fixed")).into(),
+            unit,
+            limit: self.decision.limit.map(rounded),
+            in_flight: in_flight(budget),
+            latency_ms: self.decision.latency.map(milliseconds).map(rounded),
+            baseline_ms: self.decision.baseline.map(milliseconds).map(rounded),
+            offered_per_second: rounded(known.demand.offered_per_second()),
+            admitted_per_second: rounded(admitted),
+            goodput_per_second: rounded(goodput),
+            capacity_per_second: self.capacity().map(rounded),
+            demand_over_capacity: rounded(self.load()),
+            soft_limit: self.soft_limit(),
+            over_soft_limit: known.signals.over_soft_limit(),
+            shedding: self.is_shedding(),
+            fair_share_per_second: (self.is_shedding() && !self.is_outbound)
+                .then(|| rounded(known.fair_rate.per_second())),
+            queue: self.config.queue.map(|queue| api::Queue {
+                waiting: (budget.queued.load() as i64).max(0) as u64,
+                length: queue.length.into(),
+            }),
+        }
+    }
+
+    pub fn event(&self, signal: Signal, budget: &Budget, dry_run: bool) -> Event {
+        let (kind, message) = match signal {
+            Signal::SoftLimit => (EventKind::SoftLimit, "demand reached the soft limit"),
+            Signal::Shedding if dry_run => {
+                (EventKind::Shedding, "would refuse, but for the dry run")
+            }
+            Signal::Shedding => (EventKind::Shedding, "began to refuse"),
+            Signal::Recovered => (EventKind::Recovered, "is back within its capacity"),
+        };
+        let pool = self.report(budget);
+        let figures = [
+            ("limit", pool.limit),
+            ("in_flight", Some(pool.in_flight as f64)),
+            ("latency_ms", pool.latency_ms),
+            ("baseline_ms", pool.baseline_ms),
+            ("offered_per_second", Some(pool.offered_per_second)),
+            ("capacity_per_second", pool.capacity_per_second),
+            ("demand_over_capacity", Some(pool.demand_over_capacity)),
+        ];
+        let known = (figures.into_iter()).filter_map(|(name, value)| Some((name, value?)));
+        known.fold(
+            Event::new(kind, &*self.name, message),
+            |event, (name, value)| event.figure(name, value),
+        )
+    }
+}
+
+/// Rates fade for ever once traffic stops; this lets them read 0.
+fn rounded(value: f64) -> f64 {
+    (value * 1000.0).round() / 1000.0
+}

@@ -1,0 +1,48 @@
+//! The thread that ends silent connections. A pass over a full table takes too long for a tick.
+
+use std::io;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::kernel::admission::Flows;
+
+/// A pass costs about a millisecond even when the table is empty.
+const MIN_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The thread ends when this is dropped.
+pub struct Reaper(Sender<Duration>);
+
+impl Reaper {
+    /// It begins once it has a timeout.
+    pub fn spawn(flows: Flows) -> io::Result<Self> {
+        let (sender, timeouts) = mpsc::channel::<Duration>();
+        thread::Builder::new()
+            .name("reaper".into())
+            .spawn(move || {
+                let Ok(mut timeout) = timeouts.recv() else {
+                    return;
+                };
+                let mut last_pass = Instant::now();
+                loop {
+                    let interval = (timeout / 4).clamp(MIN_INTERVAL, MAX_INTERVAL);
+                    match timeouts.recv_timeout(interval.saturating_sub(last_pass.elapsed())) {
+                        Ok(changed) => timeout = changed,
+                        Err(RecvTimeoutError::Disconnected) => return,
+                        Err(RecvTimeoutError::Timeout) => {
+                            if let Err(error) = flows.reap(timeout) {
+                                log::warn!("cannot end silent connections: {error:#}");
+                            }
+                            last_pass = Instant::now();
+                        }
+                    }
+                }
+            })?;
+        Ok(Self(sender))
+    }
+
+    pub fn set_timeout(&self, connection_timeout: Duration) {
+        self.0.send(connection_timeout).ok();
+    }
+}

@@ -1,0 +1,168 @@
+//! One service: where its latency comes from when turns cannot be timed, and what to say of it.
+
+use std::iter;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use throttle_common::admission::records::{self, REASONS, Reason};
+use throttle_common::atomic::Word;
+
+use super::pool::Pool;
+use super::probe::{Prober, Target};
+use crate::api::admission::{self as api, LatencyReport, Note, Refusals};
+use crate::kernel::admission::Budgets;
+use crate::policy::tables::admission::Ids;
+use crate::policy::{self, Policy, Protocol};
+
+/// One SYN may be in flight and another lost; three with no answer at all are not chance.
+const SYNS_TO_SUSPECT: u64 = 3;
+/// How long a note outlasts its cause, so that one stray connection does not mark a service for ever.
+const FOREIGN_NOTE_NS: u64 = 600_000_000_000;
+/// As long as a rate outlasts its last latency.
+const SILENCE_NS: u64 = 10_000_000_000;
+
+/// Bounds the memory and the work of a tick, however often and much an application reports.
+const MAX_REPORTED_PER_TICK: usize = 10_000;
+const MAX_WEIGHT_OF_REPORT: u32 = 100;
+const MAX_REPORTED_LATENCY: Duration = Duration::from_hours(1);
+
+pub struct Service {
+    pub name: Arc<str>,
+    pub id: u16,
+    pub pool_id: u16,
+    pub port: u16,
+    pub protocol: Protocol,
+    off_at_level: Option<usize>,
+    prober: Option<Prober>,
+    seen: Seen,
+}
+
+#[derive(Default)]
+struct Seen {
+    reported: Vec<Duration>,
+    measured_until_ns: u64,
+    foreign: u64,
+    foreign_until_ns: u64,
+}
+
+impl Service {
+    /// `earlier` is the same service under the last policy.
+    pub fn new(
+        config: &policy::Service,
+        policy: &Policy,
+        ids: &Ids,
+        earlier: Option<Self>,
+    ) -> Self {
+        let (prober, seen) = earlier.map(|it| (it.prober, it.seen)).unwrap_or_default();
+        let off_at = config.off_at.as_deref();
+        Self {
+            name: config.name.as_str().into(),
+            id: ids.services.id(&config.name),
+            pool_id: ids.pools.id(&config.pool),
+            port: config.port,
+            protocol: config.protocol,
+            off_at_level: off_at
+                .and_then(|name| policy.level_index(name))
+                .map(|it| it + 1),
+            prober: Target::of(config).map(|target| {
+                (prober.filter(|it| it.target == target)).unwrap_or_else(|| Prober::spawn(target))
+            }),
+            seen,
+        }
+    }
+
+    pub fn take_report(&mut self, report: &LatencyReport) -> Result<()> {
+        ensure!(
+            !self.protocol.takes_turns(),
+            "the kernel times `{}` requests itself; reports are for opaque and udp services",
+            self.protocol
+        );
+        let latency = Duration::try_from_secs_f64(report.latency_ms / 1000.0).ok();
+        let latency = (latency.filter(|it| *it <= MAX_REPORTED_LATENCY))
+            .context("the latency must be between 0 and an hour")?;
+        let room = MAX_REPORTED_PER_TICK - self.seen.reported.len();
+        let weight = report.calls.min(MAX_WEIGHT_OF_REPORT) as usize;
+        (self.seen.reported).extend(iter::repeat_n(latency, weight.min(room)));
+        Ok(())
+    }
+
+    /// Passes probed and reported latencies on to its pool.
+    pub fn observe(&mut self, budgets: &Budgets, pool: &mut Pool, now_ns: u64) {
+        let probed = iter::from_fn(|| self.prober.as_mut()?.next_latency());
+        for latency in self.seen.reported.drain(..).chain(probed) {
+            pool.measured(latency);
+            self.seen.measured_until_ns = now_ns + SILENCE_NS;
+        }
+        let foreign = self.counters(budgets).foreign.load();
+        if foreign > std::mem::replace(&mut self.seen.foreign, foreign) {
+            self.seen.foreign_until_ns = now_ns + FOREIGN_NOTE_NS;
+        }
+    }
+
+    pub fn counters<'a>(&self, budgets: &'a Budgets) -> &'a records::Service {
+        &budgets.services[usize::from(self.id)]
+    }
+
+    pub fn report(&self, budgets: &Budgets, pool: &Pool, level: u8, now_ns: u64) -> api::Service {
+        let counters = self.counters(budgets);
+        let notes = [
+            (
+                Note::RepliesNeverSeen,
+                counters.syn_acks.load() == 0 && counters.syns.load() >= SYNS_TO_SUSPECT,
+            ),
+            (
+                Note::SpeaksAnotherProtocol,
+                now_ns < self.seen.foreign_until_ns,
+            ),
+            (
+                Note::NoLatencySource,
+                pool.needs_measurements() && now_ns >= self.seen.measured_until_ns,
+            ),
+            (
+                Note::ProbeFailing,
+                self.prober.as_ref().is_some_and(Prober::is_failing),
+            ),
+            (
+                Note::SwitchedOff,
+                self.off_at_level.is_some_and(|it| usize::from(level) >= it),
+            ),
+            (Note::HonouringRetryAfter, pool.is_paused()),
+        ];
+        api::Service {
+            name: Arc::clone(&self.name),
+            pool: Arc::clone(&pool.name),
+            port: self.port,
+            protocol: self.protocol.as_str().into(),
+            outbound: pool.is_outbound(),
+            admitted: counters.admitted.load(),
+            refused: refusals(&counters.refused),
+            would_refuse: refusals(&counters.would_refuse),
+            exempt: counters.exempt.load(),
+            deferred: counters.deferred.load(),
+            queued: counters.parked.load(),
+            replies_withheld: counters.replies_withheld.load(),
+            unclassified: counters.unclassified.load(),
+            notes: (notes
+                .into_iter()
+                .filter_map(|(note, holds)| holds.then_some(note)))
+            .collect(),
+        }
+    }
+}
+
+/// For an id that has passed to a new name.
+pub fn clear(budgets: &mut Budgets, id: u16) {
+    budgets.services.set(id.into(), records::Service::default());
+}
+
+fn refusals(counts: &[Word; REASONS]) -> Refusals {
+    let count = |reason: Reason| counts[reason as usize].load();
+    Refusals {
+        busy: count(Reason::Busy),
+        quota: count(Reason::OverQuota),
+        degraded: count(Reason::SwitchedOff),
+        connections: count(Reason::Connections),
+        retry_after: count(Reason::Paused),
+    }
+}

@@ -1,0 +1,87 @@
+//! Services and their routes, as classes of request.
+
+use throttle_common::admission::rules::{ClassRules, MAX_PATH_BYTES, RouteKey, method_id};
+
+use super::{Ids, RoutePrefix, priority_number};
+use crate::policy::{Policy, Route, Service};
+
+pub fn unrouted(service: &Service, policy: &Policy, ids: &Ids) -> ClassRules {
+    ClassRules {
+        cost: 1,
+        class: ids.services.id(&service.name),
+        priority: priority_number(service.priority),
+        off_at_level: level_number(service.off_at.as_deref(), policy),
+        ..ClassRules::default()
+    }
+}
+
+/// The worst of the service's classes in each respect.
+pub fn unreadable(service: &Service, policy: &Policy, ids: &Ids) -> ClassRules {
+    let classes = routes(service, policy, ids).map(|(_, class)| class);
+    let charged = classes.filter(|class| class.exempt == 0);
+    charged.fold(unrouted(service, policy, ids), |worst, class| ClassRules {
+        cost: worst.cost.max(class.cost),
+        priority: worst.priority.max(class.priority),
+        off_at_level: earlier_level(worst.off_at_level, class.off_at_level),
+        ..worst
+    })
+}
+
+pub fn routes(
+    service: &Service,
+    policy: &Policy,
+    ids: &Ids,
+) -> impl Iterator<Item = (RoutePrefix, ClassRules)> {
+    let of_service = unrouted(service, policy, ids);
+    service.routes.iter().map(move |route| {
+        let path = matched_form(&route.path);
+        let own_level = level_number(route.off_at.as_deref(), policy);
+        let class = ClassRules {
+            cost: route.cost,
+            class: ids.class(service, route),
+            priority: route.priority.map_or(of_service.priority, priority_number),
+            off_at_level: earlier_level(of_service.off_at_level, own_level),
+            exempt: route.exempt.into(),
+            path_bytes: path.len() as u16,
+        };
+        (prefix(of_service.class, route, &path), class)
+    })
+}
+
+fn prefix(service: u16, route: &Route, path: &[u8]) -> RoutePrefix {
+    let mut key = RouteKey {
+        half: 0,
+        service,
+        method: method_id(route.method.as_deref().unwrap_or_default().as_bytes()),
+        path: [0; MAX_PATH_BYTES],
+    };
+    key.path[..path.len()].copy_from_slice(path);
+    let bits = RouteKey::prefix_bits(path.len() as u32);
+    RoutePrefix { bits, key }
+}
+
+/// With escapes decoded and repeated slashes folded, as the programs read a request's path.
+fn matched_form(path: &str) -> Vec<u8> {
+    let digit = |byte: u8| char::from(byte).to_digit(16).map(|value| value as u8);
+    let (mut rest, mut decoded) = (path.as_bytes(), Vec::new());
+    while let [first, tail @ ..] = rest {
+        let escaped = match (first, tail) {
+            (b'%', [high, low, ..]) => digit(*high).zip(digit(*low)),
+            _ => None,
+        };
+        decoded.push(escaped.map_or(*first, |(high, low)| high << 4 | low));
+        rest = &tail[if escaped.is_some() { 2 } else { 0 }..];
+    }
+    decoded.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
+    decoded
+}
+
+/// 0 is never.
+fn level_number(name: Option<&str>, policy: &Policy) -> u8 {
+    let index = name.and_then(|name| policy.level_index(name));
+    index.map_or(0, |index| index as u8 + 1)
+}
+
+fn earlier_level(a: u8, b: u8) -> u8 {
+    if a == 0 || b == 0 { a.max(b) } else { a.min(b) }
+}

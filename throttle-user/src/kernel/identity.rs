@@ -1,5 +1,7 @@
 //! Random values that are made with a set of maps, and last as long as it does.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
@@ -14,7 +16,8 @@ pub(super) struct Identity([u64; 9]);
 impl Identity {
     pub fn random() -> Result<Self> {
         let mut words = [0; 9];
-        getrandom::fill(bytemuck::cast_slice_mut(&mut words))?;
+        // In a static binary the `getrandom` crate waits on /dev/random, for ever on some VMs.
+        File::open("/dev/urandom")?.read_exact(bytemuck::cast_slice_mut(&mut words))?;
         Ok(Self(words))
     }
 

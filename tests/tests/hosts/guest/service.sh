@@ -24,10 +24,15 @@ name = "api"
 port = 8080
 queue = { wait = "50ms" }
 END
-# Emulation makes the verifier many times slower.
+# Emulation makes the verifier many times slower, and the guest has no journal.
 mkdir -p /etc/systemd/system/throttle.service.d
-printf '[Service]\nWatchdogSec=2min\nTimeoutStartSec=2min\n' \
-    >/etc/systemd/system/throttle.service.d/emulated.conf
+cat >/etc/systemd/system/throttle.service.d/guest.conf <<END
+[Service]
+WatchdogSec=2min
+TimeoutStartSec=2min
+StandardOutput=append:/run/throttle.log
+END
+trap 'cat /run/throttle.log' EXIT
 
 /package/postinst configure
 systemctl start throttle

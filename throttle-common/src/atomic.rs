@@ -37,6 +37,28 @@ impl core::fmt::Debug for Word {
     }
 }
 
+/// A shared `u32` that is only loaded and stored.
+#[derive(Default, Zeroable)]
+#[repr(C)]
+pub struct HalfWord(UnsafeCell<u32>);
+
+// SAFETY: every access is a single aligned load or store.
+unsafe impl Sync for HalfWord {}
+
+impl HalfWord {
+    #[inline(always)]
+    pub fn load(&self) -> u32 {
+        // SAFETY: the cell is valid and aligned, so this is one load.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn store(&self, value: u32) {
+        // SAFETY: the cell is valid and aligned, so this is one store.
+        unsafe { self.0.get().write_volatile(value) }
+    }
+}
+
 // `AtomicU64` has no read-modify-write on this target. The orderings are never relaxed: LLVM turns
 // a relaxed fetch-add into the instruction that returns nothing.
 #[cfg(target_arch = "bpf")]

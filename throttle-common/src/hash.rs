@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 /// 2⁶⁴ over the golden ratio: an odd multiplier whose bits have no pattern.
-const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// A secret of random words, made once per set of maps.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

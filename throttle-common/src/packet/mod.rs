@@ -2,7 +2,7 @@
 
 mod headers;
 
-use bytemuck::Pod;
+pub use bytemuck::Pod;
 
 use self::headers::{Ipv4, Ipv6, Ipv6Extension};
 pub use self::headers::{Ports, Tcp, protocol, tcp_flags};

@@ -1,1 +1,117 @@
-//! The gate.
+//! The gate's programs: one for XDP, the same at TC, and one that watches what this host sends.
+
+mod frame;
+mod maps;
+
+use aya_ebpf::bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action};
+use aya_ebpf::macros::{classifier, xdp};
+use aya_ebpf::programs::{TcContext, XdpContext};
+use throttle_common::address::Address;
+use throttle_common::gate::{self, Arrival, Departure, Offload};
+use throttle_common::packet::Link;
+
+use self::frame::{SocketBuffer, XdpFrame};
+use self::maps::Kernel;
+
+#[xdp(frags)]
+pub fn gate_xdp(context: XdpContext) -> u32 {
+    let arrival = Arrival::read(&XdpFrame::new(&context), Link::Ethernet, Offload::default());
+    if gate_admit(&raw const arrival) == 0 {
+        xdp_action::XDP_DROP
+    } else {
+        xdp_action::XDP_PASS
+    }
+}
+
+#[classifier]
+pub fn gate_tc_ethernet(context: TcContext) -> i32 {
+    arrive(&context, Link::Ethernet)
+}
+
+#[classifier]
+pub fn gate_tc_ip(context: TcContext) -> i32 {
+    arrive(&context, Link::Ip)
+}
+
+#[classifier]
+pub fn gate_egress_ethernet(context: TcContext) -> i32 {
+    depart(&context, Link::Ethernet)
+}
+
+#[classifier]
+pub fn gate_egress_ip(context: TcContext) -> i32 {
+    depart(&context, Link::Ip)
+}
+
+#[inline(always)]
+fn arrive(context: &TcContext, link: Link) -> i32 {
+    let buffer = SocketBuffer(context);
+    let arrival = Arrival::read(&buffer, link, buffer.offload());
+    if gate_admit(&raw const arrival) == 0 {
+        TC_ACT_SHOT
+    } else {
+        TC_ACT_UNSPEC
+    }
+}
+
+#[inline(always)]
+fn depart(context: &TcContext, link: Link) -> i32 {
+    let buffer = SocketBuffer(context);
+    if gate::observes(&Kernel)
+        && let Some(departure) = Departure::read(&buffer, link, buffer.offload())
+    {
+        gate_observe(&raw const departure);
+    }
+    TC_ACT_UNSPEC
+}
+
+/// Whether the open connections of each source are to be counted.
+#[inline(always)]
+pub fn counts_connections() -> bool {
+    gate::counts_connections(&Kernel)
+}
+
+/// The source that a connection from `address` to `port` counts against, and its limit; zero
+/// counts without limiting. `None` if the connection is not counted.
+#[inline(always)]
+pub fn connection_budget(mut address: Address, port: u16) -> Option<(Address, u32)> {
+    let limit = u32::try_from(gate_connection_budget(&raw mut address, port.into())).ok()?;
+    Some((address, limit))
+}
+
+// Exported functions are global to the verifier: it walks each once, and knows nothing of its
+// arguments but that a pointer is null or leads to a whole value.
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn gate_admit(arrival: *const Arrival) -> u32 {
+    // SAFETY: the verifier checks each caller's pointer.
+    let arrival = unsafe { arrival.as_ref() };
+    arrival.map_or(1, |arrival| gate::admit(&Kernel, arrival).into())
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn gate_observe(departure: *const Departure) -> u32 {
+    // SAFETY: the verifier checks each caller's pointer.
+    let Some(departure) = (unsafe { departure.as_ref() }) else {
+        return 0;
+    };
+    gate::observe(&Kernel, departure);
+    1
+}
+
+/// Turns `address` into its source, and returns the limit, or -1.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn gate_connection_budget(address: *mut Address, port: u32) -> i64 {
+    // SAFETY: the verifier checks each caller's pointer.
+    let Some(address) = (unsafe { address.as_mut() }) else {
+        return -1;
+    };
+    let Some((source, limit)) = gate::connection_budget(&Kernel, *address, port as u16) else {
+        return -1;
+    };
+    *address = source;
+    limit.into()
+}

@@ -65,6 +65,10 @@ enum Command {
     Run(crate::daemon::Options),
     /// Show limits, latency and refusals; fails unless a daemon is up and attached
     Status(status::Args),
+    /// Show the sources that send the most, and what the gate dropped of each
+    Sources(sources::Args),
+    /// Show what a config would have dropped of a packet capture
+    Replay(replay::Args),
     /// Show what the daemon did, and the figures that caused it
     Events(events::Args),
     /// Show what each tenant used of each service
@@ -105,6 +109,8 @@ impl Command {
         match self {
             Self::Run(options) => crate::daemon::run(&options, &global.run_dir),
             Self::Status(args) => status::run(&args, global),
+            Self::Sources(args) => sources::run(&args, global),
+            Self::Replay(args) => replay::run(&args),
             Self::Events(args) => events::run(&args, global),
             Self::Usage(args) => usage::run(args, global),
             Self::Block(args) => changes::block(&args, global),

@@ -1,0 +1,210 @@
+//! Blocks and allows, by longest prefix.
+//!
+//! Prefixes of the config and of commands are in a trie, where one can be changed at once. Those
+//! of list files are flattened into sorted ranges, which take a tenth of a trie's memory.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Maps, feature};
+use crate::address::Address;
+
+/// Over both generations of both tables.
+pub const MAX_PREFIXES: u32 = 2 * 65_536;
+/// A new list is built beside the one in force.
+pub const FILE_SLOTS: u32 = 2;
+/// An IPv4 range is one word: its first address, and below that its [`Match`]. An IPv6 range is
+/// the two halves of its first address and its [`Match`], each a word.
+pub const IPV6_RANGE_WORDS: u32 = 3;
+/// Enough for the two million ranges that a million prefixes can make.
+pub const SEARCH_STEPS: u32 = 22;
+
+/// How many expired prefixes, one inside the other, a lookup sees through.
+const MAX_EXPIRED: u32 = 8;
+const TABLE_BITS: u32 = u32::BITS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Listed {
+    Neither,
+    Block,
+    Allow,
+}
+
+impl Listed {
+    #[inline(always)]
+    pub fn from_number(number: u32) -> Self {
+        match number {
+            1 => Self::Block,
+            2 => Self::Allow,
+            _ => Self::Neither,
+        }
+    }
+}
+
+/// What a prefix says, and how long it is. Zero is no prefix.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Match(pub u32);
+
+impl Match {
+    /// `bits` are of all 128.
+    #[inline(always)]
+    pub fn new(listed: u32, bits: u32) -> Self {
+        Self((bits + 1) << 8 | listed)
+    }
+
+    #[inline(always)]
+    fn rank(self) -> u32 {
+        self.0 >> 8
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum PrefixTable {
+    /// Values are [`Listed`].
+    Listings,
+    /// Values number sets of rates.
+    Overrides,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct PrefixKey {
+    length: u32,
+    /// The address family is part of it, so that `::/0` holds no IPv4 address.
+    table: u32,
+    address: Address,
+}
+
+impl PrefixKey {
+    /// `bits` are of all 128.
+    #[inline(always)]
+    pub fn new(table: PrefixTable, generation: u32, address: Address, bits: u32) -> Self {
+        Self {
+            length: TABLE_BITS + bits,
+            table: (table as u32) << 2 | u32::from(address.is_ipv4()) << 1 | generation,
+            address,
+        }
+    }
+
+    pub fn generation(&self) -> u32 {
+        self.table & 1
+    }
+
+    /// `None` for a key that is too short to match anything.
+    pub fn bits(&self) -> Option<u32> {
+        self.length.checked_sub(TABLE_BITS)
+    }
+
+    /// The key of the enclosing prefix of this length.
+    #[must_use]
+    pub fn widened(self, bits: u32) -> Self {
+        Self {
+            length: TABLE_BITS + bits,
+            address: self.address.masked(bits),
+            ..self
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct PrefixEntry {
+    /// In halves, since the trie aligns its values to four bytes.
+    expires_ns: [u32; 2],
+    pub value: u16,
+    bits: u16,
+}
+
+impl PrefixEntry {
+    pub fn new(value: u16, bits: u32, expires_ns: u64) -> Self {
+        Self {
+            expires_ns: [(expires_ns >> 32) as u32, expires_ns as u32],
+            value,
+            bits: bits as u16,
+        }
+    }
+
+    #[inline(always)]
+    fn expires_ns(&self) -> u64 {
+        u64::from(self.expires_ns[0]) << 32 | u64::from(self.expires_ns[1])
+    }
+}
+
+/// Where the ranges of the list files are. Those of each family start at its lowest address.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct FileIndex {
+    pub slot: u64,
+    pub ipv4_ranges: u32,
+    /// These follow the IPv4 ranges.
+    pub ipv6_ranges: u32,
+}
+
+#[inline(always)]
+pub fn find<M: Maps>(maps: &M, address: Address, generation: u32, now_ns: u64) -> Listed {
+    let Some(rules) = maps.rules(generation) else {
+        return Listed::Neither;
+    };
+    let mut longest = Match::default();
+    if rules.has(feature::LISTED_PREFIXES) {
+        longest = in_trie(maps, address, generation, now_ns).unwrap_or_default();
+    }
+    if rules.has(feature::LIST_FILES) {
+        let filed = in_files(maps, &rules.files, address).unwrap_or_default();
+        if filed.rank() > longest.rank() {
+            longest = filed;
+        }
+    }
+    Listed::from_number(longest.0 & 0xff)
+}
+
+/// Expiry is checked here, so that it needs no daemon.
+#[inline(always)]
+fn in_trie<M: Maps>(maps: &M, address: Address, generation: u32, now_ns: u64) -> Option<Match> {
+    let mut key = PrefixKey::new(PrefixTable::Listings, generation, address, 128);
+    for _ in 0..=MAX_EXPIRED {
+        let entry = maps.prefix(&key)?;
+        if now_ns < entry.expires_ns() {
+            return Some(Match::new(entry.value.into(), entry.bits.into()));
+        }
+        key.length = TABLE_BITS + u32::from(entry.bits) - 1;
+    }
+    None
+}
+
+#[inline(always)]
+fn in_files<M: Maps>(maps: &M, index: &FileIndex, address: Address) -> Option<Match> {
+    let word = |position| maps.file_word(index.slot as u32, position);
+    let [high, low] = address.words.map(u64::from_be);
+    let found = if address.is_ipv4() {
+        let wanted = low << 32 | u64::from(u32::MAX);
+        word(last_where(index.ipv4_ranges, |range| {
+            Some(word(range)? <= wanted)
+        })?)
+    } else {
+        let start = |range| index.ipv4_ranges + range * IPV6_RANGE_WORDS;
+        let range = last_where(index.ipv6_ranges, |range| {
+            let first_high = word(start(range))?;
+            Some(first_high < high || first_high == high && word(start(range) + 1)? <= low)
+        })?;
+        word(start(range) + 2)
+    };
+    Some(Match(found? as u32))
+}
+
+/// Bisects for the last of `count` positions that `holds`, given that the first does.
+#[inline(always)]
+fn last_where(mut count: u32, holds: impl Fn(u32) -> Option<bool>) -> Option<u32> {
+    let mut first = 0;
+    for _ in 0..SEARCH_STEPS {
+        let half = count / 2;
+        if half == 0 {
+            break;
+        }
+        if holds(first + half)? {
+            first += half;
+        }
+        count -= half;
+    }
+    Some(first)
+}

@@ -1,0 +1,198 @@
+//! What the daemon writes for the gate to follow.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::frame::traits;
+use super::listing::FileIndex;
+use crate::address::Address;
+use crate::atomic::Word;
+use crate::gcra::Rate;
+use crate::hash::Key;
+
+/// Rules, rates, ports and prefixes are kept twice: one generation in force, one to write.
+pub const GENERATIONS: u32 = 2;
+/// Per generation: set zero is unused, then come port rules and overrides, 256 of each.
+pub const RATE_SETS: u32 = 513;
+/// Per generation: sixteen bits for each TCP and each UDP port.
+pub const PORT_WORDS: u32 = 2 * 65_536 / 4;
+/// The class of a management port.
+pub const PORT_EXEMPT: u16 = u16::MAX;
+pub const MAX_SYN_LIMITS: u32 = 4096;
+
+/// The word that holds the class of a port, and the shift that brings it down.
+#[inline(always)]
+pub fn port_position(is_udp: bool, port: u16) -> (u32, u32) {
+    let position = u32::from(is_udp) << 16 | u32::from(port);
+    (position / 4, position % 4 * 16)
+}
+
+/// Bits of [`Rules::features`]. Each spares the packet path a step that the policy has no use for.
+pub mod feature {
+    pub const DRY_RUN: u64 = 1 << 0;
+    /// Some burst is too short for the clock that advances by timer ticks.
+    pub const PRECISE_CLOCK: u64 = 1 << 1;
+    /// There is a rule to evade, so a frame that hides its source is dropped.
+    pub const STRICT: u64 = 1 << 2;
+    /// The trie holds blocks or allows.
+    pub const LISTED_PREFIXES: u64 = 1 << 3;
+    pub const LIST_FILES: u64 = 1 << 4;
+    pub const LISTS: u64 = LISTED_PREFIXES | LIST_FILES;
+    pub const OVERRIDES: u64 = 1 << 5;
+    /// TCP connections are followed, to tell their segments from forgeries.
+    pub const VERIFY: u64 = 1 << 6;
+    /// Some budget is shared between sources, so it matters which of them are known.
+    pub const SHARED_BUDGETS: u64 = 1 << 7;
+    /// There is a budget besides the packets of a source.
+    pub const SEVERAL_BUDGETS: u64 = 1 << 8;
+    pub const COUNT_CONNECTIONS: u64 = 1 << 9;
+}
+
+/// What changes without a new generation.
+#[derive(Default, Zeroable)]
+#[repr(C)]
+pub struct State {
+    pub generation: Word,
+    /// Unless zero, the time. It lets tests run the bytecode on a capture's clock.
+    pub stopped_clock_ns: Word,
+    /// When the last [`SynLimit`] lapses.
+    pub syn_limits_until_ns: Word,
+    /// Until when a shared budget counts as flooded.
+    pub wary_until_ns: Word,
+}
+
+impl State {
+    #[inline(always)]
+    pub fn generation(&self) -> u32 {
+        self.generation.load() as u32 % GENERATIONS
+    }
+}
+
+/// All zeros passes everything.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Rules {
+    pub features: u64,
+    /// See [`Rules::classify_ports`].
+    pub(super) classified_transports: u64,
+    pub key: Key,
+    /// For IPv4, then IPv6.
+    pub source_masks: [Address; 2],
+    pub source: Rates,
+    pub network_masks: [Address; 2],
+    pub network: Rates,
+    pub unknown_sources: Budget,
+    pub new_connections: Budget,
+    pub verified: Budget,
+    /// For each kind of control traffic.
+    pub control: Budget,
+    /// The part of [`Self::control`] that one sender may take.
+    pub control_sender: Budget,
+    pub files: FileIndex,
+}
+
+impl Rules {
+    #[inline(always)]
+    pub fn has(&self, any_feature: u64) -> bool {
+        self.features & any_feature != 0
+    }
+
+    /// Makes the gate look up the ports of this transport.
+    pub fn classify_ports(&mut self, is_udp: bool) {
+        self.classified_transports |= u64::from(if is_udp { traits::UDP } else { traits::TCP });
+    }
+
+    #[inline(always)]
+    pub fn source_of(&self, address: Address) -> Address {
+        masked(address, &self.source_masks)
+    }
+
+    #[inline(always)]
+    pub fn network_of(&self, address: Address) -> Address {
+        masked(address, &self.network_masks)
+    }
+
+    #[inline(always)]
+    pub fn hash(&self, address: Address) -> u64 {
+        self.key.hash(address.words[0], address.words[1])
+    }
+}
+
+#[inline(always)]
+fn masked(address: Address, [ipv4, ipv6]: &[Address; 2]) -> Address {
+    address.and(if address.is_ipv4() { *ipv4 } else { *ipv6 })
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Rates {
+    pub packets: Budget,
+    pub bytes: Budget,
+    pub new_connections: Budget,
+    /// Zero is unlimited.
+    pub connections: u64,
+}
+
+/// All zeros is unlimited.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Budget {
+    pub rate: Rate,
+    /// No bucket gets further behind at this rate; one that is was filled at an earlier rate.
+    pub max_debt_ns: u64,
+}
+
+impl Budget {
+    /// `largest` is the most units that one packet can cost.
+    pub fn new(rate: Rate, largest: u64) -> Self {
+        /// Covers CPUs that overdraw together, and one whose reading of the clock is old.
+        const SLACK_NS: u64 = 250_000_000;
+        let largest_ns = (largest as f64 * 1e9 / rate.units_per_second()) as u64;
+        Self {
+            rate,
+            max_debt_ns: (2 * rate.tolerance_ns + SLACK_NS).saturating_add(largest_ns),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct SynKey {
+    pub source: Address,
+    port_and_scope: u64,
+}
+
+impl SynKey {
+    const WHOLE_PORT: u64 = 1 << 16;
+
+    #[inline(always)]
+    pub fn of_source(source: Address, port: u16) -> Self {
+        Self {
+            source,
+            port_and_scope: port.into(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn of_port(port: u16) -> Self {
+        Self {
+            source: Address::default(),
+            port_and_scope: Self::WHOLE_PORT | u64::from(port),
+        }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port_and_scope as u16
+    }
+
+    pub fn is_whole_port(&self) -> bool {
+        self.port_and_scope & Self::WHOLE_PORT != 0
+    }
+}
+
+/// A limit that the daemon sets on SYNs while refusing them costs too much.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct SynLimit {
+    pub budget: Budget,
+    pub expires_ns: u64,
+}

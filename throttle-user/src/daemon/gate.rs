@@ -1,1 +1,0 @@
-//! Keeping the gate's tables.

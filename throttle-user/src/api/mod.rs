@@ -4,6 +4,7 @@ pub mod admission;
 mod change;
 mod client;
 mod event;
+mod explanation;
 pub mod fleet;
 pub mod gate;
 mod status;
@@ -12,6 +13,7 @@ pub mod usage;
 pub use change::{Outcome, RecordedChange};
 pub use client::{Client, NoDaemon};
 pub use event::{Event, EventKind};
+pub use explanation::Explanation;
 pub use status::Status;
 
 /// The name of the API's socket in the run directory.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::admission;
+use super::{admission, gate};
 use crate::kernel::{Interface, Mode};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,6 +16,7 @@ pub struct Status {
     /// Whether verdicts are only counted, and everything passes.
     pub dry_run: bool,
     pub interfaces: Vec<Interface>,
+    pub gate: gate::Report,
     pub admission: admission::Report,
     /// How many run-time changes lie over the config file.
     pub changes: usize,

@@ -31,7 +31,7 @@ pub fn run(global: &Global) -> Result<()> {
         !cleaned.as_ref().is_err_and(anyhow::Error::is::<InUse>)
     });
     if !daemon_is_gone && let Err(holder) = &cleaned {
-        kernel::detach(run_dir)?;
+        daemon::detach(run_dir)?;
         eprintln!("throttle: warning: {holder} but does not answer; end that process");
         return output::line("detached");
     }

@@ -6,6 +6,7 @@ pub mod demo;
 mod detach;
 pub mod doctor;
 mod events;
+mod explain;
 pub mod fleet;
 mod manual;
 pub mod output;
@@ -71,6 +72,8 @@ enum Command {
     Replay(replay::Args),
     /// Show what the daemon did, and the figures that caused it
     Events(events::Args),
+    /// Show what applies to one client, and why it was last refused
+    Explain(explain::Args),
     /// Show what each tenant used of each service
     Usage(usage::Args),
     /// Drop everything from an address or prefix
@@ -85,6 +88,8 @@ enum Command {
     Changes(changes::ListArgs),
     /// Take back a change
     Undo(changes::UndoArgs),
+    /// Tell the daemon the latency of an opaque or udp service
+    Report(report::Args),
     /// Read the config file again
     Reload,
     /// Run the installed binary anew, with no gap in protection
@@ -112,6 +117,7 @@ impl Command {
             Self::Sources(args) => sources::run(&args, global),
             Self::Replay(args) => replay::run(&args),
             Self::Events(args) => events::run(&args, global),
+            Self::Explain(args) => explain::run(&args, global),
             Self::Usage(args) => usage::run(args, global),
             Self::Block(args) => changes::block(&args, global),
             Self::Unblock(args) => changes::unblock(&args, global),
@@ -119,6 +125,7 @@ impl Command {
             Self::Set(args) => changes::set(args, global),
             Self::Changes(args) => changes::list(&args, global),
             Self::Undo(args) => changes::undo(&args, global),
+            Self::Report(args) => report::run(&args, global),
             Self::Reload => changes::reload(global),
             Self::Restart => restart::run(global),
             Self::Detach => detach::run(global),

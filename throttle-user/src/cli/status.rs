@@ -32,6 +32,7 @@ fn describe(status: &Status) -> String {
         headline(status),
         interfaces(status),
         services(status),
+        gate(status).join("\n"),
         remarks(status).join("\n"),
     ];
     let present: Vec<_> = sections.into_iter().filter(|it| !it.is_empty()).collect();
@@ -132,6 +133,35 @@ fn refusals(service: &Service, dry_run: bool) -> Refusals {
     }
 }
 
+fn gate(status: &Status) -> Vec<String> {
+    let report = &status.gate;
+    let verb = if status.dry_run {
+        "would have dropped"
+    } else {
+        "dropped"
+    };
+    let (dropped, seen) = (
+        report.dropped.packets,
+        report.dropped.packets + report.passed.packets,
+    );
+    let mut lines = vec![format!("gate: {verb} {dropped} of {seen} packets")];
+    let reasons = report.reasons.iter().filter(|(_, it)| it.packets > 0);
+    lines.extend(reasons.map(|(reason, it)| format!("  {reason}: {}", it.packets)));
+    if report.syn_limits > 0 {
+        let count = report.syn_limits;
+        lines.push(format!(
+            "  limits on SYNs in force: {count} (see `throttle events`)"
+        ));
+    }
+    if report.overflows > 0 {
+        let count = report.overflows;
+        lines.push(format!(
+            "  {count} packets shared a bucket, since the table was full"
+        ));
+    }
+    lines
+}
+
 /// What does not fit a column, a line each.
 fn remarks(status: &Status) -> Vec<String> {
     let report = &status.admission;
@@ -144,6 +174,12 @@ fn remarks(status: &Status) -> Vec<String> {
         let name = printable(&service.name);
         let said = service_remarks(service, report, status.dry_run);
         lines.extend(said.iter().map(|remark| format!("{name}: {remark}")));
+    }
+    if report.untracked_connections > 0 {
+        let count = report.untracked_connections;
+        lines.push(format!(
+            "{count} connections passed unseen, since the table of flows was full"
+        ));
     }
     if status.changes > 0 {
         let count = status.changes;
@@ -175,10 +211,20 @@ fn service_remarks(service: &Service, report: &Report, dry_run: bool) -> Vec<Str
             queue.waiting, queue.length
         ));
     }
-    if service.unclassified > 0 {
-        let count = service.unclassified;
-        lines.push(format!("{count} requests were too long to classify"));
-    }
+    let counts = [
+        (service.queued, "requests have waited in the queue"),
+        (
+            service.deferred,
+            "requests were deferred, where no refusal could be written",
+        ),
+        (
+            service.replies_withheld,
+            "refusals were silent, since the budget of `replies` was spent",
+        ),
+        (service.unclassified, "requests were too long to classify"),
+    ];
+    let counted = counts.into_iter().filter(|(count, _)| *count > 0);
+    lines.extend(counted.map(|(count, what)| format!("{count} {what}")));
     lines.extend(service.notes.iter().map(ToString::to_string));
     lines
 }

@@ -1,5 +1,6 @@
 //! The control loop, which owns the kernel's side.
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,9 +9,13 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio::sync::{broadcast, watch};
 
+use super::admission::Admission;
+use super::gate::Gate;
 use super::mailbox::Inbox;
 use super::supervisor;
-use crate::api::{Event, EventKind, Status};
+use crate::api::admission::LatencyReport;
+use crate::api::gate::Sources;
+use crate::api::{Event, EventKind, Explanation, Status};
 use crate::kernel::{Interface, Kernel};
 use crate::policy::Policy;
 
@@ -27,6 +32,8 @@ pub enum Ending {
 }
 
 pub struct Engine {
+    gate: Gate,
+    admission: Admission,
     kernel: Kernel,
     policy: watch::Sender<Arc<Policy>>,
     status: watch::Sender<Arc<Status>>,
@@ -38,14 +45,16 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Loads or adopts the programs, and attaches them with `policy` already in their maps.
+    /// Attaches the programs, with `policy` already in their maps.
     pub fn start(
+        kernel: Kernel,
         run_dir: &Path,
         policy: Arc<Policy>,
         events: broadcast::Sender<Event>,
     ) -> Result<Self> {
-        let kernel = Kernel::open(run_dir)?;
         let mut engine = Self {
+            gate: Gate::open(&kernel)?,
+            admission: Admission::open(&kernel, run_dir, events.clone())?,
             kernel,
             policy: watch::Sender::new(Arc::clone(&policy)),
             status: watch::Sender::default(),
@@ -112,10 +121,28 @@ impl Engine {
             time: Timestamp::now(),
             dry_run: self.policy.borrow().dry_run,
             interfaces: self.kernel.interfaces().to_vec(),
-            admission: crate::api::admission::Report::default(),
+            gate: self.gate.report(),
+            admission: self.admission.report(),
             changes: self.change_count,
             warnings: self.policy_warnings.clone(),
         }
+    }
+
+    pub fn sources(&self, limit: usize) -> Result<Sources> {
+        self.gate.sources(limit)
+    }
+
+    pub fn explain(&self, address: IpAddr) -> Result<Explanation> {
+        let policy = self.policy();
+        Ok(Explanation {
+            dry_run: policy.dry_run,
+            gate: self.gate.explain(&policy, address)?,
+            admission: self.admission.explain(address),
+        })
+    }
+
+    pub fn take_report(&mut self, report: &LatencyReport) -> Result<()> {
+        self.admission.take_report(report)
     }
 
     pub fn policy(&self) -> Arc<Policy> {
@@ -135,6 +162,12 @@ impl Engine {
     }
 
     fn tick(&mut self) {
+        if let Some(limits) = self.admission.tick()
+            && let Err(error) = self.gate.limit_syns(&limits)
+        {
+            log::warn!("cannot limit SYNs: {error:#}");
+        }
+        self.gate.tick();
         self.status.send_replace(Arc::new(self.status()));
     }
 
@@ -145,16 +178,14 @@ impl Engine {
         supervisor::alive();
     }
 
-    #[allow(
-        clippy::unused_self,
-        clippy::unnecessary_wraps,
-        reason = "no part is wired in"
-    )]
-    fn stage(&mut self, _policy: &Policy) -> Result<()> {
-        Ok(())
+    fn stage(&mut self, policy: &Arc<Policy>) -> Result<()> {
+        self.gate.stage(policy)?;
+        self.admission.stage(policy)
     }
 
     fn flip(&mut self, policy: Arc<Policy>) {
+        self.gate.flip();
+        self.admission.flip();
         self.policy.send_replace(policy);
     }
 

@@ -37,8 +37,8 @@ pub use self::lock::InUse;
 use self::server::{Backend, Server};
 use self::steward::Steward;
 use crate::api::{Event, EventKind};
-use crate::kernel;
-use crate::policy::{Flags, Layers};
+use crate::kernel::{self, Kernel};
+use crate::policy::{Flags, Layers, Policy};
 use crate::store::changes::Changes;
 
 #[derive(clap::Args)]
@@ -89,7 +89,14 @@ pub fn clean_up(run_dir: &Path) -> Result<usize> {
         return Ok(0);
     }
     let _claim = RunDir::claim(run_dir)?;
-    kernel::detach(run_dir)
+    detach(run_dir)
+}
+
+/// Removes the programs, and what was learned about them, whether or not a daemon lives.
+pub fn detach(run_dir: &Path) -> Result<usize> {
+    let attached = kernel::detach(run_dir)?;
+    admission::forget(run_dir);
+    Ok(attached)
 }
 
 fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending> {
@@ -117,7 +124,7 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
     let server = Server::spawn(&claimed.socket(), backend)?;
     access.grant(&claimed.socket(), state_dir)?;
 
-    let mut engine = Engine::start(run_dir, Arc::clone(&policy), events.clone())?;
+    let mut engine = start_engine(run_dir, &policy, &events)?;
     engine.describe_policy(changes.list().len(), warnings.clone());
     level::spawn(run_dir, engine.watch_status());
     hooks::spawn(&events, engine.watch_policy());
@@ -143,7 +150,7 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
     drop((engine_inbox, engine));
     if ending == Ending::Detach {
         supervisor::stopping();
-        kernel::detach(run_dir)?;
+        detach(run_dir)?;
         log::info!("detached");
     }
     runtime.block_on(server.finish());
@@ -165,11 +172,26 @@ fn first_policy(layers: &Layers, changes: &Changes) -> Result<(Merged, Access)> 
     Ok((merged, access))
 }
 
+fn start_engine(
+    run_dir: &Path,
+    policy: &Arc<Policy>,
+    events: &broadcast::Sender<Event>,
+) -> Result<Engine> {
+    let kernel = Kernel::open(run_dir)?;
+    let adopted = kernel.adopted();
+    let started = Engine::start(kernel, run_dir, Arc::clone(policy), events.clone());
+    if started.is_err() && !adopted {
+        admission::forget(run_dir);
+    }
+    started
+}
+
 /// A start that changes nothing, which a running daemon asks of its successor.
 fn rehearse(layers: &Layers, state_dir: &Path) -> Result<()> {
     first_policy(layers, &Changes::load(state_dir)?)?;
-    kernel::Kernel::unpinned().context("its programs do not load")?;
-    Ok(())
+    Kernel::unpinned()
+        .and_then(|kernel| kernel.verify_programs())
+        .context("its programs do not load")
 }
 
 fn started(engine: &Engine) -> Event {

@@ -15,6 +15,7 @@ use super::pool::Pools;
 use super::service::Service;
 use crate::api::{Event, EventKind};
 use crate::control::sharing::{Conduct, Offender};
+use crate::daemon::gate::SynLimit;
 use crate::kernel::admission::Budgets;
 use crate::policy::{Policy, Protocol, Rate};
 
@@ -31,13 +32,6 @@ const FOLLOWED_FOR_NS: u64 = 2_000_000_000;
 const REPLY_MARGIN: f64 = 0.1;
 /// It lifts when refusals have fallen below this part of the budget.
 const LIFT_BELOW: f64 = 0.5;
-
-pub struct SynLimit {
-    pub source: Option<IpAddr>,
-    pub port: u16,
-    pub rate: Rate,
-    pub lasts: Duration,
-}
 
 pub struct Round<'a> {
     pub budgets: &'a Budgets,

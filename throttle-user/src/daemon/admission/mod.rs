@@ -26,7 +26,6 @@ use tokio::sync::broadcast;
 
 use self::degradation::Degradation;
 use self::escalation::Escalation;
-pub use self::escalation::SynLimit;
 pub use self::memory::forget;
 use self::memory::{Learned, Memory};
 use self::pool::{Pool, Pools};
@@ -34,6 +33,7 @@ use self::reaper::Reaper;
 use self::service::Service;
 use self::sweep::Sweep;
 use self::tenants::Tenants;
+use super::gate::SynLimit;
 use crate::api::Event;
 use crate::api::admission::{Explanation, LatencyReport, QuotaPart, Report};
 use crate::kernel::admission::{Budgets, Flows, Rulebook, Samples};

@@ -1,5 +1,7 @@
 //! Every failure as `{"error": "…"}`.
 
+use std::fmt::Display;
+
 use axum::Json;
 use axum::body::{Bytes, to_bytes};
 use axum::extract::{FromRequest, Request};
@@ -17,6 +19,12 @@ pub const MAX_BODY_BYTES: usize = 256 << 10;
 const MAX_MESSAGE_CHARACTERS: usize = 2000;
 
 pub struct Refusal(StatusCode, String);
+
+impl Refusal {
+    pub fn bad_request(cause: impl Display) -> Self {
+        Self(StatusCode::BAD_REQUEST, cause.to_string())
+    }
+}
 
 /// A request that was understood, but cannot be carried out.
 impl From<anyhow::Error> for Refusal {
@@ -55,7 +63,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         serde_json::from_slice(json)
             .map(Self)
-            .map_err(|error| Refusal(StatusCode::BAD_REQUEST, format!("bad body: {error}")))
+            .map_err(|error| Refusal::bad_request(format!("bad body: {error}")))
     }
 }
 

@@ -11,12 +11,13 @@ use serde::Deserialize;
 
 use super::Backend;
 use super::failure::{self, JsonBody, Refusal};
-use crate::api::admission::Level;
-use crate::api::{Outcome, RecordedChange, Status};
+use crate::api::admission::{LatencyReport, Level};
+use crate::api::gate::{Sources, SourcesQuery};
+use crate::api::{Explanation, Outcome, RecordedChange, Status};
 use crate::daemon::engine::Ending;
 use crate::daemon::restart;
 use crate::daemon::steward::Steward;
-use crate::policy::Change;
+use crate::policy::{Change, parse};
 
 type Answer<T> = Result<Json<T>, Refusal>;
 
@@ -24,6 +25,9 @@ pub fn router(backend: Backend) -> Router {
     Router::new()
         .route("/v1/status", get(status))
         .route("/v1/level", get(level))
+        .route("/v1/sources", get(sources))
+        .route("/v1/explain/{address}", get(explain))
+        .route("/v1/report", post(report))
         .route("/v1/events", get(events))
         .route("/v1/changes", get(changes).post(change).delete(undo_all))
         .route("/v1/changes/{id}", delete(undo))
@@ -41,6 +45,32 @@ async fn status(State(backend): State<Backend>) -> Answer<Status> {
 
 async fn level(backend: State<Backend>) -> Answer<Level> {
     Ok(Json(status(backend).await?.0.admission.level))
+}
+
+async fn sources(
+    State(backend): State<Backend>,
+    Query(query): Query<SourcesQuery>,
+) -> Answer<Sources> {
+    let listed = backend
+        .engine
+        .ask(move |engine| engine.sources(query.limit));
+    Ok(Json(listed.await??))
+}
+
+async fn explain(
+    State(backend): State<Backend>,
+    Path(address): Path<String>,
+) -> Answer<Explanation> {
+    let address = parse::address(&address).map_err(Refusal::bad_request)?;
+    let explained = backend.engine.ask(move |engine| engine.explain(address));
+    Ok(Json(explained.await??))
+}
+
+async fn report(State(backend): State<Backend>, body: JsonBody<LatencyReport>) -> Answer<()> {
+    let taken = backend
+        .engine
+        .ask(move |engine| engine.take_report(&body.0));
+    Ok(Json(taken.await??))
 }
 
 #[derive(Deserialize)]

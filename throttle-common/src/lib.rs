@@ -1,7 +1,11 @@
 //! Map layouts and the pure packet logic, shared by the eBPF programs, the daemon and `replay`.
 
 #![cfg_attr(not(test), no_std)]
-#![cfg_attr(target_arch = "bpf", feature(core_intrinsics), allow(internal_features))]
+#![cfg_attr(
+    target_arch = "bpf",
+    feature(core_intrinsics),
+    allow(internal_features)
+)]
 
 pub mod address;
 pub mod admission;
@@ -10,3 +14,10 @@ pub mod gate;
 pub mod gcra;
 pub mod hash;
 pub mod packet;
+
+/// `text` followed by zeros.
+const fn padded<const N: usize>(text: &[u8]) -> [u8; N] {
+    let mut bytes = [0; N];
+    bytes.split_at_mut(text.len()).0.copy_from_slice(text);
+    bytes
+}

@@ -2,7 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::address::Address;
+use super::records::Refusal;
+use super::rules::{ClassRules, Origin};
+use super::scan::{Identity, Reader};
+use crate::{address::Address, atomic::Word};
 
 /// The capacity of the hash maps `FLOWS` and `CONNECTIONS`. Entries are allocated as needed.
 pub const MAX_FLOWS: usize = 1 << 18;
@@ -24,7 +27,7 @@ pub struct FlowKey {
 pub const REAP_KEY_OFFSET: u32 = 14;
 
 /// The size of a value of `FLOWS`. The daemon reads only the [`FlowHead`] at its start.
-pub const FLOW_BYTES: usize = 320;
+pub const FLOW_BYTES: usize = size_of::<Flow>();
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -54,5 +57,109 @@ impl FlowHead {
             _ => connection_timeout_ns.min(ENDING_TIMEOUT_NS),
         };
         now_ns.saturating_sub(self.last_seen_ns) > timeout_ns
+    }
+}
+
+/// The value of `FLOWS`.
+///
+/// Ingress and egress may run at once. Each writes its own [`Half`], and they write the [`Turn`] in
+/// turns. Whatever must happen exactly once is a [`Word`]; any other race costs one sample.
+#[derive(Debug, Zeroable)]
+#[repr(C)]
+pub struct Flow {
+    pub head: FlowHead,
+    pub(super) client: Half,
+    pub(super) server: Half,
+    pub(super) turn: Turn,
+    pub(super) identity: Identity,
+    pub(super) tombstone: Tombstone,
+    /// 1 while the connection counts against `counted_source`.
+    pub(super) is_counted: Word,
+    pub(super) counted_source: Address,
+    /// When the next request was first deferred or parked; 0 if it was not.
+    pub(super) held_since_ns: u64,
+    /// This host's first sequence number after its SYN.
+    pub(super) first_sequence: u32,
+    /// Of the policy that gave `service`, `protocol` and `origin`.
+    pub(super) generation: u32,
+    pub(super) origin: Origin,
+    pub(super) service: u16,
+    pub(super) protocol: u8,
+    pub(super) mode: Mode,
+    pub(super) parking: Parking,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[repr(u8)]
+pub(super) enum Mode {
+    /// Only its bytes and its end are of interest.
+    Untimed = 0,
+    Timed,
+    Refused,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[repr(u8)]
+pub(super) enum Parking {
+    Allowed = 0,
+    /// The next copy of the parked segment is the daemon's.
+    Released,
+    /// The client has closed, so nobody may be waiting.
+    Abandoned,
+}
+
+/// What one end has sent.
+#[derive(Debug, Zeroable)]
+#[repr(C)]
+pub(super) struct Half {
+    pub reader: Reader,
+    /// The sequence number of the first byte not yet read.
+    pub next: u32,
+    /// The most that the other end has acknowledged.
+    pub acknowledged: u32,
+    pub has_closed: bool,
+    /// Its first payload is still to come.
+    pub is_silent: bool,
+}
+
+/// The latest request.
+#[derive(Debug, Zeroable)]
+#[repr(C)]
+pub(super) struct Turn {
+    /// A [`Ticket`](super::slots::Ticket).
+    pub ticket: Word,
+    /// When its latest byte came.
+    pub asked_ns: u64,
+    /// When a TLS record came that was the reply unless another follows; 0 if none did.
+    pub perhaps_answered_ns: u64,
+    pub class: ClassRules,
+    pub tenant: u16,
+    pub pool: u16,
+    pub in_flight: u16,
+    /// It is unanswered.
+    pub is_open: bool,
+    pub is_complete: bool,
+    /// Whether the wait for the reply will say something about the server.
+    pub gives_sample: bool,
+}
+
+/// What is left of a refused connection.
+#[derive(Debug, Zeroable)]
+#[repr(C)]
+pub(super) struct Tombstone {
+    pub since_ns: u64,
+    pub refusal: Refusal,
+    /// The client's highest sequence end.
+    pub highest: u32,
+    /// Past the reply and its FIN.
+    pub reply_end: u32,
+}
+
+impl Flow {
+    /// HTTP requests whose response has not begun.
+    #[inline(always)]
+    pub(super) fn unanswered(&self) -> u32 {
+        let difference = (self.client.reader.count).wrapping_sub(self.server.reader.count);
+        (difference as i32).max(0) as u32
     }
 }

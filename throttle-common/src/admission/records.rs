@@ -62,6 +62,16 @@ impl Reason {
     ];
 }
 
+/// What a refused client is told.
+#[derive(Clone, Copy, Debug, Default, Zeroable)]
+#[repr(C)]
+pub(super) struct Refusal {
+    pub retry_after_s: u32,
+    pub reason: Reason,
+    /// The answer to a `HEAD`.
+    pub is_bodiless: bool,
+}
+
 /// Stands for a service in counters and records of ports that have none.
 pub const NO_SERVICE: u16 = super::rules::MAX_SERVICES as u16;
 

@@ -160,6 +160,18 @@ pub fn enter(in_flight: &Word, ceiling: u64) -> Option<u64> {
     Some(before.wrapping_add(1))
 }
 
+/// Enters the claim's pool and tenant whatever their limits; gives the pool's new count.
+#[inline(never)]
+pub fn force_entry(ledger: &impl Ledger, claim: Ticket) -> u64 {
+    if claim.tenant() != 0
+        && let Some(tenant) = ledger.tenant(claim.tenant())
+    {
+        tenant.in_flight.add(1);
+    }
+    let pool = ledger.pool(claim.pool());
+    pool.map_or(0, |pool| pool.in_flight.add(1).wrapping_add(1))
+}
+
 /// Finds a slot for a request that has [entered](enter) its pool and its tenant. If the table is
 /// full the request leaves them again, and gets no ticket.
 #[inline(never)]
@@ -186,8 +198,14 @@ pub fn take(ledger: &impl Ledger, claim: Ticket, stage: Stage, now_ns: u64, rand
     Ticket(0)
 }
 
-/// Begins the lease anew; false if the ticket has been freed.
 #[inline(always)]
+pub fn is_live(ledger: &impl Ledger, ticket: Ticket) -> bool {
+    let slot = ledger.slot(ticket.index());
+    ticket.is_held() && slot.is_some_and(|slot| slot.ticket.load() == ticket.0)
+}
+
+/// Begins the lease anew; false if the ticket has been freed.
+#[inline(never)]
 pub fn renew(ledger: &impl Ledger, ticket: Ticket, stage: Stage, since_ns: u64) -> bool {
     match ledger.slot(ticket.index()) {
         Some(slot) if ticket.is_held() && slot.ticket.load() == ticket.0 => {

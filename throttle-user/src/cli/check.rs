@@ -28,7 +28,11 @@ pub fn run(args: &Args, _: &Global) -> Result<()> {
     for warning in policy.warnings() {
         eprintln!("{name}: warning: {warning}");
     }
-    Ok(writeln!(io::stdout(), "{name} is valid: {}", summary(&policy))?)
+    Ok(writeln!(
+        io::stdout(),
+        "{name} is valid: {}",
+        summary(&policy)
+    )?)
 }
 
 /// Says what is wrong with a config, and gives the exit code that stands for it.
@@ -39,7 +43,10 @@ pub(super) fn invalid(error: &dyn std::fmt::Display) -> Exit {
 
 fn read(args: &Args, name: &str) -> Result<Policy> {
     if args.fleet {
-        return Ok(Policy::parse_for_fleet(name, &policy::read_config(&args.file)?)?);
+        return Ok(Policy::parse_for_fleet(
+            name,
+            &policy::read_config(&args.file)?,
+        )?);
     }
     let policy = Layers::load(Some(&args.file), &args.flags)?.policy([], SystemTime::now())?;
     ensure!(
@@ -58,6 +65,11 @@ fn summary(policy: &Policy) -> String {
         (policy.tenants.len(), "tenant", "tenants"),
         (prefixes, "listed prefix", "listed prefixes"),
     ];
-    let counts = counts.map(|(count, one, many)| format!("{count} {}", if count == 1 { one } else { many }));
-    format!("{}{}", counts.join(", "), if policy.dry_run { ", dry run" } else { "" })
+    let counts =
+        counts.map(|(count, one, many)| format!("{count} {}", if count == 1 { one } else { many }));
+    format!(
+        "{}{}",
+        counts.join(", "),
+        if policy.dry_run { ", dry run" } else { "" }
+    )
 }

@@ -56,8 +56,18 @@ impl Change {
         match (self, earlier) {
             (Self::Set { key, .. }, Self::Set { key: earlier, .. }) => key == earlier,
             // A passing exception leaves the lasting rule under it in place.
-            (Self::Block { expires: Some(_), .. }, Self::Allow { .. })
-            | (Self::Allow { expires: Some(_), .. }, Self::Block { .. }) => false,
+            (
+                Self::Block {
+                    expires: Some(_), ..
+                },
+                Self::Allow { .. },
+            )
+            | (
+                Self::Allow {
+                    expires: Some(_), ..
+                },
+                Self::Block { .. },
+            ) => false,
             _ => self.prefix() == earlier.prefix(),
         }
     }
@@ -78,13 +88,25 @@ impl Change {
             if lists.entries.get(&prefix).is_some_and(is_block) {
                 lists.entries.remove(&prefix);
             }
-            lists.lookup(prefix).is_some_and(|(_, listing)| is_block(&listing))
+            lists
+                .lookup(prefix)
+                .is_some_and(|(_, listing)| is_block(&listing))
         } else {
             // The kernel lifts an entry by itself when it expires, and must not lift a lasting one.
-            lists.entries.get(&prefix) != Some(&Listing { verdict, expires: None })
+            lists.entries.get(&prefix)
+                != Some(&Listing {
+                    verdict,
+                    expires: None,
+                })
         };
         if needed {
-            lists.entries.insert(prefix, Listing { verdict, expires: self.expires() });
+            lists.entries.insert(
+                prefix,
+                Listing {
+                    verdict,
+                    expires: self.expires(),
+                },
+            );
         }
         Ok(())
     }
@@ -97,7 +119,8 @@ impl fmt::Display for Change {
             Self::Set { key, value } => {
                 // One that is about to be refused can hold keys, even under a misspelt name.
                 let last = key.rsplit('.').next().unwrap_or_default();
-                let secret = key.starts_with("tenant") && (last.contains("key") || value.contains("key"));
+                let secret =
+                    key.starts_with("tenant") && (last.contains("key") || value.contains("key"));
                 let value = if secret { "<secret>" } else { value };
                 write!(
                     formatter,

@@ -26,11 +26,15 @@ impl Document {
         if text.len() > MAX_CONFIG_BYTES {
             return Err(too_large(MAX_CONFIG_BYTES).within(name));
         }
-        Ok(Self { name, text: text.trim_start_matches('\u{feff}').into() })
+        Ok(Self {
+            name,
+            text: text.trim_start_matches('\u{feff}').into(),
+        })
     }
 
     pub fn apply(&self, origin: Origin<'_>, draft: &mut Draft) -> Result<(), Error> {
-        read::layer(Node::root(&self.parse()?), origin, draft).map_err(|mistake| self.place(mistake))
+        read::layer(Node::root(&self.parse()?), origin, draft)
+            .map_err(|mistake| self.place(mistake))
     }
 
     /// `NAME:LINE:COLUMN: message`, which editors can jump to.
@@ -66,9 +70,14 @@ impl Document {
         match DeTable::parse(&self.text) {
             Ok(table) => Ok(DeValue::Table(table.into_inner())),
             Err(error) => {
-                let at = self.text.floor_char_boundary(error.span().map_or(0, |span| span.start));
+                let at = self
+                    .text
+                    .floor_char_boundary(error.span().map_or(0, |span| span.start));
                 let message = syntax_message(&self.text, at, error.message());
-                Err(self.place(Mistake { at, error: Error::new(message) }))
+                Err(self.place(Mistake {
+                    at,
+                    error: Error::new(message),
+                }))
             }
         }
     }
@@ -97,14 +106,26 @@ fn syntax_message(text: &str, at: usize, cause: &str) -> String {
 fn may_hold_a_secret(before: &str, line: &str) -> bool {
     const SIGNS: [&str; 5] = ["tenant", "key", "hook", "url", "etcd"];
     const HARMLESS_KEYS: [&str; 12] = [
-        "name", "port", "protocol", "limit", "sources", "hosts", "weight", "priority", "reserved",
-        "requests", "bytes", "concurrency",
+        "name",
+        "port",
+        "protocol",
+        "limit",
+        "sources",
+        "hosts",
+        "weight",
+        "priority",
+        "reserved",
+        "requests",
+        "bytes",
+        "concurrency",
     ];
     let has_sign = |text: &str| {
         let text = text.to_lowercase();
         SIGNS.iter().any(|sign| text.contains(sign))
     };
-    let harmless = line.split_once('=').is_some_and(|(key, _)| HARMLESS_KEYS.contains(&key.trim()));
+    let harmless = line
+        .split_once('=')
+        .is_some_and(|(key, _)| HARMLESS_KEYS.contains(&key.trim()));
     has_sign(line) || (!harmless && has_sign(before))
 }
 
@@ -135,7 +156,9 @@ pub(super) fn read_text(path: &Path, most_bytes: usize) -> Result<Vec<u8>, Error
         return Err(too_large(most_bytes));
     }
     // A pipe or a device has no length to go by.
-    file.take(most_bytes as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    file.take(most_bytes as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(unreadable)?;
     if bytes.len() > most_bytes {
         Err(too_large(most_bytes))
     } else if bytes.contains(&0) {
@@ -146,5 +169,8 @@ pub(super) fn read_text(path: &Path, most_bytes: usize) -> Result<Vec<u8>, Error
 }
 
 fn too_large(most_bytes: usize) -> Error {
-    Error::new(format!("it is too large; the most is {} MiB", most_bytes >> 20))
+    Error::new(format!(
+        "it is too large; the most is {} MiB",
+        most_bytes >> 20
+    ))
 }

@@ -37,7 +37,12 @@ pub(super) struct LevelDraft {
 
 impl Default for LevelDraft {
     fn default() -> Self {
-        Self { name: String::new(), enter: 1.0, leave: None, hold: Duration::from_secs(10) }
+        Self {
+            name: String::new(),
+            enter: 1.0,
+            leave: None,
+            hold: Duration::from_secs(10),
+        }
     }
 }
 

@@ -36,7 +36,10 @@ pub(super) fn suggestion<'a>(typed: &str, choices: impl IntoIterator<Item = &'a 
         .map(|choice| {
             let lower = choice.to_lowercase();
             let one_slip = strsim::osa_distance(&typed, &lower) == 1;
-            (strsim::jaro_winkler(&typed, &lower) + f64::from(u8::from(one_slip)), choice)
+            (
+                strsim::jaro_winkler(&typed, &lower) + f64::from(u8::from(one_slip)),
+                choice,
+            )
         })
         .filter(|(similarity, _)| *similarity >= LEAST_SIMILARITY)
         .max_by(|a, b| a.0.total_cmp(&b.0));

@@ -20,13 +20,19 @@ pub struct Flags {
 impl Flags {
     pub(super) fn apply(&self, draft: &mut Draft) -> Result<(), Error> {
         if !self.interfaces.is_empty() {
-            let names = self.interfaces.iter().map(|name| parse::interface(name.trim()));
-            let names = names.collect::<Result<_, _>>().map_err(|error| error.within("--interface"))?;
+            let names = self
+                .interfaces
+                .iter()
+                .map(|name| parse::interface(name.trim()));
+            let names = names
+                .collect::<Result<_, _>>()
+                .map_err(|error| error.within("--interface"))?;
             draft.policy.interfaces = read::distinct(names);
         }
         draft.policy.dry_run |= self.dry_run;
         self.protect.iter().try_for_each(|target| {
-            protect(target, draft).map_err(|error| error.within(format!("--protect {}", quoted(target))))
+            protect(target, draft)
+                .map_err(|error| error.within(format!("--protect {}", quoted(target))))
         })
     }
 }
@@ -42,18 +48,35 @@ fn protect(target: &str, draft: &mut Draft) -> Result<(), Error> {
         Some((address, port)) => (Some(parse::address(address)?), port),
         None => (None, socket),
     };
-    let (address, port) = (address.filter(|address| !address.is_unspecified()), parse::port(port)?);
-    let lower = draft.services.iter_mut().map(|draft| &mut draft.service).find(|service| {
-        (service.direction, service.address, service.port) == (Direction::Inbound, address, port)
-            && service.protocol.transport() == protocol.unwrap_or_default().transport()
-    });
+    let (address, port) = (
+        address.filter(|address| !address.is_unspecified()),
+        parse::port(port)?,
+    );
+    let lower = draft
+        .services
+        .iter_mut()
+        .map(|draft| &mut draft.service)
+        .find(|service| {
+            (service.direction, service.address, service.port)
+                == (Direction::Inbound, address, port)
+                && service.protocol.transport() == protocol.unwrap_or_default().transport()
+        });
     if let Some(service) = lower {
         service.protocol = protocol.unwrap_or(service.protocol);
     } else {
         let protocol = protocol.unwrap_or_default();
         let name = default_service_name(protocol, address, port);
-        let service = Service { name, port, address, protocol, ..Service::default() };
-        draft.services.push(ServiceDraft { service, ..ServiceDraft::default() });
+        let service = Service {
+            name,
+            port,
+            address,
+            protocol,
+            ..Service::default()
+        };
+        draft.services.push(ServiceDraft {
+            service,
+            ..ServiceDraft::default()
+        });
     }
     Ok(())
 }

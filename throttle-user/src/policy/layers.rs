@@ -37,14 +37,23 @@ pub struct Layers {
 impl Layers {
     /// Reads `file` and its list files.
     pub fn load(file: Option<&Path>, flags: &Flags) -> Result<Self, Error> {
-        Self { path: file.map(Path::to_owned), flags: flags.clone(), ..Self::default() }.reload()
+        Self {
+            path: file.map(Path::to_owned),
+            flags: flags.clone(),
+            ..Self::default()
+        }
+        .reload()
     }
 
     /// Reads the file again, and its list files if they have changed.
     pub fn reload(&self) -> Result<Self, Error> {
         let read = |path: &Path| Document::new(path.display().to_string(), &read_config(path)?);
         let file = self.path.as_deref().map(read).transpose()?;
-        Self { file, ..self.clone() }.merge(Self::refresh_list_files)
+        Self {
+            file,
+            ..self.clone()
+        }
+        .merge(Self::refresh_list_files)
     }
 
     /// The same over another fleet layer. Reads no file.
@@ -53,7 +62,10 @@ impl Layers {
         let blocks = fleet.iter().flat_map(|fleet| &fleet.blocks);
         Self {
             fleet: fleet.map(document).transpose()?,
-            fleet_blocks: blocks.filter(|change| change.prefix().is_some()).cloned().collect(),
+            fleet_blocks: blocks
+                .filter(|change| change.prefix().is_some())
+                .cloned()
+                .collect(),
             ..self.clone()
         }
         .merge(|layers, _| Ok(layers.list_files.clone()))
@@ -66,7 +78,10 @@ impl Layers {
         now: SystemTime,
     ) -> Result<Policy, Error> {
         let mut draft = self.draft(now)?;
-        for change in changes.into_iter().filter(|change| !change.has_expired(now)) {
+        for change in changes
+            .into_iter()
+            .filter(|change| !change.has_expired(now))
+        {
             change.apply(&mut draft)?;
         }
         // The layers are valid by themselves, so their text holds nothing to point at.
@@ -82,7 +97,8 @@ impl Layers {
     ) -> Result<(Policy, Vec<(usize, Error)>), Error> {
         let mut kept: Vec<(usize, &Change)> = changes.into_iter().enumerate().collect();
         let mut misfits = Vec::new();
-        let merge = |kept: &[(usize, &Change)]| self.policy(kept.iter().map(|(_, change)| *change), now);
+        let merge =
+            |kept: &[(usize, &Change)]| self.policy(kept.iter().map(|(_, change)| *change), now);
         loop {
             let mut error = match merge(&kept) {
                 Ok(policy) => return Ok((policy, misfits)),
@@ -105,22 +121,36 @@ impl Layers {
     /// The merge with the fleet's blocks, which expire and so cannot be part of it.
     fn draft(&self, now: SystemTime) -> Result<Draft, Error> {
         let mut draft = Draft::clone(&self.merged);
-        for change in self.fleet_blocks.iter().filter(|change| !change.has_expired(now)) {
-            if change.prefix().is_some_and(|prefix| !self.merged.listed_locally.contains(&prefix)) {
+        for change in self
+            .fleet_blocks
+            .iter()
+            .filter(|change| !change.has_expired(now))
+        {
+            if change
+                .prefix()
+                .is_some_and(|prefix| !self.merged.listed_locally.contains(&prefix))
+            {
                 change.apply(&mut draft)?;
             }
         }
         Ok(draft)
     }
 
-    fn merge(mut self, list_files: fn(&Self, &Draft) -> Result<Loaded, Error>) -> Result<Self, Error> {
+    fn merge(
+        mut self,
+        list_files: fn(&Self, &Draft) -> Result<Loaded, Error>,
+    ) -> Result<Self, Error> {
         let mut draft = Draft::default();
         if let Some(fleet) = &self.fleet {
             fleet.apply(Origin::Fleet, &mut draft)?;
         }
         let mut entries = std::mem::take(&mut draft.policy.lists.entries);
         if let Some(file) = &self.file {
-            let directory = self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+            let directory = self
+                .path
+                .as_deref()
+                .and_then(Path::parent)
+                .unwrap_or(Path::new(""));
             file.apply(Origin::File { directory }, &mut draft)?;
         }
         self.flags.apply(&mut draft)?;
@@ -138,22 +168,30 @@ impl Layers {
         lists.entries.append(&mut entries);
 
         validate::finish(draft.clone()).map_err(|flaw| self.place(flaw))?;
-        Ok(Self { merged: draft.into(), ..self })
+        Ok(Self {
+            merged: draft.into(),
+            ..self
+        })
     }
 
     fn refresh_list_files(&self, draft: &Draft) -> Result<Loaded, Error> {
         let Some(file) = &self.file else {
             return Ok(Loaded::default());
         };
-        self.list_files.refresh(&draft.list_files).map_err(|mistake| file.place(mistake))
+        self.list_files
+            .refresh(&draft.list_files)
+            .map_err(|mistake| file.place(mistake))
     }
 
     /// Blames the document that has most of the flaw's path, and the later one of equals.
     fn place(&self, Flaw { path, error }: Flaw) -> Error {
-        let found = [&self.fleet, &self.file].into_iter().flatten().map(|document| {
-            let (steps, at) = document.find(&path);
-            (steps, at, document)
-        });
+        let found = [&self.fleet, &self.file]
+            .into_iter()
+            .flatten()
+            .map(|document| {
+                let (steps, at) = document.find(&path);
+                (steps, at, document)
+            });
         match found.max_by_key(|(steps, ..)| *steps) {
             Some((1.., at, document)) => document.place(Mistake { at, error }),
             _ => error,
@@ -169,13 +207,23 @@ impl Policy {
 
     /// The policy of one config. Its paths are relative to the working directory.
     pub fn parse(config: &str) -> Result<Self, Error> {
-        let layers = Layers { file: Some(Document::new("config", config)?), ..Layers::default() };
-        layers.merge(Layers::refresh_list_files)?.policy([], SystemTime::now())
+        let layers = Layers {
+            file: Some(Document::new("config", config)?),
+            ..Layers::default()
+        };
+        layers
+            .merge(Layers::refresh_list_files)?
+            .policy([], SystemTime::now())
     }
 
     /// The policy of a config meant for a fleet, which errors call `name`.
     pub fn parse_for_fleet(name: &str, config: &str) -> Result<Self, Error> {
-        let layers = Layers { fleet: Some(Document::new(name, config)?), ..Layers::default() };
-        layers.merge(Layers::refresh_list_files)?.policy([], SystemTime::now())
+        let layers = Layers {
+            fleet: Some(Document::new(name, config)?),
+            ..Layers::default()
+        };
+        layers
+            .merge(Layers::refresh_list_files)?
+            .policy([], SystemTime::now())
     }
 }

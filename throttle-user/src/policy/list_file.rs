@@ -37,7 +37,10 @@ struct Version {
 impl Loaded {
     /// Reads `files`, unless they are what `self` was read from.
     pub fn refresh(&self, files: &[ListFile]) -> Result<Self, Mistake> {
-        let blame = |file: &ListFile, error| Mistake { at: file.named_at, error };
+        let blame = |file: &ListFile, error| Mistake {
+            at: file.named_at,
+            error,
+        };
         let versions = files
             .iter()
             .map(|file| version(file).map_err(|error| blame(file, error)))
@@ -47,7 +50,11 @@ impl Loaded {
         }
         let mut lists = ListFiles::default();
         for file in files {
-            let list = if file.verdict == Verdict::Block { &mut lists.block } else { &mut lists.allow };
+            let list = if file.verdict == Verdict::Block {
+                &mut lists.block
+            } else {
+                &mut lists.allow
+            };
             read(&file.path, list).map_err(|error| blame(file, error))?;
             list.sort_unstable();
             list.dedup();
@@ -55,10 +62,16 @@ impl Loaded {
                 return Err(blame(file, too_many().within(file.path.display())));
             }
         }
-        lists.block.retain(|prefix| lists.allow.binary_search(prefix).is_err());
+        lists
+            .block
+            .retain(|prefix| lists.allow.binary_search(prefix).is_err());
         lists.block.shrink_to_fit();
         lists.allow.shrink_to_fit();
-        let prefixes = if lists == *self.prefixes { self.prefixes.clone() } else { lists.into() };
+        let prefixes = if lists == *self.prefixes {
+            self.prefixes.clone()
+        } else {
+            lists.into()
+        };
         Ok(Self { prefixes, versions })
     }
 }
@@ -80,7 +93,8 @@ fn version(file: &ListFile) -> Result<Version, Error> {
 }
 
 fn read(path: &Path, list: &mut Vec<IpNet>) -> Result<(), Error> {
-    let bytes = read_text(path, MAX_LIST_FILE_BYTES).map_err(|error| error.within(path.display()))?;
+    let bytes =
+        read_text(path, MAX_LIST_FILE_BYTES).map_err(|error| error.within(path.display()))?;
     // Comments come in any encoding, and prefixes are ASCII in all of them.
     let text = String::from_utf8_lossy(&bytes);
     for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
@@ -106,9 +120,14 @@ fn read_entry(line: &str, list: &mut Vec<IpNet>) -> Result<(), Error> {
     let Some(first) = fields.next() else {
         return Ok(());
     };
-    if fields.next_if_eq(&"-").is_some() && fields.peek().is_some_and(|end| parse::address(end).is_ok()) {
+    if fields.next_if_eq(&"-").is_some()
+        && fields.peek().is_some_and(|end| parse::address(end).is_ok())
+    {
         list.extend(range(first, fields.next().unwrap_or_default())?);
-    } else if let Some((start, end)) = first.split_once('-').filter(|(start, _)| parse::address(start).is_ok()) {
+    } else if let Some((start, end)) = first
+        .split_once('-')
+        .filter(|(start, _)| parse::address(start).is_ok())
+    {
         list.extend(range(start, end)?);
     } else {
         let advice = |error| Error::new(format!("{error}, or put # before the line"));
@@ -121,19 +140,34 @@ fn read_entry(line: &str, list: &mut Vec<IpNet>) -> Result<(), Error> {
     };
     if let Some(more) = fields.next().filter(looks_like_more) {
         let advice = "write one entry on each line, like 192.0.2.0/24 or 192.0.2.1-192.0.2.9";
-        return Err(Error::new(format!("{} follows an address; {advice}", quoted(more))));
+        return Err(Error::new(format!(
+            "{} follows an address; {advice}",
+            quoted(more)
+        )));
     }
-    if list.len() > MAX_WITH_REPEATS { Err(too_many()) } else { Ok(()) }
+    if list.len() > MAX_WITH_REPEATS {
+        Err(too_many())
+    } else {
+        Ok(())
+    }
 }
 
 fn range(start: &str, end: &str) -> Result<IpSubnets, Error> {
     match (parse::address(start)?, parse::address(end)?) {
-        (IpAddr::V4(start), IpAddr::V4(end)) if start <= end => Ok(Ipv4Subnets::new(start, end, 0).into()),
-        (IpAddr::V6(start), IpAddr::V6(end)) if start <= end => Ok(Ipv6Subnets::new(start, end, 0).into()),
-        (start, end) => Err(Error::new(format!("`{start}-{end}` is not a range; put the lower address first"))),
+        (IpAddr::V4(start), IpAddr::V4(end)) if start <= end => {
+            Ok(Ipv4Subnets::new(start, end, 0).into())
+        }
+        (IpAddr::V6(start), IpAddr::V6(end)) if start <= end => {
+            Ok(Ipv6Subnets::new(start, end, 0).into())
+        }
+        (start, end) => Err(Error::new(format!(
+            "`{start}-{end}` is not a range; put the lower address first"
+        ))),
     }
 }
 
 fn too_many() -> Error {
-    Error::new(format!("the list files hold too many prefixes; the most is {MAX_FILE_PREFIXES}"))
+    Error::new(format!(
+        "the list files hold too many prefixes; the most is {MAX_FILE_PREFIXES}"
+    ))
 }

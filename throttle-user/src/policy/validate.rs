@@ -21,7 +21,10 @@ pub(super) enum Step {
 
 impl Flaw {
     fn of_key(table: &'static str, key: &'static str, message: &str) -> Self {
-        Self { path: vec![Step::Key(table), Step::Key(key)], error: Error::new(message) }
+        Self {
+            path: vec![Step::Key(table), Step::Key(key)],
+            error: Error::new(message),
+        }
     }
 
     fn of_entry(table: &'static str, name: &str, key: &'static str, message: &str) -> Self {
@@ -33,14 +36,25 @@ impl Flaw {
 }
 
 pub(super) fn finish(draft: Draft) -> Result<Policy, Flaw> {
-    let Draft { mut policy, services, levels, .. } = draft;
+    let Draft {
+        mut policy,
+        services,
+        levels,
+        ..
+    } = draft;
     policy.levels = finish_levels(levels)?;
     add_services(services, &mut policy)?;
     check_sizes(&policy)?;
     check_tiers(&policy)?;
-    policy.services.iter().try_for_each(|service| check_service(service, &policy))?;
+    policy
+        .services
+        .iter()
+        .try_for_each(|service| check_service(service, &policy))?;
     check_ports(&policy.services)?;
-    policy.pools.iter().try_for_each(|pool| check_pool(pool, &policy))?;
+    policy
+        .pools
+        .iter()
+        .try_for_each(|pool| check_pool(pool, &policy))?;
     check_tenants(&policy.tenants)?;
     Ok(policy)
 }
@@ -51,16 +65,32 @@ fn finish_levels(mut drafts: Vec<LevelDraft>) -> Result<Vec<Level>, Flaw> {
 
     drafts.sort_by(|a, b| a.enter.total_cmp(&b.enter));
     let mut levels: Vec<Level> = Vec::new();
-    for LevelDraft { name, enter, leave, hold } in drafts {
+    for LevelDraft {
+        name,
+        enter,
+        leave,
+        hold,
+    } in drafts
+    {
         let leave = leave.unwrap_or(enter * DEFAULT_LEAVE_OVER_ENTER);
         if leave >= enter {
-            return Err(Flaw::of_entry("level", &name, "leave", "`leave` must be below `enter`"));
+            return Err(Flaw::of_entry(
+                "level",
+                &name,
+                "leave",
+                "`leave` must be below `enter`",
+            ));
         }
         if let Some(lower) = levels.last().filter(|lower| lower.enter >= enter) {
             let message = format!("{} has the same `enter`; raise one", quoted(&lower.name));
             return Err(Flaw::of_entry("level", &name, "enter", &message));
         }
-        levels.push(Level { name, enter, leave, hold });
+        levels.push(Level {
+            name,
+            enter,
+            leave,
+            hold,
+        });
     }
     Ok(levels)
 }
@@ -68,53 +98,135 @@ fn finish_levels(mut drafts: Vec<LevelDraft>) -> Result<Vec<Level>, Flaw> {
 /// Gives each service its pool, and drops the pools that none uses.
 fn add_services(drafts: Vec<ServiceDraft>, policy: &mut Policy) -> Result<(), Flaw> {
     let mut own_pools = Vec::new();
-    for ServiceDraft { mut service, own_pool } in drafts {
+    for ServiceDraft {
+        mut service,
+        own_pool,
+    } in drafts
+    {
         let flaw = |key, message: &str| Flaw::of_entry("service", &service.name, key, message);
         let shared = || policy.pools.iter().map(|pool| pool.name.as_str());
         if service.pool.is_empty() {
             if shared().any(|name| name == service.name) {
-                return Err(flaw("name", "a pool has the same name; join it with `pool`, or rename one"));
+                return Err(flaw(
+                    "name",
+                    "a pool has the same name; join it with `pool`, or rename one",
+                ));
             }
             service.pool.clone_from(&service.name);
-            own_pools.push(Pool { name: service.name.clone(), ..own_pool });
+            own_pools.push(Pool {
+                name: service.name.clone(),
+                ..own_pool
+            });
         } else if !shared().any(|name| name == service.pool) {
             let advice = suggestion(&service.pool, shared());
-            return Err(flaw("pool", &format!("no [[pool]] is called {}; {advice}", quoted(&service.pool))));
+            return Err(flaw(
+                "pool",
+                &format!("no [[pool]] is called {}; {advice}", quoted(&service.pool)),
+            ));
         }
         policy.services.push(service);
     }
-    policy.pools.retain(|pool| policy.services.iter().any(|service| service.pool == pool.name));
+    policy.pools.retain(|pool| {
+        policy
+            .services
+            .iter()
+            .any(|service| service.pool == pool.name)
+    });
     policy.pools.extend(own_pools);
     Ok(())
 }
 
 fn check_sizes(policy: &Policy) -> Result<(), Flaw> {
     let over_tenants = |count: fn(&Tenant) -> usize| policy.tenants.iter().map(count).sum();
-    let routes = policy.services.iter().map(|service| service.routes.len()).sum();
-    let overridden: usize = policy.overrides.iter().map(|entry| entry.sources.len()).sum();
+    let routes = policy
+        .services
+        .iter()
+        .map(|service| service.routes.len())
+        .sum();
+    let overridden: usize = policy
+        .overrides
+        .iter()
+        .map(|entry| entry.sources.len())
+        .sum();
     let inline = policy.lists.entries.len() + overridden;
     let keys = over_tenants(|tenant| tenant.keys.len() + tenant.hosts.len());
     let sizes = [
-        ("interfaces", "interfaces", policy.interfaces.len(), limits::MAX_INTERFACES),
-        ("service", "services", policy.services.len(), limits::MAX_SERVICES),
+        (
+            "interfaces",
+            "interfaces",
+            policy.interfaces.len(),
+            limits::MAX_INTERFACES,
+        ),
+        (
+            "service",
+            "services",
+            policy.services.len(),
+            limits::MAX_SERVICES,
+        ),
         ("pool", "pools", policy.pools.len(), limits::MAX_POOLS),
         ("service", "routes", routes, limits::MAX_ROUTES),
         ("level", "levels", policy.levels.len(), limits::MAX_LEVELS),
-        ("port_rule", "port rules", policy.port_rules.len(), limits::MAX_PORT_RULES),
-        ("override", "overrides", policy.overrides.len(), limits::MAX_OVERRIDES),
-        ("block", "prefixes outside list files", inline, limits::MAX_INLINE_PREFIXES),
-        ("tenant", "tenants", policy.tenants.len(), limits::MAX_TENANTS),
-        ("tenant", "tenants' sources", over_tenants(|t| t.sources.len()), limits::MAX_TENANT_SOURCES),
-        ("tenant", "tenants' keys and hosts", keys, limits::MAX_TENANT_KEYS),
+        (
+            "port_rule",
+            "port rules",
+            policy.port_rules.len(),
+            limits::MAX_PORT_RULES,
+        ),
+        (
+            "override",
+            "overrides",
+            policy.overrides.len(),
+            limits::MAX_OVERRIDES,
+        ),
+        (
+            "block",
+            "prefixes outside list files",
+            inline,
+            limits::MAX_INLINE_PREFIXES,
+        ),
+        (
+            "tenant",
+            "tenants",
+            policy.tenants.len(),
+            limits::MAX_TENANTS,
+        ),
+        (
+            "tenant",
+            "tenants' sources",
+            over_tenants(|t| t.sources.len()),
+            limits::MAX_TENANT_SOURCES,
+        ),
+        (
+            "tenant",
+            "tenants' keys and hosts",
+            keys,
+            limits::MAX_TENANT_KEYS,
+        ),
     ];
-    sizes.into_iter().find(|(.., count, most)| count > most).map_or(Ok(()), |(key, what, count, most)| {
-        let error = Error::new(format!("there are {count} {what}, and the most is {most}"));
-        Err(Flaw { path: vec![Step::Key(key)], error })
-    })
+    sizes
+        .into_iter()
+        .find(|(.., count, most)| count > most)
+        .map_or(Ok(()), |(key, what, count, most)| {
+            let error = Error::new(format!("there are {count} {what}, and the most is {most}"));
+            Err(Flaw {
+                path: vec![Step::Key(key)],
+                error,
+            })
+        })
 }
 
-fn check_tiers(Policy { per_source: source, per_network: network, .. }: &Policy) -> Result<(), Flaw> {
-    let in_use = network.packets.or(network.bytes).or(network.new_connections).is_some();
+fn check_tiers(
+    Policy {
+        per_source: source,
+        per_network: network,
+        ..
+    }: &Policy,
+) -> Result<(), Flaw> {
+    let in_use = network
+        .packets
+        .or(network.bytes)
+        .or(network.new_connections)
+        .is_some();
     for (key, of_network, of_source) in [
         ("ipv4_prefix", network.ipv4_prefix, source.ipv4_prefix),
         ("ipv6_prefix", network.ipv6_prefix, source.ipv6_prefix),
@@ -134,11 +246,17 @@ fn check_service(service: &Service, policy: &Policy) -> Result<(), Flaw> {
     if service.port == 0 {
         return Err(flaw("port", "`port` is missing; add one like port = 8080"));
     }
-    let reads_requests = [("route", !service.routes.is_empty()), ("tenant_header", service.tenant_header.is_some())];
+    let reads_requests = [
+        ("route", !service.routes.is_empty()),
+        ("tenant_header", service.tenant_header.is_some()),
+    ];
     if let Some((key, _)) = reads_requests.into_iter().find(|(_, used)| *used)
         && service.protocol != Protocol::Http
     {
-        let message = format!("`{key}` needs plain HTTP, not `{}`; remove it", service.protocol);
+        let message = format!(
+            "`{key}` needs plain HTTP, not `{}`; remove it",
+            service.protocol
+        );
         return Err(flaw(key, &message));
     }
     if let Some(message) = unknown_level(service.off_at.as_deref(), policy) {
@@ -172,7 +290,14 @@ fn unknown_level(off_at: Option<&str>, policy: &Policy) -> Option<String> {
 fn check_ports(services: &[Service]) -> Result<(), Flaw> {
     let mut seen = HashMap::new();
     for service in services {
-        let Service { name, port, address, protocol, direction, .. } = service;
+        let Service {
+            name,
+            port,
+            address,
+            protocol,
+            direction,
+            ..
+        } = service;
         if let Some(first) = seen.insert((direction, protocol.transport(), address, port), name) {
             let message = format!(
                 "port `{port}` is taken by the service {}; give one of them another `port` or `address`",
@@ -187,12 +312,25 @@ fn check_ports(services: &[Service]) -> Result<(), Flaw> {
 fn check_pool(pool: &Pool, policy: &Policy) -> Result<(), Flaw> {
     let table = if pool.shared { "pool" } else { "service" };
     let flaw = |key, message: &str| Err(Flaw::of_entry(table, &pool.name, key, message));
-    if let Some((least, most)) = pool.min_limit.zip(pool.max_limit).filter(|(least, most)| least > most) {
-        return flaw("min_limit", &format!("`min_limit` is {least}; make it no more than `max_limit`, {most}"));
+    if let Some((least, most)) = pool
+        .min_limit
+        .zip(pool.max_limit)
+        .filter(|(least, most)| least > most)
+    {
+        return flaw(
+            "min_limit",
+            &format!("`min_limit` is {least}; make it no more than `max_limit`, {most}"),
+        );
     }
     let kind = |service: &Service| (service.direction, service.protocol.takes_turns());
-    let first = policy.services_in(pool).next().expect("unused pools are dropped");
-    if let Some(odd) = policy.services_in(pool).find(|service| kind(service) != kind(first)) {
+    let first = policy
+        .services_in(pool)
+        .next()
+        .expect("unused pools are dropped");
+    if let Some(odd) = policy
+        .services_in(pool)
+        .find(|service| kind(service) != kind(first))
+    {
         let message = format!(
             "it cannot share a pool with {}; keep outbound apart from inbound, and opaque and udp from the rest",
             quoted(&first.name)
@@ -200,15 +338,33 @@ fn check_pool(pool: &Pool, policy: &Policy) -> Result<(), Flaw> {
         return Err(Flaw::of_entry("service", &odd.name, "pool", &message));
     }
     if pool.queue.is_some() && kind(first) != (Direction::Inbound, true) {
-        return flaw("queue", "only inbound http, tls and tcp can wait in a `queue`; remove it");
+        return flaw(
+            "queue",
+            "only inbound http, tls and tcp can wait in a `queue`; remove it",
+        );
     }
     Ok(())
 }
 
 fn check_tenants(tenants: &[Tenant]) -> Result<(), Flaw> {
-    check_unshared(tenants, "sources", |tenant| &tenant.sources, |prefix| format!("`{prefix}`"))?;
-    check_unshared(tenants, "hosts", |tenant| &tenant.hosts, |host| quoted(host))?;
-    check_unshared(tenants, "keys", |tenant| &tenant.keys, |_| "one of its keys".into())?;
+    check_unshared(
+        tenants,
+        "sources",
+        |tenant| &tenant.sources,
+        |prefix| format!("`{prefix}`"),
+    )?;
+    check_unshared(
+        tenants,
+        "hosts",
+        |tenant| &tenant.hosts,
+        |host| quoted(host),
+    )?;
+    check_unshared(
+        tenants,
+        "keys",
+        |tenant| &tenant.keys,
+        |_| "one of its keys".into(),
+    )?;
     let mut reserved = 0.0;
     for tenant in tenants {
         reserved += tenant.reserved.unwrap_or_default();
@@ -231,8 +387,11 @@ fn check_unshared<T: Eq + Hash>(
     for tenant in tenants {
         for identity in identities(tenant) {
             if let Some(first) = owners.insert(identity, &tenant.name) {
-                let message =
-                    format!("{} also belongs to {}; remove it from one", describe(identity), quoted(first));
+                let message = format!(
+                    "{} also belongs to {}; remove it from one",
+                    describe(identity),
+                    quoted(first)
+                );
                 return Err(Flaw::of_entry("tenant", &tenant.name, key, &message));
             }
         }

@@ -15,8 +15,12 @@ impl Policy {
                     "service {name} is not limited until it has a `probe`, a fixed `limit` or latency from `throttle report`"
                 ));
             }
-            if service.tenant_header.as_deref() == Some("x-forwarded-for") && self.proxies.is_empty() {
-                warnings.push(format!("service {name} ignores X-Forwarded-For until `proxies` lists its senders"));
+            if service.tenant_header.as_deref() == Some("x-forwarded-for")
+                && self.proxies.is_empty()
+            {
+                warnings.push(format!(
+                    "service {name} ignores X-Forwarded-For until `proxies` lists its senders"
+                ));
             }
         }
         let blocked_proxy = self.proxies.iter().find_map(|proxy| {
@@ -31,7 +35,11 @@ impl Policy {
 
     /// Names the first tenant of each kind, since there may be thousands.
     fn tenant_warnings(&self) -> Vec<String> {
-        let headers = || self.services.iter().filter_map(|service| service.tenant_header.as_deref());
+        let headers = || {
+            self.services
+                .iter()
+                .filter_map(|service| service.tenant_header.as_deref())
+        };
         let reads_hosts = headers().any(|header| header == "host");
         let reads_keys = headers().any(|header| !matches!(header, "host" | "x-forwarded-for"));
         let warn = |applies: &dyn Fn(&Tenant) -> bool, what: &str| {
@@ -40,7 +48,9 @@ impl Policy {
         };
         [
             warn(
-                &|tenant| tenant.sources.is_empty() && tenant.keys.is_empty() && tenant.hosts.is_empty(),
+                &|tenant| {
+                    tenant.sources.is_empty() && tenant.keys.is_empty() && tenant.hosts.is_empty()
+                },
                 "matches nothing: it has no `sources`, `keys` or `hosts`",
             ),
             warn(
@@ -51,7 +61,10 @@ impl Policy {
                 &|tenant| !reads_hosts && !tenant.hosts.is_empty(),
                 "has `hosts`, but no service has tenant_header = \"Host\"",
             ),
-            warn(&|_| self.services.is_empty(), "has no effect without a [[service]]"),
+            warn(
+                &|_| self.services.is_empty(),
+                "has no effect without a [[service]]",
+            ),
         ]
         .into_iter()
         .flatten()

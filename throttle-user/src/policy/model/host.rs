@@ -79,11 +79,30 @@ impl Fleet {
         let certificates = self.ca_file.is_some() || self.cert_file.is_some();
         let flaws = [
             (self.etcd.is_empty(), "etcd", "name at least one URL"),
-            (plain && self.uses_tls(), "etcd", "use https:// for all or for none"),
-            (plain && certificates, "etcd", "certificates need URLs that begin with https://"),
-            (self.cert_file.is_some() != self.key_file.is_some(), "cert_file", "give both `cert_file` and `key_file`"),
-            (self.user.is_some() != self.password_file.is_some(), "user", "give both `user` and `password_file`"),
+            (
+                plain && self.uses_tls(),
+                "etcd",
+                "use https:// for all or for none",
+            ),
+            (
+                plain && certificates,
+                "etcd",
+                "certificates need URLs that begin with https://",
+            ),
+            (
+                self.cert_file.is_some() != self.key_file.is_some(),
+                "cert_file",
+                "give both `cert_file` and `key_file`",
+            ),
+            (
+                self.user.is_some() != self.password_file.is_some(),
+                "user",
+                "give both `user` and `password_file`",
+            ),
         ];
-        flaws.into_iter().find(|(found, ..)| *found).map(|(_, key, flaw)| (key, flaw))
+        flaws
+            .into_iter()
+            .find(|(found, ..)| *found)
+            .map(|(_, key, flaw)| (key, flaw))
     }
 }

@@ -39,7 +39,10 @@ pub fn rate(text: &str, unit: Unit) -> Result<Rate, Error> {
     let wrong = |advice: &str| Error::new(format!("{} {advice}", quoted(text)));
     let (count, period) = match text.split_once('/').or_else(|| text.split_once(" per ")) {
         Some((count, period)) => (count.to_owned(), period),
-        None => (per_second_abbreviation(text, unit).map_err(|advice| wrong(&advice))?, "s"),
+        None => (
+            per_second_abbreviation(text, unit).map_err(|advice| wrong(&advice))?,
+            "s",
+        ),
     };
     let count = scaled(&count, unit).map_err(wrong)?;
     let period = period_of(period).ok_or_else(|| {
@@ -47,7 +50,9 @@ pub fn rate(text: &str, unit: Unit) -> Result<Rate, Error> {
     })?;
     let per_second = count / period.as_secs_f64();
     if count == 0.0 {
-        Err(wrong("would let nothing through; write \"none\" for no limit, or use `block`"))
+        Err(wrong(
+            "would let nothing through; write \"none\" for no limit, or use `block`",
+        ))
     } else if RATES_PER_SECOND.contains(&per_second) {
         Ok(Rate::per_second(per_second))
     } else {
@@ -59,13 +64,22 @@ pub fn rate(text: &str, unit: Unit) -> Result<Rate, Error> {
 pub fn share(text: &str, most: f64) -> Result<f64, Error> {
     let text = text.trim();
     let fraction = match text.strip_suffix('%') {
-        Some(percent) => percent.trim().parse::<f64>().ok().map(|percent| percent / 100.0),
+        Some(percent) => percent
+            .trim()
+            .parse::<f64>()
+            .ok()
+            .map(|percent| percent / 100.0),
         None => text.parse().ok().filter(|fraction| *fraction < 1.0),
     };
-    fraction.filter(|fraction| *fraction > 0.0 && *fraction <= most).ok_or_else(|| {
-        let advice = format!("write one like \"80%\", above 0% and up to {}%", most * 100.0);
-        Error::new(format!("{} is not a share; {advice}", quoted(text)))
-    })
+    fraction
+        .filter(|fraction| *fraction > 0.0 && *fraction <= most)
+        .ok_or_else(|| {
+            let advice = format!(
+                "write one like \"80%\", above 0% and up to {}%",
+                most * 100.0
+            );
+            Error::new(format!("{} is not a share; {advice}", quoted(text)))
+        })
 }
 
 /// The amount in `100 rps` or `100Mbps`.
@@ -75,14 +89,21 @@ fn per_second_abbreviation(text: &str, unit: Unit) -> Result<String, String> {
         Some(count) => Ok(count.into()),
         None => {
             scaled(text, unit)?;
-            Err(format!("has no period; write \"{}/s\"", crate::text::excerpt(text, 30)))
+            Err(format!(
+                "has no period; write \"{}/s\"",
+                crate::text::excerpt(text, 30)
+            ))
         }
     }
 }
 
 fn period_of(text: &str) -> Option<Duration> {
     let text = text.trim().to_lowercase();
-    let one = if text.starts_with(|c: char| c.is_ascii_digit()) { "" } else { "1" };
+    let one = if text.starts_with(|c: char| c.is_ascii_digit()) {
+        ""
+    } else {
+        "1"
+    };
     let period = humantime::parse_duration(&format!("{one}{text}")).ok()?;
     (!period.is_zero() && period <= Duration::from_hours(24)).then_some(period)
 }

@@ -26,10 +26,12 @@ pub fn duration(text: &str) -> Result<Duration, Error> {
     match humantime::parse_duration(&text.to_lowercase()) {
         Ok(duration) if duration <= MAX_DURATION => Ok(duration),
         Ok(_) => Err(wrong("is too long; the most is 10 years")),
-        Err(_) if text.parse::<u32>().is_ok() => {
-            Err(wrong(&format!("has no unit; write \"{text}s\" or \"{text}ms\"")))
-        }
-        Err(_) => Err(wrong("is not a duration; write one like \"250ms\", \"10s\" or \"1h\"")),
+        Err(_) if text.parse::<u32>().is_ok() => Err(wrong(&format!(
+            "has no unit; write \"{text}s\" or \"{text}ms\""
+        ))),
+        Err(_) => Err(wrong(
+            "is not a duration; write one like \"250ms\", \"10s\" or \"1h\"",
+        )),
     }
 }
 
@@ -37,15 +39,24 @@ pub(super) fn boolean(text: &str) -> Result<bool, Error> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" => Ok(true),
         "false" | "no" | "off" => Ok(false),
-        _ => Err(Error::new(format!("{} is neither true nor false", quoted(text)))),
+        _ => Err(Error::new(format!(
+            "{} is neither true nor false",
+            quoted(text)
+        ))),
     }
 }
 
 /// One of an enum's words, in any letter case.
 pub(super) fn keyword<T: clap::ValueEnum>(text: &str) -> Result<T, Error> {
     T::from_str(text, true).map_err(|_| {
-        let words: Vec<_> = T::value_variants().iter().filter_map(T::to_possible_value).collect();
-        let advice = suggestion(text, words.iter().map(clap::builder::PossibleValue::get_name));
+        let words: Vec<_> = T::value_variants()
+            .iter()
+            .filter_map(T::to_possible_value)
+            .collect();
+        let advice = suggestion(
+            text,
+            words.iter().map(clap::builder::PossibleValue::get_name),
+        );
         Error::new(format!("{} is not known; {advice}", quoted(text)))
     })
 }
@@ -59,7 +70,10 @@ pub(super) fn protocol(text: &str) -> Result<super::Protocol, Error> {
         "redis" | "postgres" | "postgresql" | "mysql" => "`tcp`",
         _ => return keyword(text),
     };
-    Err(Error::new(format!("{} is not known; use {ours}", quoted(text))))
+    Err(Error::new(format!(
+        "{} is not known; use {ours}",
+        quoted(text)
+    )))
 }
 
 /// What an entry is called: any script, but one printable line.
@@ -67,7 +81,10 @@ pub(super) fn name(text: &str) -> Result<String, Error> {
     let most = super::limits::MAX_NAME_BYTES;
     if text.is_empty() || text.len() > most || text.chars().any(crate::text::is_unprintable) {
         let advice = format!("use 1 to {most} bytes and no control characters");
-        return Err(Error::new(format!("{} cannot be a name; {advice}", quoted(text))));
+        return Err(Error::new(format!(
+            "{} cannot be a name; {advice}",
+            quoted(text)
+        )));
     }
     Ok(text.into())
 }
@@ -77,7 +94,10 @@ pub(super) fn interface(text: &str) -> Result<String, Error> {
     let forbidden = |c: char| c.is_whitespace() || c.is_control() || matches!(c, '/' | ':');
     if !(1..16).contains(&text.len()) || text.contains(forbidden) || matches!(text, "." | "..") {
         let advice = "`ip link` lists this host's";
-        return Err(Error::new(format!("{} cannot name an interface; {advice}", quoted(text))));
+        return Err(Error::new(format!(
+            "{} cannot name an interface; {advice}",
+            quoted(text)
+        )));
     }
     Ok(text.into())
 }

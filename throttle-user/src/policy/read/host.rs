@@ -13,7 +13,13 @@ use crate::policy::limits::{MAX_HOOKS, MAX_LIST_ITEMS};
 use crate::policy::{Error, Fleet, Hook, HookAction, HookEvent, Metrics, Verdict, parse};
 
 pub fn list_files(list: Node<'_>, verdict: Verdict, directory: &Path) -> Read<Vec<ListFile>> {
-    let file = |item: Node<'_>| Ok(ListFile { path: path(item, directory)?, verdict, named_at: item.at });
+    let file = |item: Node<'_>| {
+        Ok(ListFile {
+            path: path(item, directory)?,
+            verdict,
+            named_at: item.at,
+        })
+    };
     list.items(MAX_LIST_ITEMS)?.into_iter().map(file).collect()
 }
 
@@ -30,8 +36,14 @@ fn hook(table: Node<'_>) -> Read<Hook> {
         "url" => actions.push(HookAction::Url(node.parse(http_url)?.into())),
         "timeout" => timeout = node.duration()?,
     });
-    let [action] = actions.try_into().map_err(|_| table.mistake("give either `command` or `url`"))?;
-    Ok(Hook { on, action, timeout })
+    let [action] = actions
+        .try_into()
+        .map_err(|_| table.mistake("give either `command` or `url`"))?;
+    Ok(Hook {
+        on,
+        action,
+        timeout,
+    })
 }
 
 fn command(list: Node<'_>) -> Read<Vec<String>> {
@@ -39,10 +51,16 @@ fn command(list: Node<'_>) -> Read<Vec<String>> {
         Some(exact) => Ok(exact.to_owned()),
         None => item.text().map(Into::into),
     };
-    let words = list.items(MAX_LIST_ITEMS)?.into_iter().map(word).collect::<Read<Vec<_>>>()?;
+    let words = list
+        .items(MAX_LIST_ITEMS)?
+        .into_iter()
+        .map(word)
+        .collect::<Read<Vec<_>>>()?;
     let is_shell_line = !list.value.is_array() && words.iter().any(|word| word.contains(' '));
     if is_shell_line || words.first().is_none_or(String::is_empty) {
-        return Err(list.mistake("no shell runs it; write a list like [\"/usr/bin/scale\", \"up\"]"));
+        return Err(
+            list.mistake("no shell runs it; write a list like [\"/usr/bin/scale\", \"up\"]")
+        );
     }
     Ok(words)
 }
@@ -63,10 +81,17 @@ fn listen_address(text: &str) -> Result<SocketAddr, Error> {
         "" => Ok(Ipv4Addr::UNSPECIFIED.into()),
         _ => parse::address(address),
     };
-    address.ok().zip(parse::port(port).ok()).map(SocketAddr::from).ok_or_else(|| {
-        let advice = "write one like \"127.0.0.1:9464\"";
-        Error::new(format!("{} is not an address and port; {advice}", quoted(text)))
-    })
+    address
+        .ok()
+        .zip(parse::port(port).ok())
+        .map(SocketAddr::from)
+        .ok_or_else(|| {
+            let advice = "write one like \"127.0.0.1:9464\"";
+            Error::new(format!(
+                "{} is not an address and port; {advice}",
+                quoted(text)
+            ))
+        })
 }
 
 pub fn fleet(table: Node<'_>, directory: &Path) -> Read<Fleet> {
@@ -83,11 +108,17 @@ pub fn fleet(table: Node<'_>, directory: &Path) -> Read<Fleet> {
         "user" => fleet.user = Some(node.name()?),
         "password_file" => fleet.password_file = Some(path(node, directory)?),
     });
-    fleet.flaw().map_or(Ok(fleet), |(key, flaw)| Err(table.field(key).unwrap_or(endpoints).mistake(flaw)))
+    fleet.flaw().map_or(Ok(fleet), |(key, flaw)| {
+        Err(table.field(key).unwrap_or(endpoints).mistake(flaw))
+    })
 }
 
 fn labels(table: Node<'_>) -> Read<BTreeMap<String, String>> {
-    table.fields()?.into_iter().map(|node| Ok((node.key.to_owned(), node.name()?))).collect()
+    table
+        .fields()?
+        .into_iter()
+        .map(|node| Ok((node.key.to_owned(), node.name()?)))
+        .collect()
 }
 
 fn http_url(text: &str) -> Result<reqwest::Url, Error> {

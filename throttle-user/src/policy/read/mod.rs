@@ -34,15 +34,24 @@ const TOP_LEVEL_KEYS: [&str; 10] = [
 
 /// Keys that make a host run a command, read a file, open a port or grant access. Whoever may
 /// write to the fleet's store or the control socket must not gain those.
-const FILE_ONLY_KEYS: [&str; 7] =
-    ["interfaces", "group", "block_files", "allow_files", "hook", "metrics", "fleet"];
+const FILE_ONLY_KEYS: [&str; 7] = [
+    "interfaces",
+    "group",
+    "block_files",
+    "allow_files",
+    "hook",
+    "metrics",
+    "fleet",
+];
 
 /// Where a layer comes from, which decides what it may hold.
 #[derive(Clone, Copy)]
 pub(super) enum Origin<'a> {
     Fleet,
     /// Its relative paths start from `directory`.
-    File { directory: &'a Path },
+    File {
+        directory: &'a Path,
+    },
     RunTime,
 }
 
@@ -54,7 +63,13 @@ pub(super) fn layer(root: Node<'_>, origin: Origin<'_>, draft: &mut Draft) -> Re
             Path::new("")
         }
     };
-    let Draft { policy, services, levels, list_files, .. } = draft;
+    let Draft {
+        policy,
+        services,
+        levels,
+        list_files,
+        ..
+    } = draft;
     for_each_key!(root, |node| {
         "interfaces" => {
             policy.interfaces = distinct(node.list(limits::MAX_INTERFACES, parse::interface)?);
@@ -90,7 +105,11 @@ fn refuse_file_only_keys(root: Node<'_>, origin: Origin<'_>) -> Read<()> {
     let Some(node) = FILE_ONLY_KEYS.into_iter().find_map(|key| root.field(key)) else {
         return Ok(());
     };
-    Err(Node { at: node.key_at, ..node }.mistake(match origin {
+    Err(Node {
+        at: node.key_at,
+        ..node
+    }
+    .mistake(match origin {
         Origin::Fleet => "a fleet's policy cannot hold this; move it to each host's own file",
         _ => "only the config file can set this; edit it and run `throttle reload`",
     }))

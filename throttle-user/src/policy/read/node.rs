@@ -44,11 +44,19 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub fn root(value: &'a DeValue<'a>) -> Self {
-        Self { key: "config", key_at: 0, at: 0, value }
+        Self {
+            key: "config",
+            key_at: 0,
+            at: 0,
+            value,
+        }
     }
 
     pub fn mistake(self, message: impl AsRef<str>) -> Mistake {
-        Mistake { at: self.at, error: Error::new(message).within(self.key) }
+        Mistake {
+            at: self.at,
+            error: Error::new(message).within(self.key),
+        }
     }
 
     pub fn unknown_key(self, known: &[&[&str]]) -> Mistake {
@@ -59,7 +67,10 @@ impl<'a> Node<'a> {
             suggestion(self.key, known)
         };
         let error = Error::new(format!("unknown key {}; {advice}", quoted(self.key)));
-        Mistake { at: self.key_at, error }
+        Mistake {
+            at: self.key_at,
+            error,
+        }
     }
 
     /// The keys of a table, in the order of the text.
@@ -83,7 +94,12 @@ impl<'a> Node<'a> {
 
     pub fn field(self, key: &'a str) -> Option<Self> {
         let (found, value) = self.value.as_table()?.get_key_value(key)?;
-        Some(Self { key, key_at: found.span().start, at: value.span().start, value: value.get_ref() })
+        Some(Self {
+            key,
+            key_at: found.span().start,
+            at: value.span().start,
+            value: value.get_ref(),
+        })
     }
 
     pub fn required(self, key: &'a str) -> Read<Self> {
@@ -111,14 +127,19 @@ impl<'a> Node<'a> {
             ..self
         };
         match items.get(most) {
-            Some(extra) => Err(node(extra)
-                .mistake(format!("there are {}, and the most is {most}", items.len()))),
+            Some(extra) => {
+                Err(node(extra)
+                    .mistake(format!("there are {}, and the most is {most}", items.len())))
+            }
             None => Ok(items.iter().map(node).collect()),
         }
     }
 
     pub fn list<T>(self, most: usize, parse: impl Fn(&str) -> Result<T, Error>) -> Read<Vec<T>> {
-        self.items(most)?.into_iter().map(|item| item.parse(&parse)).collect()
+        self.items(most)?
+            .into_iter()
+            .map(|item| item.parse(&parse))
+            .collect()
     }
 
     /// Any single value, so that `8080` and `"8080"` mean the same.
@@ -133,13 +154,24 @@ impl<'a> Node<'a> {
     }
 
     pub fn parse<T>(self, parse: impl FnOnce(&str) -> Result<T, Error>) -> Read<T> {
-        parse(&self.text()?).map_err(|error| Mistake { at: self.at, error: error.within(self.key) })
+        parse(&self.text()?).map_err(|error| Mistake {
+            at: self.at,
+            error: error.within(self.key),
+        })
     }
 
     /// `"none"` takes back what a lower layer set.
     pub fn optional<T>(self, read: impl FnOnce(Self) -> Read<T>) -> Read<Option<T>> {
-        let is = |word: &str| self.value.as_str().is_some_and(|text| text.eq_ignore_ascii_case(word));
-        if is("none") || is("unlimited") { Ok(None) } else { read(self).map(Some) }
+        let is = |word: &str| {
+            self.value
+                .as_str()
+                .is_some_and(|text| text.eq_ignore_ascii_case(word))
+        };
+        if is("none") || is("unlimited") {
+            Ok(None)
+        } else {
+            read(self).map(Some)
+        }
     }
 
     pub fn name(self) -> Read<String> {
@@ -184,7 +216,9 @@ impl<'a> Node<'a> {
         let rate = rate.ok_or_else(|| self.mistake("`rate` is missing; add rate = \"100/s\""))?;
         let burst = burst.unwrap_or(rate.burst);
         if burst as f64 > rate.per_second * MAX_BURST_SECONDS {
-            return Err(self.mistake(format!("a burst of `{burst}` is over a year's worth; lower it")));
+            return Err(self.mistake(format!(
+                "a burst of `{burst}` is over a year's worth; lower it"
+            )));
         }
         Ok(Rate { burst, ..rate })
     }
@@ -204,7 +238,11 @@ impl<'a> Node<'a> {
         read: impl Fn(Self, &mut T) -> Read<()>,
     ) -> Read<()> {
         let tables = self.items(most)?;
-        let names: Vec<String> = tables.iter().copied().map(name_in_table).collect::<Read<_>>()?;
+        let names: Vec<String> = tables
+            .iter()
+            .copied()
+            .map(name_in_table)
+            .collect::<Read<_>>()?;
         let mut positions = BTreeMap::new();
         for (table, name) in tables.iter().zip(&names) {
             if positions.insert(name.as_str(), None).is_some() {
@@ -232,6 +270,9 @@ impl<'a> Node<'a> {
 
     /// Names the type alone: the value could hold a secret.
     fn wrong_type(self, expected: &str) -> Mistake {
-        self.mistake(format!("expected {expected}, not this {}", self.value.type_str()))
+        self.mistake(format!(
+            "expected {expected}, not this {}",
+            self.value.type_str()
+        ))
     }
 }

@@ -25,36 +25,65 @@ const MAX_DEMAND: f64 = 100.0;
 
 pub fn services(list: Node<'_>, services: &mut Vec<ServiceDraft>) -> Read<()> {
     let most = limits::MAX_SERVICES;
-    list.merge_by_name(most, services, service_name, |draft| &mut draft.service.name, service)
+    list.merge_by_name(
+        most,
+        services,
+        service_name,
+        |draft| &mut draft.service.name,
+        service,
+    )
 }
 
 pub fn pools(list: Node<'_>, pools: &mut Vec<Pool>) -> Read<()> {
-    list.merge_by_name(limits::MAX_POOLS, pools, required_name, |pool| &mut pool.name, pool)
+    list.merge_by_name(
+        limits::MAX_POOLS,
+        pools,
+        required_name,
+        |pool| &mut pool.name,
+        pool,
+    )
 }
 
 pub fn levels(list: Node<'_>, levels: &mut Vec<LevelDraft>) -> Read<()> {
-    list.merge_by_name(limits::MAX_LEVELS, levels, required_name, |level| &mut level.name, level)
+    list.merge_by_name(
+        limits::MAX_LEVELS,
+        levels,
+        required_name,
+        |level| &mut level.name,
+        level,
+    )
 }
 
 pub fn service_name(table: Node<'_>) -> Read<String> {
     if let Some(name) = table.field("name") {
         return name.name();
     }
-    let protocol = table.field("protocol").map(|node| node.parse(parse::protocol)).transpose()?;
+    let protocol = table
+        .field("protocol")
+        .map(|node| node.parse(parse::protocol))
+        .transpose()?;
     let address = table.field("address").map(address).transpose()?.flatten();
     let port = table.required("port")?.parse(parse::port)?;
-    Ok(default_service_name(protocol.unwrap_or_default(), address, port))
+    Ok(default_service_name(
+        protocol.unwrap_or_default(),
+        address,
+        port,
+    ))
 }
 
 pub fn route_name(table: Node<'_>) -> Read<String> {
     if let Some(name) = table.field("name") {
         return name.name();
     }
-    let path = table.field("path").map_or(Ok("/".into()), |node| node.parse(route_path))?;
-    Ok(match table.field("method").map(method).transpose()?.flatten() {
-        Some(method) => format!("{method} {path}"),
-        None => path,
-    })
+    let path = table
+        .field("path")
+        .map_or(Ok("/".into()), |node| node.parse(route_path))?;
+    Ok(
+        match table.field("method").map(method).transpose()?.flatten() {
+            Some(method) => format!("{method} {path}"),
+            None => path,
+        },
+    )
 }
 
 fn service(table: Node<'_>, draft: &mut ServiceDraft) -> Read<()> {
@@ -120,7 +149,10 @@ fn limit(node: Node<'_>) -> Read<Limit> {
     if text.eq_ignore_ascii_case("adaptive") {
         Ok(Limit::Adaptive)
     } else if text.starts_with(char::is_alphabetic) || text.contains('/') {
-        Err(node.mistake(format!("{} is not a limit; use \"adaptive\" or a number", quoted(&text))))
+        Err(node.mistake(format!(
+            "{} is not a limit; use \"adaptive\" or a number",
+            quoted(&text)
+        )))
     } else {
         node.count(MAX_CONCURRENCY).map(Limit::Fixed)
     }
@@ -176,8 +208,9 @@ fn address(node: Node<'_>) -> Read<Option<std::net::IpAddr>> {
 }
 
 fn method(node: Node<'_>) -> Read<Option<String>> {
-    const METHODS: [&str; 9] =
-        ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE"];
+    const METHODS: [&str; 9] = [
+        "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE",
+    ];
     let text = node.text()?;
     match text.to_ascii_uppercase() {
         method if METHODS.contains(&method.as_str()) => Ok(Some(method)),
@@ -196,7 +229,9 @@ fn header_name(text: &str) -> Result<String, Error> {
         // What follows a colon may be a key.
         let name = quoted(text.split_inclusive(':').next().unwrap_or_default());
         let advice = format!("write one like \"X-Api-Key\", of up to {most} bytes");
-        return Err(Error::new(format!("{name} is not a header's name; {advice}")));
+        return Err(Error::new(format!(
+            "{name} is not a header's name; {advice}"
+        )));
     }
     Ok(text.to_ascii_lowercase())
 }
@@ -204,7 +239,10 @@ fn header_name(text: &str) -> Result<String, Error> {
 /// As clients send it, with spaces and other scripts percent-encoded.
 fn url_path(text: &str) -> Result<String, Error> {
     if !text.starts_with('/') {
-        return Err(Error::new(format!("{} is not a path; begin it with `/`", quoted(text))));
+        return Err(Error::new(format!(
+            "{} is not a path; begin it with `/`",
+            quoted(text)
+        )));
     }
     Ok(text.bytes().fold(String::new(), |mut path, byte| {
         if byte.is_ascii_graphic() {

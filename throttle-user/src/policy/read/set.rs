@@ -13,12 +13,17 @@ const MAX_KEY_BYTES: usize = 512;
 
 pub fn set(key: &str, value: &str, draft: &mut Draft) -> Result<(), Error> {
     if key.len() > MAX_KEY_BYTES {
-        return Err(Error::new(format!("the key is longer than {MAX_KEY_BYTES} bytes")));
+        return Err(Error::new(format!(
+            "the key is longer than {MAX_KEY_BYTES} bytes"
+        )));
     }
     let value = match DeValue::parse(value.trim()) {
         Ok(parsed) => parsed.into_inner(),
         Err(error) if value.trim_start().starts_with(['[', '{']) => {
-            return Err(Error::new(format!("the value is not TOML: {}", error.message())));
+            return Err(Error::new(format!(
+                "the value is not TOML: {}",
+                error.message()
+            )));
         }
         Err(_) => DeValue::String(value.into()),
     };
@@ -26,8 +31,18 @@ pub fn set(key: &str, value: &str, draft: &mut Draft) -> Result<(), Error> {
         Some(("service", rest)) => table("service", service(rest, value, draft)?),
         Some((section @ ("tenant" | "pool" | "level"), rest)) => {
             let names: Vec<&str> = match section {
-                "tenant" => draft.policy.tenants.iter().map(|entry| &*entry.name).collect(),
-                "pool" => draft.policy.pools.iter().map(|entry| &*entry.name).collect(),
+                "tenant" => draft
+                    .policy
+                    .tenants
+                    .iter()
+                    .map(|entry| &*entry.name)
+                    .collect(),
+                "pool" => draft
+                    .policy
+                    .pools
+                    .iter()
+                    .map(|entry| &*entry.name)
+                    .collect(),
                 _ => draft.levels.iter().map(|entry| &*entry.name).collect(),
             };
             let (name, rest) = split_name(section, rest, &names)?;
@@ -51,7 +66,9 @@ fn service<'a>(path: &'a str, value: DeValue<'a>, draft: &Draft) -> Result<DeVal
     let Some(path) = rest.strip_prefix("route.") else {
         return entry(name, nested(rest, value));
     };
-    let routes = services().filter(|service| service.name == name).flat_map(|s| &s.routes);
+    let routes = services()
+        .filter(|service| service.name == name)
+        .flat_map(|s| &s.routes);
     let names: Vec<&str> = routes.map(|route| &*route.name).collect();
     let (route, rest) = split_name("route", path, &names)?;
     entry(name, table("route", entry(route, nested(rest, value))?))
@@ -59,16 +76,27 @@ fn service<'a>(path: &'a str, value: DeValue<'a>, draft: &Draft) -> Result<DeVal
 
 /// Splits `NAME.KEY` after the longest of `names` that fits, since a name may hold dots. Only a
 /// path with no key can name a new entry, so that a slip in a name never makes one.
-fn split_name<'a>(section: &str, path: &'a str, names: &[&str]) -> Result<(&'a str, &'a str), Error> {
+fn split_name<'a>(
+    section: &str,
+    path: &'a str,
+    names: &[&str],
+) -> Result<(&'a str, &'a str), Error> {
     let fits = |name: &&&str| {
-        path.strip_prefix(**name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        path.strip_prefix(**name)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     };
-    match (names.iter().filter(fits).map(|name| name.len()).max(), path.split_once('.')) {
+    match (
+        names.iter().filter(fits).map(|name| name.len()).max(),
+        path.split_once('.'),
+    ) {
         (Some(length), _) => Ok((&path[..length], path.get(length + 1..).unwrap_or_default())),
         (None, None) => Ok((path, "")),
         (None, Some((name, _))) => {
             let advice = suggestion(name, names.iter().copied());
-            Err(Error::new(format!("no {section} is called {}; {advice}", quoted(name))))
+            Err(Error::new(format!(
+                "no {section} is called {}; {advice}",
+                quoted(name)
+            )))
         }
     }
 }
@@ -76,16 +104,24 @@ fn split_name<'a>(section: &str, path: &'a str, names: &[&str]) -> Result<(&'a s
 fn entry<'a>(name: &'a str, keys: DeValue<'a>) -> Result<DeValue<'a>, Error> {
     let DeValue::Table(mut keys) = keys else {
         let advice = "add a key to it, or give a table such as '{ priority = \"low\" }'";
-        return Err(Error::new(format!("{} is a whole entry; {advice}", quoted(name))));
+        return Err(Error::new(format!(
+            "{} is a whole entry; {advice}",
+            quoted(name)
+        )));
     };
-    match keys.insert(unplaced("name".into()), unplaced(DeValue::String(name.into()))) {
+    match keys.insert(
+        unplaced("name".into()),
+        unplaced(DeValue::String(name.into())),
+    ) {
         Some(_) => Err(Error::new("an entry cannot be renamed at run time")),
         None => Ok(DeValue::Table(keys)),
     }
 }
 
 fn nested<'a>(path: &'a str, value: DeValue<'a>) -> DeValue<'a> {
-    path.rsplit('.').filter(|key| !key.is_empty()).fold(value, |inner, key| table(key, inner))
+    path.rsplit('.')
+        .filter(|key| !key.is_empty())
+        .fold(value, |inner, key| table(key, inner))
 }
 
 fn table<'a>(key: &'a str, value: DeValue<'a>) -> DeValue<'a> {

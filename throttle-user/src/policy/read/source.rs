@@ -19,14 +19,24 @@ pub fn list(
     opposite: Option<Node<'_>>,
     lists: &mut Lists,
 ) -> Read<()> {
-    let opposite = opposite.map(|list| list.list(MAX_INLINE_PREFIXES, parse::prefix)).transpose()?;
+    let opposite = opposite
+        .map(|list| list.list(MAX_INLINE_PREFIXES, parse::prefix))
+        .transpose()?;
     let opposite: HashSet<_> = opposite.into_iter().flatten().collect();
     for item in node.items(MAX_INLINE_PREFIXES)? {
         let prefix = item.parse(parse::prefix)?;
         if opposite.contains(&prefix) {
-            return Err(item.mistake(format!("`{prefix}` is both blocked and allowed; remove one")));
+            return Err(item.mistake(format!(
+                "`{prefix}` is both blocked and allowed; remove one"
+            )));
         }
-        lists.entries.insert(prefix, Listing { verdict, expires: None });
+        lists.entries.insert(
+            prefix,
+            Listing {
+                verdict,
+                expires: None,
+            },
+        );
     }
     Ok(())
 }
@@ -72,12 +82,21 @@ pub fn port_rules(list: Node<'_>, rules: &mut Vec<PortRule>) -> Read<()> {
         let protocol = table.required("protocol")?.keyword()?;
         let port = table.required("port")?.parse(parse::port)?;
         if !seen.insert((protocol, port)) {
-            return Err(table.mistake(format!("`{protocol}` port `{port}` has two rules; join them")));
+            return Err(table.mistake(format!(
+                "`{protocol}` port `{port}` has two rules; join them"
+            )));
         }
-        let lower = rules.iter().position(|rule| (rule.protocol, rule.port) == (protocol, port));
+        let lower = rules
+            .iter()
+            .position(|rule| (rule.protocol, rule.port) == (protocol, port));
         let mut rule = match lower {
             Some(index) => rules.remove(index),
-            None => PortRule { protocol, port, packets: None, bytes: None },
+            None => PortRule {
+                protocol,
+                port,
+                packets: None,
+                bytes: None,
+            },
         };
         for_each_key!(table, |node| {
             "protocol" => {},

@@ -9,7 +9,13 @@ use crate::policy::{Error, Secret, Tenant, Totals};
 
 pub fn tenants(list: Node<'_>, origin: Origin<'_>, tenants: &mut Vec<Tenant>) -> Read<()> {
     let read = |table, entry: &mut Tenant| tenant(table, origin, entry);
-    list.merge_by_name(limits::MAX_TENANTS, tenants, required_name, |tenant| &mut tenant.name, read)
+    list.merge_by_name(
+        limits::MAX_TENANTS,
+        tenants,
+        required_name,
+        |tenant| &mut tenant.name,
+        read,
+    )
 }
 
 fn tenant(table: Node<'_>, origin: Origin<'_>, tenant: &mut Tenant) -> Read<()> {
@@ -34,7 +40,8 @@ fn tenant(table: Node<'_>, origin: Origin<'_>, tenant: &mut Tenant) -> Read<()> 
 }
 
 fn totals(table: Node<'_>, mut totals: Totals) -> Read<Totals> {
-    let total = |node: Node<'_>, unit| node.optional(|node| node.parse(|text| parse::amount(text, unit)));
+    let total =
+        |node: Node<'_>, unit| node.optional(|node| node.parse(|text| parse::amount(text, unit)));
     for_each_key!(table, |node| {
         "requests_per_day" => totals.requests_per_day = total(node, Unit::Count)?,
         "requests_per_month" => totals.requests_per_month = total(node, Unit::Count)?,
@@ -51,14 +58,20 @@ fn keys(list: Node<'_>, origin: Origin<'_>) -> Read<Vec<Secret>> {
         ));
     }
     let key = |item: Node<'_>| match item.value.as_str().map(str::trim) {
-        Some(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) && !key.contains(char::is_control) => {
+        Some(key)
+            if (1..=MAX_KEY_BYTES).contains(&key.len()) && !key.contains(char::is_control) =>
+        {
             Ok(Secret::new(key))
         }
         _ => Err(item.mistake(format!(
             "write each key in quotes, with 1 to {MAX_KEY_BYTES} bytes and no control characters"
         ))),
     };
-    let mut keys = list.items(MAX_TENANT_KEYS)?.into_iter().map(key).collect::<Read<Vec<_>>>()?;
+    let mut keys = list
+        .items(MAX_TENANT_KEYS)?
+        .into_iter()
+        .map(key)
+        .collect::<Read<Vec<_>>>()?;
     keys.sort_unstable_by(|a, b| a.expose().cmp(b.expose()));
     keys.dedup();
     Ok(keys)
@@ -74,5 +87,8 @@ fn host(text: &str) -> Result<String, Error> {
     } else {
         "write it as clients send it, in the form that begins with xn--"
     };
-    Err(Error::new(format!("{} is not a host; {advice}", quoted(text))))
+    Err(Error::new(format!(
+        "{} is not a host; {advice}",
+        quoted(text)
+    )))
 }

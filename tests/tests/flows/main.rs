@@ -1,0 +1,4 @@
+//! The shipped TC programs, segment by segment.
+
+mod rig;
+mod slots;

@@ -1,0 +1,131 @@
+//! Ranks a request by its priority, and by how much of its fair share its principal has used.
+//!
+//! A principal's debt lies in two cells that it may share with others, and the smaller counts: a
+//! quiet source is mistaken for a loud one only if it collides in both.
+
+use super::quota;
+use crate::admission::budgets::{self, Pool, SHARE_CELLS, Standing};
+use crate::admission::kernel::Kernel;
+use crate::admission::rules::{TenantRules, priority};
+use crate::admission::work::Work;
+
+/// Keep a tenant's two debts apart from each other, and from every address's.
+const TENANT_SHARE: u64 = u64::MAX;
+const TENANT_RESERVE: u64 = u64::MAX - 1;
+/// How much of its reserved share a tenant may use at once.
+const RESERVE_BURST_NS: u64 = 250_000_000;
+
+/// A debt to read, and perhaps to add to.
+struct Draw {
+    principal: u64,
+    cost_ns: u64,
+    /// Beyond this debt nothing is added.
+    allowed_ns: u64,
+    is_charged: bool,
+}
+
+/// With `is_offered`, also counts the request against the share and the rank.
+#[inline(never)]
+pub fn rank(kernel: &impl Kernel, work: &mut Work, is_offered: bool) -> Option<()> {
+    let pool = kernel.pool(work.request.pool.into())?;
+    let rules = kernel.tenant_rules(work.half(), work.request.tenant)?;
+    let request = &work.request;
+    let rank = if request.is_anonymous {
+        budgets::rank(priority::LOW, Standing::OverShare)
+    } else if is_reserved(kernel, work, pool, rules, is_offered)? {
+        0
+    } else {
+        let steps = u32::from(request.class.priority).wrapping_add(rules.priority);
+        let priority = steps.saturating_sub(priority::NORMAL.into());
+        let priority = priority.min(priority::LOW.into()) as u8;
+        budgets::rank(priority, standing(kernel, work, pool, rules, is_offered)?)
+    };
+    let request = &mut work.request;
+    request.rank = rank as u8;
+    if is_offered {
+        request.is_repeat = true;
+        let offered_cost = &super::rank_of(pool, request)?.offered_cost;
+        offered_cost.add(request.cost(request.begun));
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn is_reserved(
+    kernel: &impl Kernel,
+    work: &Work,
+    pool: &Pool,
+    rules: &TenantRules,
+    is_charged: bool,
+) -> Option<bool> {
+    let (request, unit_ns) = (&work.request, pool.capacity_cost_ns.load());
+    if rules.reserved_ppm == 0 || unit_ns == 0 {
+        return Some(false);
+    }
+    let whole_ns = unit_ns.wrapping_mul(request.cost(request.begun));
+    let cost_ns = quota::stretch(whole_ns, rules.reserved_ppm.into());
+    let draw = Draw {
+        principal: (work.host(kernel)?.secret).hash(TENANT_RESERVE, request.tenant.into()),
+        cost_ns,
+        allowed_ns: RESERVE_BURST_NS.max(cost_ns),
+        is_charged,
+    };
+    Some(debt_ns(kernel, work, &draw) <= draw.allowed_ns)
+}
+
+#[inline(always)]
+fn standing(
+    kernel: &impl Kernel,
+    work: &Work,
+    pool: &Pool,
+    rules: &TenantRules,
+    is_charged: bool,
+) -> Option<Standing> {
+    let (request, unit_ns) = (&work.request, pool.fair_cost_ns.load());
+    let [high, low] = match request.tenant {
+        _ if unit_ns == 0 => return Some(Standing::Quiet),
+        0 if request.is_proxy => return Some(Standing::AtShare),
+        0 => request.source.words,
+        tenant => [TENANT_SHARE, tenant.into()],
+    };
+    let whole_ns = unit_ns.wrapping_mul(request.cost(request.begun));
+    let draw = Draw {
+        principal: work.host(kernel)?.secret.hash(high, low),
+        cost_ns: whole_ns
+            .wrapping_mul(1000)
+            .checked_div(rules.weight_milli.into())?,
+        allowed_ns: pool.share_debt_ns.load(),
+        is_charged,
+    };
+    Some(match debt_ns(kernel, work, &draw) {
+        debt_ns if debt_ns > draw.allowed_ns => Standing::OverShare,
+        debt_ns if debt_ns > pool.quiet_debt_ns.load() => Standing::AtShare,
+        _ => Standing::Quiet,
+    })
+}
+
+/// The debt before this request. Plain stores: CPUs that race forgive one request each.
+#[inline(never)]
+fn debt_ns(kernel: &impl Kernel, work: &Work, draw: &Draw) -> u64 {
+    let hash = work.host(kernel).map_or(0, |host| {
+        host.secret.hash(draw.principal, work.request.pool.into())
+    });
+    let cell = |bits: u64| kernel.share((bits % SHARE_CELLS as u64) as u32);
+    let (Some(first), Some(second)) = (cell(hash), cell(hash >> 32)) else {
+        return 0;
+    };
+    let most_ns = draw.allowed_ns.wrapping_add(draw.cost_ns);
+    let owed_ns = |until_ns: u64| until_ns.saturating_sub(work.now_ns).min(most_ns);
+    let (first_ns, second_ns) = (owed_ns(first.load()), owed_ns(second.load()));
+    let debt_ns = first_ns.min(second_ns);
+    if draw.is_charged {
+        let added_ns = if debt_ns > draw.allowed_ns {
+            0
+        } else {
+            draw.cost_ns
+        };
+        first.store(work.now_ns.wrapping_add(first_ns.max(debt_ns + added_ns)));
+        second.store(work.now_ns.wrapping_add(second_ns.max(debt_ns + added_ns)));
+    }
+    debt_ns
+}

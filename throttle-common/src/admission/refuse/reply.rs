@@ -1,0 +1,113 @@
+//! The text of the kernel's HTTP replies.
+
+use crate::admission::records::Refusal;
+use crate::admission::scan::masked;
+
+const HEAD_BYTES: usize = 128;
+const TAIL_BYTES: usize = 32;
+const TEXT_BYTES: usize = HEAD_BYTES + TAIL_BYTES;
+const END_OF_HEAD: &[u8] = b"\r\n\r\n";
+
+/// Padded with zeros, which add nothing to a checksum.
+pub type Text = [u64; TEXT_BYTES / 8];
+
+/// A reply, cut where the seconds of `Retry-After` go.
+#[repr(C, align(8))]
+struct Template {
+    head: [u8; TEXT_BYTES],
+    tail: [u8; TAIL_BYTES],
+    head_length: u32,
+    tail_length: u32,
+}
+
+macro_rules! template {
+    ($status:literal, $body_length:literal, $body:literal) => {{
+        const HEAD: &str = concat!(
+            "HTTP/1.1 ",
+            $status,
+            "\r\nContent-Type: text/plain\r\nContent-Length: ",
+            $body_length,
+            "\r\nConnection: close\r\nRetry-After: "
+        );
+        const TAIL: &str = concat!("\r\n\r\n", $body);
+        assert!($body.len() == $body_length && HEAD.len() + 9 < HEAD_BYTES);
+        Template {
+            head: crate::padded(HEAD.as_bytes()),
+            tail: crate::padded(TAIL.as_bytes()),
+            head_length: HEAD.len() as u32,
+            tail_length: TAIL.len() as u32,
+        }
+    }};
+}
+
+/// By [`Reason`](crate::admission::records::Reason); too many connections are reset instead.
+static TEMPLATES: [Template; 4] = [
+    template!("503 Service Unavailable", 12, "server busy\n"),
+    template!("429 Too Many Requests", 16, "over your quota\n"),
+    template!("503 Service Unavailable", 26, "server busy: switched off\n"),
+    template!(
+        "503 Service Unavailable",
+        27,
+        "server busy: asked to wait\n"
+    ),
+];
+
+/// Returns the length.
+#[inline(never)]
+pub fn compose(refusal: &Refusal, text: &mut Text) -> u32 {
+    let template = &TEMPLATES[masked(refusal.reason as u32, TEMPLATES.len())];
+    let text: &mut [u8; TEXT_BYTES] = bytemuck::cast_mut(text);
+    *text = template.head;
+
+    let mut length = template.head_length;
+    let mut power = 100_000_000;
+    while power != 0 {
+        // A leading zero is written, and then written over.
+        let leading = refusal.retry_after_s / power;
+        text[masked(length, HEAD_BYTES)] = b'0' + (leading % 10) as u8;
+        length += leading.min(1);
+        power /= 10;
+    }
+
+    let rest = &mut text[masked(length, HEAD_BYTES)..];
+    if refusal.is_bodiless {
+        rest[..END_OF_HEAD.len()].copy_from_slice(END_OF_HEAD);
+        length + END_OF_HEAD.len() as u32
+    } else {
+        rest[..TAIL_BYTES].copy_from_slice(&template.tail);
+        length + template.tail_length
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::admission::records::Reason;
+
+    proptest! {
+        #[test]
+        fn a_reply_states_its_wait_and_its_length(
+            reason in 0..4_usize,
+            digits in 0..9_u32,
+            seconds in 1..1_000_000_000_u32,
+            is_bodiless: bool,
+        ) {
+            let retry_after_s = (seconds / 10_u32.pow(digits)).max(1);
+            let refusal = Refusal { retry_after_s, reason: Reason::ALL[reason], is_bodiless };
+            let mut text = [u64::MAX; TEXT_BYTES / 8];
+            let length = compose(&refusal, &mut text) as usize;
+            let (reply, padding) = bytemuck::bytes_of(&text).split_at(length);
+            let (head, body) = str::from_utf8(reply).unwrap().split_once("\r\n\r\n").unwrap();
+
+            prop_assert!(padding.iter().all(|byte| *byte == 0));
+            let wait = format!("\r\nRetry-After: {retry_after_s}");
+            prop_assert!(head.ends_with(&wait));
+            prop_assert_eq!(head.contains(" 429 "), refusal.reason == Reason::OverQuota);
+            prop_assert_eq!(body.is_empty(), is_bodiless);
+            let stated = format!("Content-Length: {}\r\n", body.len());
+            prop_assert!(is_bodiless || head.contains(&stated));
+        }
+    }
+}

@@ -17,7 +17,7 @@ pub struct RecordedChange {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
     pub message: String,
-    /// The id to undo it by, if it left a change on record.
+    /// The id to undo it by, unless there is nothing to undo.
     pub id: Option<u64>,
     pub warnings: Vec<String>,
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use ipnet::IpNet;
 
 use super::{Global, output, ssh};
@@ -63,18 +63,13 @@ pub struct UndoArgs {
 }
 
 impl ListingArgs {
-    fn expires(&self) -> Result<Option<SystemTime>> {
-        let end = |lifetime| {
-            (jiff::Timestamp::now().checked_add(lifetime).ok())
-                .and_then(|end| SystemTime::try_from(end).ok())
-                .context("--for is too long; leave it out for no end")
-        };
-        self.lifetime.map(end).transpose()
+    fn expires(&self) -> Option<SystemTime> {
+        self.lifetime.map(|lifetime| SystemTime::now() + lifetime)
     }
 }
 
 pub fn block(args: &BlockArgs, global: &Global) -> Result<()> {
-    let (prefix, expires) = (args.listing.prefix, args.listing.expires()?);
+    let (prefix, expires) = (args.listing.prefix, args.listing.expires());
     if !args.force
         && let Some(own) = ssh::client_address().filter(|own| prefix.contains(own))
     {
@@ -88,7 +83,7 @@ pub fn unblock(&UnblockArgs { prefix }: &UnblockArgs, global: &Global) -> Result
 }
 
 pub fn allow(args: &ListingArgs, global: &Global) -> Result<()> {
-    let (prefix, expires) = (args.prefix, args.expires()?);
+    let (prefix, expires) = (args.prefix, args.expires());
     send(&Change::Allow { prefix, expires }, global)
 }
 
@@ -115,17 +110,12 @@ pub fn list(args: &ListArgs, global: &Global) -> Result<()> {
 }
 
 pub fn undo(args: &UndoArgs, global: &Global) -> Result<()> {
-    let client = global.client()?;
     let path = match args.id {
         Some(id) => format!("{CHANGES}/{id}"),
         None if args.all => CHANGES.to_owned(),
-        None => {
-            let changes: Vec<RecordedChange> = client.get(CHANGES)?;
-            let latest = changes.last().context("there is no change to undo")?;
-            format!("{CHANGES}/{}", latest.id)
-        }
+        None => format!("{CHANGES}/latest"),
     };
-    print(&client.delete(&path)?)
+    print(&global.client()?.delete(&path)?)
 }
 
 fn send(change: &Change, global: &Global) -> Result<()> {

@@ -32,6 +32,7 @@ fn describe(status: &Status) -> String {
         headline(status),
         interfaces(status),
         services(status),
+        all_service_remarks(status).join("\n"),
         gate(status).join("\n"),
         remarks(status).join("\n"),
     ];
@@ -162,18 +163,13 @@ fn gate(status: &Status) -> Vec<String> {
     lines
 }
 
-/// What does not fit a column, a line each.
+/// About the host as a whole, a line each.
 fn remarks(status: &Status) -> Vec<String> {
     let report = &status.admission;
     let mut lines = Vec::new();
     if let Some(name) = &report.level.name {
         let number = report.level.number;
         lines.push(format!("degraded to level {number}, {}", printable(name)));
-    }
-    for service in &report.services {
-        let name = printable(&service.name);
-        let said = service_remarks(service, report, status.dry_run);
-        lines.extend(said.iter().map(|remark| format!("{name}: {remark}")));
     }
     if report.untracked_connections > 0 {
         let count = report.untracked_connections;
@@ -189,6 +185,17 @@ fn remarks(status: &Status) -> Vec<String> {
     }
     let warnings = status.warnings.iter();
     lines.extend(warnings.map(|warning| format!("warning: {}", printable(warning))));
+    lines
+}
+
+/// What does not fit a column, a line each.
+fn all_service_remarks(status: &Status) -> Vec<String> {
+    let mut lines = Vec::new();
+    for service in &status.admission.services {
+        let name = printable(&service.name);
+        let said = service_remarks(service, &status.admission, status.dry_run);
+        lines.extend(said.iter().map(|remark| format!("{name}: {remark}")));
+    }
     lines
 }
 

@@ -15,7 +15,8 @@ use super::layering::{self, Merged};
 use super::mailbox::{Inbox, Mailbox};
 use crate::api::{Event, EventKind, Outcome, RecordedChange};
 use crate::policy::{Change, FleetLayer, Layers, Policy};
-use crate::store::changes::Changes;
+use crate::store::changes::{Changes, Undone};
+use crate::text::printable;
 
 /// How soon a failed save is tried again, and a jump of the wall clock noticed.
 const CHORE_INTERVAL: Duration = Duration::from_secs(1);
@@ -60,7 +61,11 @@ impl Steward {
     pub fn reload(&mut self) -> Result<Outcome> {
         let reloaded = (self.layers.reload().map_err(Into::into))
             .and_then(|layers| self.apply(layers, self.changes.clone(), None));
-        let outcome = self.announce("config", "reloaded".to_owned(), None, reloaded)?;
+        let message = match self.layers.path() {
+            Some(path) => format!("reloaded {}", printable(&path.display().to_string())),
+            None => "nothing to reload: the daemon was started without --config".to_owned(),
+        };
+        let outcome = self.announce("config", message, None, reloaded)?;
         Ok(Outcome {
             warnings: self.all_warnings(),
             ..outcome
@@ -84,23 +89,38 @@ impl Steward {
         );
         let message = change.to_string();
         let mut changes = self.changes.clone();
-        if let Change::Unblock { prefix } = change
-            && !self.needs_hole(&mut changes, prefix.trunc())?
-        {
-            if changes == self.changes {
-                let message = format!("{prefix} is not blocked");
-                return Ok(self.outcome(message, None, Vec::new()));
-            }
-            return self.commit(changes, message, None);
+        let id = match change {
+            Change::Unblock { prefix } => self.unblock(&mut changes, prefix.trunc())?,
+            change => Some(changes.add(change, Timestamp::now())),
+        };
+        if id.is_none() {
+            let message = format!("{message}: it is not blocked");
+            return Ok(self.outcome(message, None, Vec::new()));
         }
-        let id = changes.add(change, Timestamp::now());
-        self.commit(changes, message, Some(id))
+        self.commit(changes, message, id)
     }
 
     pub fn undo(&mut self, id: u64) -> Result<Outcome> {
         let mut changes = self.changes.clone();
-        let undone = changes.remove(id)?.change;
-        self.commit(changes, format!("undid change {id}: {undone}"), None)
+        let Undone { change, restored } = changes.undo(id, SystemTime::now())?;
+        let back = match restored.as_slice() {
+            [] => String::new(),
+            [only] => format!("; change {} is back: {}", only.id, only.change),
+            several => format!("; {} earlier changes are back", several.len()),
+        };
+        self.commit(
+            changes,
+            format!("undid change {id}: {}{back}", change.change),
+            None,
+        )
+    }
+
+    pub fn undo_latest(&mut self) -> Result<Outcome> {
+        self.undo(
+            self.changes
+                .latest()
+                .context("there is no change to undo")?,
+        )
     }
 
     pub fn undo_all(&mut self) -> Result<Outcome> {
@@ -109,12 +129,11 @@ impl Steward {
         self.commit(changes, format!("undid all changes ({count})"), None)
     }
 
-    /// Forgets the run-time blocks within `prefix`, and tells whether others remain. A hole is
-    /// kept on record only then, or it would defeat a block that the config gains later.
-    fn needs_hole(&self, changes: &mut Changes, prefix: IpNet) -> Result<bool> {
-        changes.remove_blocks_within(prefix);
-        let merged = layering::merge(&self.layers, changes, None)?;
-        Ok(layering::blocks_any_of(&merged.policy, prefix))
+    fn unblock(&self, changes: &mut Changes, prefix: IpNet) -> Result<Option<u64>> {
+        changes.unblock(prefix, Timestamp::now(), |left| {
+            let merged = layering::merge(&self.layers, left, None)?;
+            Ok(layering::blocks_any_of(&merged.policy, prefix))
+        })
     }
 
     fn lift_expired(&mut self) {

@@ -45,6 +45,11 @@ impl Layers {
         .reload()
     }
 
+    /// The config file, if there is one.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
     /// Reads the file again, and its list files if they have changed.
     pub fn reload(&self) -> Result<Self, Error> {
         let read = |path: &Path| Document::new(path.display().to_string(), &read_config(path)?);

@@ -30,6 +30,7 @@ pub fn router(backend: Backend) -> Router {
         .route("/v1/report", post(report))
         .route("/v1/events", get(events))
         .route("/v1/changes", get(changes).post(change).delete(undo_all))
+        .route("/v1/changes/latest", delete(undo_latest))
         .route("/v1/changes/{id}", delete(undo))
         .route("/v1/reload", post(reload))
         .route("/v1/restart", post(restart))
@@ -112,6 +113,10 @@ async fn undo(State(backend): State<Backend>, Path(id): Path<u64>) -> Answer<Out
             .ask(move |steward| steward.undo(id))
             .await??,
     ))
+}
+
+async fn undo_latest(State(backend): State<Backend>) -> Answer<Outcome> {
+    Ok(Json(backend.steward.ask(Steward::undo_latest).await??))
 }
 
 async fn undo_all(State(backend): State<Backend>) -> Answer<Outcome> {

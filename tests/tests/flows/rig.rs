@@ -29,7 +29,7 @@ pub struct Rig {
     pub kernel: Kernel,
     pub budgets: Budgets,
     pub ids: Ids,
-    host: Host,
+    pub host: Host,
     /// A test run sends copies out of the loopback device.
     wire: Wire,
     ingress: Program,

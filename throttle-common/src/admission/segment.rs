@@ -7,10 +7,6 @@ use super::kernel::Way;
 
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "independent facts about one packet"
-)]
 pub struct Segment {
     pub key: FlowKey,
     pub sequence: u32,

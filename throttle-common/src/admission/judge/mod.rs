@@ -36,10 +36,6 @@ pub enum Need {
 /// The work that one packet brings: mostly one request, and several if they are pipelined.
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "independent facts about one request"
-)]
 pub struct Request {
     /// Whose share it uses, unless it is a tenant's.
     pub source: Address,

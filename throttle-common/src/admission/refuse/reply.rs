@@ -54,7 +54,7 @@ static TEMPLATES: [Template; 4] = [
 
 /// Returns the length.
 #[inline(never)]
-pub fn compose(refusal: &Refusal, text: &mut Text) -> u32 {
+pub fn compose(refusal: Refusal, text: &mut Text) -> u32 {
     let template = &TEMPLATES[masked(refusal.reason as u32, TEMPLATES.len())];
     let text: &mut [u8; TEXT_BYTES] = bytemuck::cast_mut(text);
     *text = template.head;
@@ -97,7 +97,7 @@ mod tests {
             let retry_after_s = (seconds / 10_u32.pow(digits)).max(1);
             let refusal = Refusal { retry_after_s, reason: Reason::ALL[reason], is_bodiless };
             let mut text = [u64::MAX; TEXT_BYTES / 8];
-            let length = compose(&refusal, &mut text) as usize;
+            let length = compose(refusal, &mut text) as usize;
             let (reply, padding) = bytemuck::bytes_of(&text).split_at(length);
             let (head, body) = str::from_utf8(reply).unwrap().split_once("\r\n\r\n").unwrap();
 

@@ -97,6 +97,6 @@ fn absorb(work: &Work, flow: &mut Flow) {
 fn draft_reply(work: &mut Work, flow: &mut Flow) {
     let draft = &mut work.draft;
     draft.set(flow.server.next, flow.tombstone.highest, PSH | FIN | ACK);
-    draft.text_length = reply::compose(&flow.tombstone.refusal, &mut draft.wire.text);
+    draft.text_length = reply::compose(flow.tombstone.refusal, &mut draft.wire.text);
     flow.tombstone.reply_end = flow.server.next.wrapping_add(draft.text_length + 1);
 }

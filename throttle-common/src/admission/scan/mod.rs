@@ -149,7 +149,7 @@ impl Scan {
     fn skip_to_line_feed(&mut self, word: u64, bytes_in_word: u32) {
         const ONES: u64 = 0x0101_0101_0101_0101;
         let available = bytes_in_word.min(self.end - self.at);
-        let differences = word ^ (ONES * b'\n' as u64);
+        let differences = word ^ (ONES * u64::from(b'\n'));
         // The lowest set bit marks the first zero byte; the product moves its index to the top.
         let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
         let first = (zeros & zeros.wrapping_neg()) >> 7;

@@ -38,10 +38,6 @@ pub enum State {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 #[repr(C)]
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "independent facts about one message"
-)]
 pub struct Reader {
     /// Of a body, chunk or record.
     pub(super) remaining: u64,

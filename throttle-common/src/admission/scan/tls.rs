@@ -16,7 +16,7 @@ const FINISHED_SHA256_BYTES: u16 = 53;
 const FINISHED_SHA384_BYTES: u16 = 69;
 
 /// HTTP/2's first exchange ends with a bare nine-byte frame that acknowledges the settings. These
-/// are its lengths under TLS 1.2 with ChaCha20, TLS 1.3, and TLS 1.2 with AES-GCM.
+/// are its lengths under TLS 1.2 with `ChaCha20`, TLS 1.3, and TLS 1.2 with AES-GCM.
 const SETTINGS_ACK_BYTES: [u16; 3] = [25, 26, 33];
 const SETTINGS_ACK_WITHIN_RECORDS: u8 = 6;
 

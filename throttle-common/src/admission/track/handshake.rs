@@ -96,12 +96,12 @@ pub fn open(kernel: &impl Kernel, work: &mut Work) -> Option<Verdict> {
     };
     let (index, fingerprint) = half_open_cell(kernel, work, local_next)?;
     let cell = kernel.half_open(index)?;
-    let word = cell.load();
-    let is_new = segment.is_from_client && (word >> 32) as u32 == fingerprint;
+    let stored = cell.load();
+    let is_new = segment.is_from_client && (stored >> 32) as u32 == fingerprint;
     if is_new {
-        cell.compare_exchange(word, 0).ok()?;
+        cell.compare_exchange(stored, 0).ok()?;
         if !segment.is_local {
-            remote_next = word as u32;
+            remote_next = stored as u32;
         }
     } else if !segment.is_local
         || !segment.is_on_service_port

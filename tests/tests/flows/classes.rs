@@ -1,0 +1,119 @@
+//! Tenants and routes: no way of writing a request improves its treatment.
+
+use throttle_common::admission::budgets::{RANKS, Standing, rank};
+use throttle_common::admission::rules::priority;
+use throttle_tests::{CLIENT4, client4};
+
+use crate::rig::{GET, OK, Rig, service};
+
+const ROUTES: &str = r#"
+[[service.route]]
+path = "/health"
+exempt = true
+[[service.route]]
+method = "GET"
+path = "/export"
+cost = 10
+"#;
+
+const TENANT: &str = r#"
+[[tenant]]
+name = "gold"
+keys = ["gold-key"]
+sources = ["203.0.113.0/24"]
+requests = { rate = "1/min", burst = 2 }
+"#;
+
+fn with_tenant_header(name: &str) -> Rig {
+    let service = service("http", &format!("tenant_header = \"{name}\""));
+    Rig::new(&format!("proxies = [\"{CLIENT4}\"]\n{service}{TENANT}"))
+}
+
+#[test]
+fn a_quota_holds_however_the_head_is_padded_cut_or_pipelined() {
+    let rig = with_tenant_header("X-Api-Key");
+    let request = "GET / HTTP/1.1\r\nx-API-key: gold-key\r\n\r\n";
+    let mut pipelining = rig.connect();
+    assert!(pipelining.send(request.repeat(2)).is_passed());
+
+    let reply = rig.connect().send(request).answer().text;
+    assert!(reply.starts_with("HTTP/1.1 429 ") && reply.ends_with("over your quota\n"));
+    let wait = reply.split("Retry-After: ").nth(1).unwrap().lines().next();
+    assert!(
+        (30..=60).contains(&wait.unwrap().parse::<u32>().unwrap()),
+        "{reply}"
+    );
+
+    for cut in 1..request.len() {
+        let mut connection = rig.connect();
+        let (start, end) = request.split_at(cut);
+        if connection.send(start).status() != 429 {
+            assert_eq!(connection.send(end).status(), 429, "cut at {cut}");
+        }
+    }
+    assert!(pipelining.send(request).is_dropped());
+    pipelining.reply(OK.repeat(2));
+    assert_eq!(pipelining.send(request).status(), 429);
+    assert_eq!((rig.connect().ask(GET), rig.in_flight()), (200, 0));
+}
+
+#[test]
+fn a_head_that_hides_its_tenant_has_the_worst_rank() {
+    let rig = with_tenant_header("X-Api-Key");
+    let _other = rig.connect().send(GET);
+    assert_eq!(rank(priority::LOW, Standing::OverShare), RANKS - 1);
+    rig.pool().ranks[RANKS - 1].ceiling.store(1);
+    assert_eq!(rig.connect().ask(GET), 200);
+    assert_eq!(rig.connect().ask("GET / HTTP/1.1\r\nPadding: xxx"), 503);
+    assert_eq!(rig.service().unclassified.load(), 1);
+}
+
+#[test]
+fn only_a_proxy_can_speak_for_another_address() {
+    let rig = with_tenant_header("X-Forwarded-For");
+    let statuses = |from, list: &str| {
+        let request = format!("GET / HTTP/1.1\r\nX-Forwarded-For: {list}\r\n\r\n");
+        [(); 3].map(|()| rig.connect_from(from).ask(&request))
+    };
+    assert_eq!(statuses(client4(1, 1), "203.0.113.5"), [200; 3]);
+    assert_eq!(statuses(CLIENT4, "203.0.113.5, 192.0.2.1"), [200; 3]);
+    assert_eq!(statuses(CLIENT4, "192.0.2.1, 203.0.113.5"), [200, 200, 429]);
+}
+
+#[test]
+fn a_route_is_matched_by_the_path_that_the_server_will_see() {
+    let rig = Rig::serving("http", ROUTES);
+    let cost = |line: &str| {
+        let admitted = || {
+            rig.pool()
+                .ranks
+                .iter()
+                .map(|it| it.admitted_cost.load())
+                .sum::<u64>()
+        };
+        let before = admitted();
+        assert_eq!(rig.connect().ask(&format!("{line} HTTP/1.1\r\n\r\n")), 200);
+        admitted() - before
+    };
+    assert_eq!(
+        ["GET /health?full", "GET /", "POST /export"].map(cost),
+        [0, 1, 1]
+    );
+    for line in [
+        "GET /export/all",
+        "HEAD /export",
+        "GET //%65xport",
+        "GET /health/../export",
+        "GET http://a/export",
+    ] {
+        assert_eq!(cost(line), 10, "{line}");
+    }
+
+    let _other = rig.fill();
+    assert_eq!(rig.connect().ask("GET /health HTTP/1.1\r\n\r\n"), 200);
+    assert_eq!(
+        rig.connect()
+            .ask(&format!("GET /health HTTP/1.1\r\n\r\n{GET}")),
+        503
+    );
+}

@@ -1,0 +1,136 @@
+//! Protocols that cannot be answered: TLS, plain TCP, and those whose turns cannot be timed.
+
+use throttle_tests::packet::{ACK, SYN};
+use throttle_tests::{CLIENT4, Packet, SERVER4};
+
+use crate::rig::{Connection, PORT, Rig};
+
+fn records(list: &[(u8, u16)]) -> Vec<u8> {
+    let record = |&(kind, length): &(u8, u16)| {
+        [
+            &[kind, 3, 3],
+            &length.to_be_bytes()[..],
+            &vec![0xaa; length.into()],
+        ]
+        .concat()
+    };
+    list.iter().flat_map(record).collect()
+}
+
+/// Up to the client's last handshake record.
+fn tls_13(rig: &Rig) -> Connection<'_> {
+    let mut connection = rig.connect();
+    connection.send(records(&[(22, 512)]));
+    connection.reply(records(&[
+        (22, 122),
+        (20, 1),
+        (23, 40),
+        (23, 900),
+        (23, 69),
+    ]));
+    connection
+}
+
+#[test]
+fn tls_12_is_timed_from_its_records_of_application_data() {
+    let rig = Rig::serving("tls", "");
+    let mut connection = rig.connect();
+    for _ in 0..2 {
+        connection.send(records(&[(22, 200)]));
+        assert_eq!(rig.in_flight(), 0);
+        connection.reply(records(&[(22, 900)]));
+    }
+    connection.send(records(&[(23, 100)]));
+    assert_eq!(rig.in_flight(), 1);
+    connection.reply(records(&[(23, 300)]));
+    assert_eq!((rig.in_flight(), rig.samples().len()), (0, 1));
+}
+
+#[test]
+fn session_tickets_are_not_the_reply() {
+    let rig = Rig::serving("tls", "");
+    for is_known_length in [false, true] {
+        let mut connection = tls_13(&rig);
+        connection.send(records(&[(20, 1), (23, 69), (23, 100)]));
+        connection.reply(records(&[(23, 250)]));
+        connection.reply(records(&[(23, 250)]));
+        assert_eq!((rig.in_flight(), rig.samples().len()), (1, 0));
+        rig.end_short_leases();
+        assert_eq!(rig.in_flight(), u64::from(is_known_length));
+
+        connection.reply(records(&[(23, 300)]));
+        connection.send(records(&[(23, 19)]));
+        assert_eq!((rig.in_flight(), rig.samples().len()), (0, 1));
+    }
+}
+
+#[test]
+fn without_tickets_the_first_reply_is_known_in_hindsight() {
+    let rig = Rig::serving("tls", "");
+    let mut connection = tls_13(&rig);
+    connection.send(records(&[(23, 53), (23, 100)]));
+    connection.reply(records(&[(23, 300)]));
+    let answered_ns = throttle::kernel::monotonic_ns();
+    connection.send(records(&[(23, 100)]));
+    assert!(rig.samples()[0].finished_ns <= answered_ns);
+    connection.reply(records(&[(23, 300)]));
+    assert_eq!((rig.in_flight(), rig.samples().len()), (0, 1));
+}
+
+#[test]
+fn http_2_is_not_timed() {
+    let rig = Rig::serving("tls", "");
+    let mut connection = tls_13(&rig);
+    connection.send(records(&[(23, 53), (23, 81), (23, 60)]));
+    connection.send(records(&[(23, 26)]));
+    assert_eq!((rig.in_flight(), rig.service().foreign.load()), (0, 1));
+
+    let rig = Rig::serving("tcp", "");
+    rig.connect().send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
+    assert_eq!((rig.in_flight(), rig.service().foreign.load()), (0, 1));
+}
+
+#[test]
+fn plain_tcp_is_refused_at_the_syn_and_deferred_on_an_open_connection() {
+    let rig = Rig::serving("tcp", "");
+    let mut open = rig.connect();
+    open.reply("220 hello\r\n");
+    let mut other = rig.fill();
+
+    let mut new = rig.unopened(CLIENT4);
+    let reset = new.client_says(SYN, b"").answer();
+    assert!(reset.tcp.rst && reset.tcp.acknowledgment_number == new.client_next);
+    assert!(open.send("HELO\r\n").is_dropped());
+    assert!(other.send("the rest of its request").is_passed());
+    assert!(open.client_says(ACK, b"").is_passed());
+
+    other.reply("+OK\r\n");
+    assert!(open.send("HELO\r\n").is_passed());
+    assert_eq!((rig.in_flight(), rig.samples().len()), (1, 1));
+}
+
+#[test]
+fn opaque_connections_and_udp_packets_are_held_to_a_rate() {
+    let allow_three = |rig: &Rig| {
+        rig.pool().interval_ns.store(60_000_000_000);
+        rig.set_limit(3);
+    };
+    let rig = Rig::serving("opaque", "");
+    let mut open = rig.connect();
+    allow_three(&rig);
+    let connected = (0..9).filter(|_| rig.unopened(CLIENT4).shake_hands().is_passed());
+    assert_eq!(connected.count(), 3);
+    assert!(open.send("anything").is_passed());
+
+    let rig = Rig::serving("udp", "");
+    allow_three(&rig);
+    let query = Packet::udp((CLIENT4, 999), (SERVER4, PORT)).payload("?");
+    assert_eq!(
+        (0..9).filter(|_| rig.run(true, &query).is_passed()).count(),
+        3
+    );
+    assert!(
+        rig.run(false, &Packet::udp((SERVER4, PORT), (CLIENT4, 999)))
+            .is_passed()
+    );
+}

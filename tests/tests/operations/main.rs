@@ -1,0 +1,11 @@
+//! Running, watching and changing the daemon, through the shipped binary.
+
+mod access;
+mod api;
+mod blocks;
+mod manual;
+mod process;
+mod reload;
+mod restart;
+mod support;
+mod watching;

@@ -1,3 +1,38 @@
-//! `cargo xtask bench gate`.
+//! What the gate costs, beside an empty program, xdp-filter and an nftables meter.
+//!
+//! Name parts to run only those: `cost`, `veth`, `goodput`.
 
-fn main() {}
+mod chart;
+mod cost;
+mod flood;
+mod goodput;
+mod programs;
+mod veth;
+
+use std::process::ExitCode;
+
+use throttle_tests::Report;
+
+fn main() -> ExitCode {
+    let named: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|it| !it.starts_with('-'))
+        .collect();
+    let is_wanted = |part: &str| named.is_empty() || named.iter().any(|it| it == part);
+    let mut report = Report::new("The gate");
+    if is_wanted("cost") {
+        cost::measure(&mut report);
+    }
+    if is_wanted("veth") {
+        veth::measure(&mut report);
+    }
+    if is_wanted("goodput") {
+        goodput::measure(&mut report);
+    }
+    report.finish()
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

@@ -1,0 +1,55 @@
+//! One CPU's time for each packet of a flood, end to end, since nftables has no test run.
+
+use std::time::Instant;
+
+use throttle_tests::{Report, Target, Testbed};
+
+use crate::flood::{FLOODER, Flood, add_nftables_meter, gate_config, pin_to_cpu};
+use crate::median;
+use crate::programs::{XDP_DROP, XDP_PASS, Xdp};
+
+const ROUNDS: usize = 5;
+const PACKETS_PER_ROUND: u32 = 500_000;
+
+pub fn measure(report: &mut Report) {
+    for (case, sources, verdict) in [
+        ("one source, dropped", 1, XDP_DROP),
+        ("131,072 sources, passed", 131_072, XDP_PASS),
+    ] {
+        let name = |who| format!("on veth, {case}: {who}");
+        let empty = time(sources, |bed| {
+            Xdp::returning(verdict).attach(&bed.server, "srv0")
+        });
+        let filter = time(sources, |bed| {
+            Xdp::filter(FLOODER).attach(&bed.server, "srv0")
+        });
+        let nftables = time(sources, |bed| add_nftables_meter(bed, 1000, 100));
+        let gate = time(sources, |bed| bed.start(&gate_config(1000, 100)));
+        report.note(&name("empty program"), empty, "ns");
+        report.note(&name("xdp-filter"), filter, "ns");
+        report.note(&name("nftables meter"), nftables, "ns");
+        report.note(&name("throttle"), gate, "ns");
+        report.check(
+            &name("throttle / nftables"),
+            gate / nftables,
+            "×",
+            Target::AtMost(1.0),
+        );
+    }
+}
+
+/// Includes making the packets, which costs the same for all.
+fn time<T>(sources: u32, protect: impl FnOnce(&Testbed) -> T) -> f64 {
+    let bed = Testbed::new();
+    let flood = Flood::new(&bed, sources);
+    let _protection = protect(&bed);
+    bed.client.enter(|| {
+        pin_to_cpu(0);
+        let rounds = (0..ROUNDS).map(|_| {
+            let began = Instant::now();
+            flood.send(PACKETS_PER_ROUND);
+            began.elapsed().as_nanos() as f64 / f64::from(PACKETS_PER_ROUND)
+        });
+        median(rounds.collect())
+    })
+}

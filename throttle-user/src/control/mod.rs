@@ -39,7 +39,11 @@ mod reference;
 mod settings;
 #[doc(hidden)]
 pub mod sharing;
+#[doc(hidden)]
+pub mod simulation;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod window;
 
 pub use self::{

@@ -81,7 +81,7 @@ impl Recent {
         if self.tally.is_empty() {
             return FIRST_LEASE_S;
         }
-        (LEASE_HORIZONS * self.tally.horizon_s().max(baseline.horizon_s())).max(MIN_LEASE_S)
+        (LEASE_HORIZONS * self.tally.expected_horizon_s(baseline)).max(MIN_LEASE_S)
     }
 
     /// About as long as the server would go on working for a client that has gone.

@@ -145,6 +145,12 @@ impl Tally {
         self.mean_of(self.seconds_squared) / self.mean_s()
     }
 
+    /// [`Self::horizon_s`], allowing for slow requests that are not done yet. Under processor
+    /// sharing the quick ones show a slowdown long before those do.
+    pub(super) fn expected_horizon_s(&self, unloaded: &Self) -> f64 {
+        self.horizon_s().max(unloaded.horizon_s() * self.slowdown_over(unloaded).max(1.0))
+    }
+
     /// The variance over the squared mean: 0 for a constant latency, 1 for an exponential one.
     pub(super) fn variability(&self) -> f64 {
         (self.horizon_s() / self.mean_s() - 1.0).max(0.0)

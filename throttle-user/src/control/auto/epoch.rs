@@ -8,10 +8,10 @@ use crate::control::tally::Tally;
 /// Two ticks, allowing for an early one.
 const MIN_SPAN_S: f64 = 0.09;
 const MIN_HORIZONS: f64 = 2.0;
-const MIN_SAMPLES: f64 = 20.0;
+const MIN_SAMPLES: f64 = 16.0;
 /// An epoch runs until its typical latency is known this well, or it has this many samples.
-const PRECISION: f64 = 0.06;
-const MAX_SAMPLES: f64 = 500.0;
+const PRECISION: f64 = 0.07;
+const MAX_SAMPLES: f64 = 400.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Epoch {

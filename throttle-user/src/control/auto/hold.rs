@@ -2,8 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Phase, Tick, aim::Aim, epoch::Epoch, probe::Probe};
-use crate::control::{baseline::Baseline, tally::Tally};
+use super::{
+    Phase, Tick,
+    aim::Aim,
+    epoch::Epoch,
+    probe::Probe,
+    suspicion::{EPOCHS_TO_RECHECK, Reason, Suspicion},
+};
+use crate::control::{Outcome, baseline::Baseline, tally::Tally};
 
 /// One request at work and one ready to follow it.
 pub(super) const MIN_LIMIT: f64 = 2.0;
@@ -17,65 +23,68 @@ const FIRST_GROWTH: f64 = 0.25;
 const SMALL_CHANGE: f64 = 0.15;
 /// The limit binds when it refuses this share.
 const BINDING_SHARE: f64 = 0.03;
-/// Outside these multiples of the proven pace, the work or the server has changed.
-const PACE_FELL: f64 = 0.8;
-const PACE_ROSE: f64 = 1.35;
-/// Below this slowdown the baseline is too high.
-const FASTER_THAN_BASELINE: f64 = 0.87;
-/// Latency this many times the aim, right after engaging, is more than a bad first guess.
-const FAR_OFF: f64 = 1.4;
-/// A probe loses about half an epoch's work, so this spacing costs half a percent.
-pub(super) const EPOCHS_BETWEEN_PROBES: u32 = 120;
+/// Below this share of the capacity that was just measured, the server has idle workers.
+const STARVED: f64 = 0.7;
+const MODEST: f64 = 2.0;
+
+/// Requests a second.
+#[derive(Clone, Copy)]
+pub(super) enum Capacity {
+    Measured(f64),
+    Guessed(f64),
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Hold {
     limit: f64,
     epoch: Epoch,
-    /// Smoothed, over epochs in which the limit was binding.
+    suspicion: Suspicion,
+    /// Smoothed, over epochs that found the server busy.
     throughput: f64,
-    /// Smoothed [`Tally::pace`], and what it was when the baseline was last checked.
-    pace: f64,
-    proven_pace: f64,
+    /// The capacity at engaging, during the first epoch and unless a backlog is out of sight.
+    measured_capacity: Option<f64>,
     flat_epochs: u32,
-    epochs_to_probe: u32,
-    is_first_epoch: bool,
+    /// Epochs in a row with latency clearly below the aim, or if negative, above it.
+    off_epochs: i32,
+}
+
+/// The figures of a finished epoch.
+pub(super) struct Reading {
+    pub(super) slowdown: f64,
+    pub(super) aim: f64,
+    pub(super) error: f64,
+    pub(super) is_flat: bool,
+    pub(super) pace: f64,
+    /// The factor by which chance may have moved the pace.
+    pub(super) pace_leeway: f64,
+    leverage: f64,
 }
 
 impl Hold {
-    /// Starts from Little's law: the workers are the capacity times the unloaded latency.
-    pub(super) fn engage(capacity: f64, tick: &Tick<'_>, baseline: &Baseline) -> Self {
-        let epochs_to_probe = if baseline.is_trusted() {
-            EPOCHS_BETWEEN_PROBES
-        } else {
-            0
-        };
-        Self {
-            is_first_epoch: true,
-            ..Self::resume(capacity, capacity, None, epochs_to_probe, tick, baseline)
-        }
+    pub(super) fn engage(capacity: Capacity, tick: &Tick<'_>, baseline: &Baseline) -> Self {
+        let (Capacity::Measured(per_second) | Capacity::Guessed(per_second)) = capacity;
+        let suspicion = Suspicion::on_engaging(per_second, baseline);
+        let hold = Self::new(suspicion, per_second, None, tick, baseline);
+        // A far higher limit than the server was at ease with comes from an inflated capacity: under
+        // processor sharing the quick requests still get through.
+        let is_modest = hold.limit <= MODEST * (baseline.tally().mean_in_flight() + 1.0);
+        let is_known = is_modest && matches!(capacity, Capacity::Measured(_));
+        Self { measured_capacity: is_known.then_some(per_second), ..hold }
     }
 
-    pub(super) fn resume(
-        pace: f64,
-        throughput: f64,
-        limit: Option<f64>,
-        epochs_to_probe: u32,
-        tick: &Tick<'_>,
-        baseline: &Baseline,
-    ) -> Self {
+    /// With no `limit`, starts from Little's law: the workers are the pace times the baseline.
+    pub(super) fn new(suspicion: Suspicion, throughput: f64, limit: Option<f64>, tick: &Tick<'_>, baseline: &Baseline) -> Self {
         let unloaded = baseline.tally();
-        let workers = pace * unloaded.mean_s();
-        let limit = limit
-            .unwrap_or_else(|| Aim::new(workers, unloaded, tick.settings).limit(workers, unloaded));
+        let workers = suspicion.pace() * unloaded.mean_s();
+        let limit = limit.unwrap_or_else(|| Aim::new(workers, unloaded, tick.settings).limit(workers, unloaded));
         Self {
             limit: tick.settings.bound(limit.max(MIN_LIMIT)),
             epoch: Epoch::after_change(tick, unloaded),
+            suspicion,
             throughput,
-            pace,
-            proven_pace: pace,
+            measured_capacity: None,
             flat_epochs: 0,
-            epochs_to_probe,
-            is_first_epoch: false,
+            off_epochs: 0,
         }
     }
 
@@ -87,61 +96,78 @@ impl Hold {
         self.throughput
     }
 
-    pub(super) fn update(&mut self, tick: &Tick<'_>, baseline: &Baseline) -> Option<Phase> {
-        let unloaded = baseline.tally();
+    pub(super) fn update(&mut self, tick: &Tick<'_>, baseline: &mut Baseline) -> Option<Phase> {
         self.epoch.add(tick, self.limit());
-        let error = self.epoch.error(unloaded)?;
-        let aim = Aim::new(self.pace * unloaded.mean_s(), unloaded, tick.settings);
-        let slowdown = aim.measure(&self.epoch.tally, unloaded);
-        let is_plainly_off = (slowdown / aim.slowdown).ln().abs() > 0.1 + 3.0 * error;
-        if !self.epoch.is_precise(error) && !is_plainly_off {
-            return None;
+        if tick.window.ended(Outcome::Abandoned) > 0.0 {
+            self.measured_capacity = None;
         }
-
+        let reading = self.read(baseline.tally(), tick)?;
         let epoch = std::mem::take(&mut self.epoch);
-        let is_flat = slowdown < 1.0 + FLAT_SHARE * (aim.slowdown - 1.0);
         let is_binding = epoch.refused_share() > BINDING_SHARE;
-        if is_binding {
+
+        // Throughput fell with the limit, so the latency that is left is the work's own.
+        if is_binding && !reading.is_flat && self.is_starved(&reading) {
+            baseline.replace(&epoch.tally);
+            let suspicion = Suspicion::after_probe(self.throughput, EPOCHS_TO_RECHECK);
+            return Some(Phase::Hold(Self::new(suspicion, self.throughput, None, tick, baseline)));
+        }
+        self.measured_capacity = None;
+        if is_binding && (!reading.is_flat || epoch.throughput() > self.throughput) {
             self.throughput = f64::midpoint(self.throughput, epoch.throughput());
         }
-        self.pace = f64::midpoint(self.pace, epoch.tally.pace());
-        self.epochs_to_probe = self.epochs_to_probe.saturating_sub(1);
-
-        let is_routine = self.epochs_to_probe == 0;
-        let is_in_doubt = slowdown > aim.slowdown && self.pace < PACE_FELL * self.proven_pace
-            || !is_flat && self.pace > PACE_ROSE * self.proven_pace
-            || slowdown < FASTER_THAN_BASELINE - 2.0 * error
-            || std::mem::take(&mut self.is_first_epoch) && slowdown > FAR_OFF * aim.slowdown;
-        if is_binding && (is_routine || is_in_doubt) {
-            let limit = (!is_in_doubt).then_some(self.limit);
-            let probe = Probe::below(epoch.tally, self.throughput, limit, tick, baseline);
-            return Some(Phase::Probe(probe));
+        if let Some(reason) = self.suspicion.update(&reading).filter(|_| is_binding) {
+            let limit = matches!(reason, Reason::Routine).then_some(self.limit);
+            return Some(Phase::Probe(Probe::below(epoch.tally, self.throughput, limit, tick, baseline)));
         }
 
-        let refused_any = epoch.refused_share() > 0.0;
-        self.flat_epochs = if is_flat && refused_any {
-            self.flat_epochs + 1
-        } else {
-            0
-        };
-        if refused_any || slowdown > aim.slowdown {
-            let step = GAIN * aim.leverage(&epoch.tally) * (aim.slowdown / slowdown - 1.0);
-            self.adjust(step, tick, unloaded);
+        if epoch.refused_share() > 0.0 || reading.slowdown > reading.aim {
+            let step = self.step(&reading);
+            self.limit = tick.settings.bound((self.limit * (1.0 + step)).max(MIN_LIMIT));
+            if step.abs() > SMALL_CHANGE {
+                self.epoch = Epoch::after_change(tick, baseline.tally());
+            }
         }
         None
     }
 
-    fn adjust(&mut self, step: f64, tick: &Tick<'_>, unloaded: &Tally) {
-        let step = match self.flat_epochs {
+    /// Ends the epoch when its latency is known precisely, or is plainly off.
+    fn read(&self, unloaded: &Tally, tick: &Tick<'_>) -> Option<Reading> {
+        let error = self.epoch.error(unloaded)?;
+        let tally = &self.epoch.tally;
+        let aim = Aim::new(self.suspicion.pace() * unloaded.mean_s(), unloaded, tick.settings);
+        let slowdown = aim.measure(tally, unloaded);
+        let variability = unloaded.variability().max(tally.variability());
+        let reading = Reading {
+            slowdown,
+            aim: aim.slowdown,
+            error,
+            is_flat: slowdown < 1.0 + FLAT_SHARE * (aim.slowdown - 1.0),
+            pace: tally.pace(),
+            pace_leeway: (2.0 * (variability / tally.count()).sqrt()).exp(),
+            leverage: aim.leverage(tally),
+        };
+        let is_plainly_off = (slowdown / aim.slowdown).ln().abs() > 0.1 + 3.0 * error
+            || error < 0.2 && self.is_starved(&reading);
+        (self.epoch.is_precise(error) || is_plainly_off).then_some(reading)
+    }
+
+    fn is_starved(&self, reading: &Reading) -> bool {
+        self.measured_capacity.is_some_and(|capacity| reading.pace * reading.pace_leeway < STARVED * capacity)
+    }
+
+    /// The share by which to change the limit: the gradient rule, hurried when it gets nowhere.
+    fn step(&mut self, reading: &Reading) -> f64 {
+        let gradient = reading.aim / reading.slowdown - 1.0;
+        let side = if gradient.abs() > reading.error { gradient.signum() as i32 } else { 0 };
+        self.off_epochs = if side == self.off_epochs.signum() { self.off_epochs.saturating_add(side) } else { side };
+        self.flat_epochs = if reading.is_flat { self.flat_epochs.saturating_add(1) } else { 0 };
+
+        let haste = f64::from(self.off_epochs.unsigned_abs().saturating_sub(1)).exp2();
+        let step = GAIN * (reading.leverage * haste).min(1.0) * gradient;
+        match self.flat_epochs {
             0 | 1 => step,
             streak => step.max(FIRST_GROWTH * f64::from(streak - 2).exp2()),
         }
-        .clamp(-0.5, 1.0);
-        self.limit = tick
-            .settings
-            .bound((self.limit * (1.0 + step)).max(MIN_LIMIT));
-        if step.abs() > SMALL_CHANGE {
-            self.epoch = Epoch::after_change(tick, unloaded);
-        }
+        .clamp(-0.5, 1.0)
     }
 }

@@ -12,11 +12,12 @@ mod probe;
 mod release;
 mod stall;
 mod surge;
+mod suspicion;
 mod watch;
 
 use serde::{Deserialize, Serialize};
 
-use self::{hold::Hold, probe::Probe, release::Release, stall::Stall, watch::Watch};
+use self::{hold::{Capacity, Hold}, probe::Probe, release::Release, stall::Stall, watch::Watch};
 use super::{
     Settings, Window,
     baseline::Baseline,
@@ -71,15 +72,16 @@ impl Auto {
     }
 
     pub(super) fn update(&mut self, tick: &Tick<'_>, baseline: &mut Baseline) {
-        let stall = self.stall.update(tick, baseline);
+        let was_stalled = self.stall.limit().is_some();
+self.stall.update(tick, baseline);
         if self.stall.limit().is_some() {
             return;
         }
         let next = match &mut self.phase {
-            // Clients gave up on a backlog that the slots no longer show. Return by degrees.
-            Phase::Watch(_) if stall == Some(stall::End::AfterTimeouts) => {
-                let pace = baseline.tally().pace().min(tick.recent.pace());
-                Some(Phase::Hold(Hold::engage(pace, tick, baseline)))
+            // Whatever buried the server may still be coming, so return by degrees.
+            Phase::Watch(_) if was_stalled => {
+                let capacity = baseline.known_capacity().max(self.capacity.unwrap_or(0.0));
+                Some(Phase::Hold(Hold::engage(Capacity::Guessed(capacity), tick, baseline)))
             }
             Phase::Watch(watch) => watch.update(tick, baseline),
             Phase::Hold(hold) => hold.update(tick, baseline),

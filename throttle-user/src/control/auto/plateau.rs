@@ -16,12 +16,15 @@ use crate::control::{
 const STUDY_S: f64 = 0.5;
 const STUDY_HORIZONS: f64 = 4.0;
 const STUDY_SAMPLES: f64 = 100.0;
-/// An elasticity below this is no queue. It is believed when its error is half of that.
-const INELASTIC: f64 = 0.4;
+/// An elasticity below this is no queue. It is believed with at most this error.
+const INELASTIC: f64 = 0.3;
+const MAX_ERROR: f64 = 0.2;
 /// A fixed set of clients keeps the number in flight far steadier than chance would.
 const STEADY_DISPERSION: f64 = 0.25;
 /// With this share of clients giving up, latency shows their patience rather than the work.
 const ABANDONED_SHARE: f64 = 0.1;
+/// If this share of requests is as quick as ever, the mix has changed, and no queue stands.
+const QUICK_SHARE: f64 = 0.15;
 /// Below capacity, a queue empties long before this many studies have passed.
 const STUDIES_TO_ENGAGE: u32 = 3;
 /// A queue raises the number in flight by at least this much.
@@ -44,6 +47,9 @@ struct Study {
     span_s: f64,
     completed: f64,
     abandoned: f64,
+    /// Samples no slower than the typical unloaded one.
+    quick: f64,
+    first_in_flight: Option<f64>,
     let_up: bool,
 }
 
@@ -60,9 +66,13 @@ impl Plateau {
             return None;
         }
         let study = &mut self.study;
+        let typical_s = baseline.tally().typical_s();
         for timing in tick.timings {
             study.tally.add(timing);
+            study.quick += f64::from(u8::from(timing.seconds <= typical_s));
         }
+        let in_flight = f64::from(tick.window.in_flight);
+        let first_in_flight = *study.first_in_flight.get_or_insert(in_flight);
         study.span_s += tick.elapsed_s;
         study.completed += tick.window.completed as f64;
         study.abandoned += tick.window.ended(Outcome::Abandoned);
@@ -78,27 +88,22 @@ impl Plateau {
         let (elasticity, error) = tally.elasticity();
         let is_blind = tally.in_flight_variance() < STEADY_DISPERSION * tally.mean_in_flight()
             || study.abandoned > ABANDONED_SHARE * study.completed;
-        if !is_blind && error > INELASTIC / 2.0 {
+        if !is_blind && error > MAX_ERROR {
             return None;
         }
 
-        let Study {
-            tally,
-            let_up,
-            abandoned,
-            ..
-        } = std::mem::take(study);
         let is_crowded = tally.mean_in_flight() > CROWDED * baseline.tally().mean_in_flight();
-        let is_slower_work = if is_blind {
-            !is_crowded && abandoned == 0.0
-        } else {
-            elasticity < INELASTIC
-        };
-        if is_slower_work {
+        // While the number in flight has a trend, it tells how long ago a request began.
+        let is_moving = (in_flight - first_in_flight).abs() > 3.0 * (in_flight + first_in_flight).sqrt();
+        let has_no_queue = if is_blind { !is_crowded && study.abandoned == 0.0 } else { elasticity < INELASTIC };
+        let is_standing = !study.let_up && study.quick < QUICK_SHARE * tally.count();
+
+        let tally = std::mem::take(study).tally;
+        if has_no_queue && !is_moving {
             self.queued_studies = 0;
             return Some(Finding::SlowerWork(tally));
         }
-        self.queued_studies = if let_up { 0 } else { self.queued_studies + 1 };
+        self.queued_studies = if is_standing { self.queued_studies + 1 } else { 0 };
         (self.queued_studies >= STUDIES_TO_ENGAGE).then_some(Finding::Queue(tally))
     }
 }

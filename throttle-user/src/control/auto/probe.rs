@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     Phase, Tick,
     epoch::Epoch,
-    hold::{EPOCHS_BETWEEN_PROBES, Hold},
+    hold::Hold,
+suspicion::{EPOCHS_BETWEEN_PROBES, EPOCHS_TO_RECHECK, Suspicion},
 };
 use crate::control::{baseline::Baseline, tally::Tally};
 
@@ -18,8 +19,7 @@ const AGREEMENT: f64 = 0.1;
 const TELLING_CUT: f64 = 0.15;
 /// Latency that falls by less than this share of the cut was mostly not queueing.
 const FLAT_SHARE: f64 = 0.4;
-/// A pause in the server looks like slower work, so a raised baseline is soon checked again.
-const EPOCHS_TO_RECHECK: u32 = 12;
+
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Probe {
@@ -87,13 +87,7 @@ impl Probe {
             return Some(Phase::Probe(Self { pace, ..deeper }));
         }
         let pace = self.pace.max(tally.pace());
-        let hold = Hold::resume(
-            pace,
-            self.throughput,
-            self.usual_limit,
-            epochs_to_probe,
-            tick,
-            baseline,
+        let hold = Hold::new(Suspicion::after_probe(pace, epochs_to_probe), self.throughput, self.usual_limit, tick, baseline,
         );
         Some(Phase::Hold(hold))
     }

@@ -16,11 +16,7 @@ const WINDOWS_WITH_ARRIVALS: u32 = 5;
 const TIMEOUTS: f64 = 5.0;
 const HALVING_S: f64 = 0.25;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum End {
-    InTime,
-    AfterTimeouts,
-}
+
 
 /// Counts from the latest reply.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,21 +33,15 @@ impl Stall {
         self.limit.map(|limit| limit as u32)
     }
 
-    /// Tells when a stall ends.
-    pub(super) fn update(&mut self, tick: &Tick<'_>, baseline: &Baseline) -> Option<End> {
+    pub(super) fn update(&mut self, tick: &Tick<'_>, baseline: &Baseline) {
         let window = tick.window;
         if window.replies() >= 0.5 {
-            let stall = std::mem::take(self);
-            let end = if stall.abandoned >= TIMEOUTS {
-                End::AfterTimeouts
-            } else {
-                End::InTime
-            };
-            return stall.limit.map(|_| end);
+            *self = Self::default();
+            return;
         }
         let abandoned = window.ended(Outcome::Abandoned);
         if window.waiting == 0 && abandoned == 0.0 {
-            return None;
+            return;
         }
         self.waited_s += tick.elapsed_s;
         self.admitted += window.admitted as f64;
@@ -65,7 +55,6 @@ impl Stall {
         } else if self.is_evident(baseline) {
             self.limit = Some(f64::from(window.in_flight).max(MIN_LIMIT));
         }
-        None
     }
 
     fn is_evident(&self, baseline: &Baseline) -> bool {

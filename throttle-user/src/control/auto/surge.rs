@@ -5,8 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Tick;
-use crate::control::tally::Tally;
+use super::{Tick, hold::Capacity, watch::chance_queue};
+use crate::control::baseline::Baseline;
 
 /// Two rounds of at least this long outlast a pause of 100 ms, and still leave a backlog that
 /// drains within a second at three times capacity. The odd value allows for an early tick.
@@ -19,8 +19,11 @@ const LENGTHENING: f64 = 0.25;
 const SIGNIFICANT: f64 = 1.5;
 /// The second round's growth must be this much of the first's.
 const STEADY: f64 = 0.6;
-/// The two must add this share to what was in flight.
+/// The two must add this share to what was in flight, or more than they answered.
 const SUBSTANTIAL: f64 = 0.25;
+/// A flood brings this many times the known capacity, and at most this share is answered.
+const FLOOD_ARRIVALS: f64 = 2.0;
+const FLOOD_REPLIES: f64 = 0.2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Surge {
@@ -49,6 +52,14 @@ impl Round {
         self.admitted - self.replies
     }
 
+    /// Whether arrivals have jumped and next to none is answered. A server that shares its
+    /// processor among them finishes nothing, so there is no latency to wait for.
+    fn is_flood(&self, baseline: &Baseline) -> bool {
+        self.admitted > chance_queue(baseline)
+            && self.admitted > FLOOD_ARRIVALS * baseline.known_capacity() * self.span_s
+            && self.replies < FLOOD_REPLIES * self.admitted
+    }
+
     fn grew(&self) -> bool {
         self.growth() > SIGNIFICANT * self.admitted.sqrt()
     }
@@ -63,20 +74,24 @@ impl Surge {
         }
     }
 
-    /// Gives the server's throughput once it is clear that it falls behind.
-    pub(super) fn update(&mut self, tick: &Tick<'_>, unloaded: &Tally) -> Option<f64> {
+    /// Gives the server's capacity once it is clear that it falls behind.
+    pub(super) fn update(&mut self, tick: &Tick<'_>, baseline: &Baseline, is_slow: bool) -> Option<Capacity> {
         self.age_s += tick.elapsed_s;
         self.round.span_s += tick.elapsed_s;
         self.round.admitted += tick.window.admitted as f64;
         self.round.replies += tick.window.replies();
         let length_s = ROUND_S
-            .max(ROUND_LATENCIES * unloaded.mean_s())
+            .max(ROUND_LATENCIES * baseline.tally().mean_s())
             .max(LENGTHENING * self.age_s);
-        if self.round.span_s < length_s || self.round.replies < ROUND_REPLIES {
+        let is_telling = self.round.replies >= ROUND_REPLIES || self.round.is_flood(baseline);
+if self.round.span_s < length_s || !is_telling {
             return None;
         }
 
         let second = std::mem::replace(&mut self.round, Round::begin(tick));
+        if -second.growth() > SIGNIFICANT * second.replies.sqrt() {
+            self.age_s = 0.0;
+        }
         let first = self.previous.replace(second)?;
         let scale = second.span_s / first.span_s;
         let expected_replies = first.replies * scale;
@@ -84,8 +99,12 @@ impl Surge {
         let falls_behind = first.grew()
             && second.grew()
             && second.growth() >= STEADY * first.growth() * scale
-            && first.growth() + second.growth() >= SUBSTANTIAL * first.in_flight_before
+            && first.growth() + second.growth() >= (SUBSTANTIAL * first.in_flight_before).min(first.replies + second.replies)
             && second.replies <= expected_replies + leeway;
-        falls_behind.then(|| (first.replies + second.replies) / (first.span_s + second.span_s))
+        let throughput = (first.replies + second.replies) / (first.span_s + second.span_s);
+        if first.is_flood(baseline) && second.is_flood(baseline) {
+            return falls_behind.then(|| Capacity::Guessed(throughput.max(baseline.known_capacity())));
+        }
+        (falls_behind && is_slow).then_some(Capacity::Measured(throughput))
     }
 }

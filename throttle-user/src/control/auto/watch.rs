@@ -39,15 +39,15 @@ impl Watch {
         let slowdown = tick.recent.slowdown_over(unloaded);
         let is_slow = match tick.settings.latency_target {
             Some(target) => tick.recent.mean_s() > target.as_secs_f64(),
-            None => slowdown > SLOW && tick.recent.mean_s() > unloaded.mean_s() + NOISE_S,
+            None => slowdown > SLOW && tick.recent.typical_s() > unloaded.typical_s() + NOISE_S,
         };
 
         let queue = f64::from(tick.window.in_flight) - tick.throughput * unloaded.mean_s();
         if queue <= chance_queue(baseline) {
             self.surge = None;
         } else if let Some(surge) = &mut self.surge {
-            if let Some(throughput) = surge.update(tick, unloaded).filter(|_| is_slow) {
-                return Some(Phase::Hold(Hold::engage(throughput, tick, baseline)));
+            if let Some(capacity) = surge.update(tick, baseline, is_slow) {
+                return Some(Phase::Hold(Hold::engage(capacity, tick, baseline)));
             }
         } else {
             self.surge = Some(Surge::begin(tick));
@@ -55,7 +55,7 @@ impl Watch {
 
         match self.plateau.update(tick, baseline, slowdown, is_slow)? {
             Finding::SlowerWork(tally) => {
-                baseline.replace(&tally);
+                baseline.relearn(&tally);
                 None
             }
             Finding::Queue(tally) => {

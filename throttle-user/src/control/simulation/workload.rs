@@ -1,0 +1,81 @@
+//! What is simulated.
+
+use super::ServiceTime;
+
+/// What a server does with more requests than it has workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Discipline {
+    /// They wait their turn.
+    #[default]
+    Fifo,
+    /// All run at once, and all run slower.
+    ProcessorSharing,
+}
+
+/// A stretch of time with one server and one load.
+#[derive(Clone, Copy, Debug)]
+pub struct Stage {
+    pub seconds: f64,
+    /// With none, the server is paused.
+    pub workers: u32,
+    pub service_time: ServiceTime,
+    /// Of Poisson arrivals.
+    pub per_second: f64,
+    /// Requests that arrive together as the stage begins.
+    pub burst: u32,
+    /// Clients that join as it begins, and from then on each send one request after another.
+    pub looping_clients: u32,
+    /// The same for clients whose requests wait [`Workload::long_poll_s`] and need no worker.
+    pub long_polls: u32,
+}
+
+impl Stage {
+    pub fn new(seconds: f64, workers: u32, service_time: ServiceTime, per_second: f64) -> Self {
+        Self {
+            seconds,
+            workers,
+            service_time,
+            per_second,
+            burst: 0,
+            looping_clients: 0,
+            long_polls: 0,
+        }
+    }
+
+    /// Requests a second that the server can do.
+    pub fn capacity(&self) -> f64 {
+        f64::from(self.workers) / self.service_time.mean_s()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub stages: Vec<Stage>,
+    pub discipline: Discipline,
+    /// When a client gives up. The server finishes the request all the same.
+    pub timeout_s: f64,
+    /// How often a client tries again after a refusal or a timeout, and how long it waits on average.
+    pub retries: u32,
+    pub retry_delay_s: f64,
+    pub long_poll_s: f64,
+    pub seed: u64,
+}
+
+impl Workload {
+    /// A FIFO server, and clients that wait a second and do not retry.
+    pub fn new(stages: impl IntoIterator<Item = Stage>) -> Self {
+        Self {
+            stages: stages.into_iter().collect(),
+            discipline: Discipline::Fifo,
+            timeout_s: 1.0,
+            retries: 0,
+            retry_delay_s: 0.1,
+            long_poll_s: 30.0,
+            seed: 1,
+        }
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.stages.iter().map(|stage| stage.seconds).sum()
+    }
+}

@@ -102,6 +102,8 @@ enum Command {
     Demo,
     /// Check that this host can be protected, and suggest a config
     Doctor(doctor::Args),
+    /// Try the algorithms on recorded samples or a described workload
+    Simulate(simulate::Args),
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Write the manual pages into a directory
@@ -132,6 +134,7 @@ impl Command {
             Self::Check(args) => check::run(&args, global),
             Self::Demo => demo::run(),
             Self::Doctor(args) => doctor::run(&args, global),
+            Self::Simulate(args) => simulate::run(&args),
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }

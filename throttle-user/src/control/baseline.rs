@@ -44,11 +44,21 @@ struct CalmLevel {
 
 impl CalmLevel {
     fn at(level: f64) -> Self {
-        Self { before: level, present: level, age_s: 0.0, next: level }
+        Self {
+            before: level,
+            present: level,
+            age_s: 0.0,
+            next: level,
+        }
     }
 
     fn admits(&self, timing: &Timing) -> bool {
-        timing.in_flight <= if timing.seconds > self.age_s { self.before } else { self.present }
+        timing.in_flight
+            <= if timing.seconds > self.age_s {
+                self.before
+            } else {
+                self.present
+            }
     }
 
     fn follow(&mut self, in_flight: f64) {
@@ -82,7 +92,11 @@ impl Baseline {
     /// A guess at the capacity for want of a measurement: somewhat more than the server has done
     /// at its ease. Zero with no baseline.
     pub(super) fn known_capacity(&self) -> f64 {
-        if self.tally.is_empty() { 0.0 } else { 1.5 * self.tally.pace() }
+        if self.tally.is_empty() {
+            0.0
+        } else {
+            1.5 * self.tally.pace()
+        }
     }
 
     /// Learns from ordinary traffic, of which `recent` is the latest.
@@ -90,11 +104,12 @@ impl Baseline {
         let doubt = 2.0 * recent.spread() / self.tally.count().max(1.0).sqrt();
         let is_flat = recent.slowdown_over(&self.tally) < FLAT * doubt.exp();
         // Under a crowd, the only calm requests left to finish are the slowest.
-        let is_crowded = recent.mean_in_flight() > self.calm.present + CROWDED * (self.calm.present.sqrt() + 1.0);
+        let is_crowded = recent.mean_in_flight()
+            > self.calm.present + CROWDED * (self.calm.present.sqrt() + 1.0);
         self.calm.age_s += elapsed_s;
         for timing in timings {
             let is_first = !self.probed && self.tally.count() < FIRST_SAMPLES;
-if is_first {
+            if is_first {
                 self.calm = CalmLevel::at(self.calm.present.max(timing.in_flight));
             }
             if is_first || !is_crowded && self.calm.admits(timing) {
@@ -130,6 +145,6 @@ if is_first {
         self.tally.fade_to(MEMORY_SAMPLES);
         self.tally.inherit_classes(&older);
         self.calm = CalmLevel::at(unqueued.mean_in_flight());
-self.probed = false;
+        self.probed = false;
     }
 }

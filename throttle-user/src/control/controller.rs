@@ -79,7 +79,8 @@ impl Controller {
             .recent
             .take(window.samples, elapsed_s, self.baseline.tally());
         if !matches!(&self.rule, Rule::Auto(auto) if auto.limit(&self.settings).is_some()) {
-            self.baseline.learn(&timings, elapsed_s, self.recent.tally());
+            self.baseline
+                .learn(&timings, elapsed_s, self.recent.tally());
         }
         match &mut self.rule {
             Rule::Fixed(_) => {}

@@ -148,7 +148,8 @@ impl Tally {
     /// [`Self::horizon_s`], allowing for slow requests that are not done yet. Under processor
     /// sharing the quick ones show a slowdown long before those do.
     pub(super) fn expected_horizon_s(&self, unloaded: &Self) -> f64 {
-        self.horizon_s().max(unloaded.horizon_s() * self.slowdown_over(unloaded).max(1.0))
+        self.horizon_s()
+            .max(unloaded.horizon_s() * self.slowdown_over(unloaded).max(1.0))
     }
 
     /// The variance over the squared mean: 0 for a constant latency, 1 for an exponential one.

@@ -32,7 +32,9 @@ const PANELS: [(&str, Measure); 3] = [
         limit.map_or(f64::NAN, f64::from)
     }),
     ("goodput, answers a second", |period| period.goodput()),
-    ("median latency, ms", |period| 1000.0 * period.latency_s(0.5)),
+    ("median latency, ms", |period| {
+        1000.0 * period.latency_s(0.5)
+    }),
 ];
 
 pub fn write(path: &Path, contenders: &[Contender], seconds: f64) -> Result<()> {
@@ -64,7 +66,13 @@ fn draw(
                 .collect()
         })
         .collect();
-    let figures = || lines.iter().flatten().map(|point| point.1).filter(|y| y.is_finite() && *y > 0.0);
+    let figures = || {
+        lines
+            .iter()
+            .flatten()
+            .map(|point| point.1)
+            .filter(|y| y.is_finite() && *y > 0.0)
+    };
     let bottom = 0.8 * figures().reduce(f64::min).unwrap_or(1.0);
     let top = 1.25 * figures().reduce(f64::max).unwrap_or(1.0);
 
@@ -74,12 +82,24 @@ fn draw(
         .x_label_area_size(35)
         .y_label_area_size(60)
         .build_cartesian_2d(0.0..1.15 * seconds, (bottom..top).log_scale())?;
-    chart.configure_mesh().x_desc("seconds").max_light_lines(0).draw()?;
+    chart
+        .configure_mesh()
+        .x_desc("seconds")
+        .max_light_lines(0)
+        .draw()?;
     for ((contender, line), colour) in contenders.iter().zip(&lines).zip(COLOURS) {
         let style = colour.stroke_width(2);
-        let pieces = line.split(|point| !point.1.is_finite()).filter(|piece| !piece.is_empty());
+        let pieces = line
+            .split(|point| !point.1.is_finite())
+            .filter(|piece| !piece.is_empty());
         let paths = pieces.map(|piece| {
-            PathElement::new(piece.iter().map(|&(x, y)| (x, y.max(bottom))).collect::<Vec<_>>(), style)
+            PathElement::new(
+                piece
+                    .iter()
+                    .map(|&(x, y)| (x, y.max(bottom)))
+                    .collect::<Vec<_>>(),
+                style,
+            )
         });
         chart
             .draw_series(paths)?
@@ -87,5 +107,8 @@ fn draw(
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
     }
     let mut legend = chart.configure_series_labels();
-    Ok(legend.position(SeriesLabelPosition::MiddleRight).background_style(WHITE).draw()?)
+    Ok(legend
+        .position(SeriesLabelPosition::MiddleRight)
+        .background_style(WHITE)
+        .draw()?)
 }

@@ -22,13 +22,27 @@ pub struct Contender {
 
 /// One algorithm or all of them, and then no limit at all.
 pub fn run(workload: &Workload, only: Option<Algorithm>) -> Vec<Contender> {
-    let unprotected = Settings { fixed_limit: Some(UNLIMITED), ..Settings::default() };
+    let unprotected = Settings {
+        fixed_limit: Some(UNLIMITED),
+        ..Settings::default()
+    };
     Algorithm::ALL
         .into_iter()
         .filter(|&algorithm| only.is_none_or(|only| only == algorithm))
-        .map(|algorithm| (algorithm.name(), Settings { algorithm, ..Settings::default() }))
+        .map(|algorithm| {
+            (
+                algorithm.name(),
+                Settings {
+                    algorithm,
+                    ..Settings::default()
+                },
+            )
+        })
         .chain([("no limit", unprotected)])
-        .map(|(name, settings)| Contender { name, trace: simulate(workload, settings) })
+        .map(|(name, settings)| Contender {
+            name,
+            trace: simulate(workload, settings),
+        })
         .collect()
 }
 
@@ -44,8 +58,20 @@ pub fn print(workload: &Workload, contenders: &[Contender]) -> Result<()> {
             stage.per_second,
             stage.capacity()
         ))?;
-        let rows = contenders.iter().map(|contender| row(contender, stage, seconds.clone()));
-        output::line(output::table(&["ALGORITHM", "GOODPUT", "OF CAPACITY", "REFUSED", "P50", "P99"], rows))?;
+        let rows = contenders
+            .iter()
+            .map(|contender| row(contender, stage, seconds.clone()));
+        output::line(output::table(
+            &[
+                "ALGORITHM",
+                "GOODPUT",
+                "OF CAPACITY",
+                "REFUSED",
+                "P50",
+                "P99",
+            ],
+            rows,
+        ))?;
         start_s = seconds.end;
     }
     Ok(())
@@ -53,7 +79,13 @@ pub fn print(workload: &Workload, contenders: &[Contender]) -> Result<()> {
 
 fn row(contender: &Contender, stage: &Stage, seconds: Range<f64>) -> Vec<String> {
     let period = contender.trace.between(seconds);
-    let figure = |value: f64, unit| if value.is_finite() { format!("{value:.1}{unit}") } else { "-".into() };
+    let figure = |value: f64, unit| {
+        if value.is_finite() {
+            format!("{value:.1}{unit}")
+        } else {
+            "-".into()
+        }
+    };
     vec![
         contender.name.into(),
         figure(period.goodput(), "/s"),

@@ -9,7 +9,9 @@ use anyhow::Result;
 use throttle_common::admission::slots::MAX_SLOTS;
 
 use super::samples::{COLUMNS, Row};
-use crate::control::{Algorithm, Controller, Outcome, Reference, Sample, Settings, Window, simulation::TICK};
+use crate::control::{
+    Algorithm, Controller, Outcome, Reference, Sample, Settings, Window, simulation::TICK,
+};
 
 pub fn print(rows: &[Row], algorithm: Algorithm) -> Result<()> {
     let mut reference = Reference::new(algorithm);
@@ -22,7 +24,13 @@ pub fn print(rows: &[Row], algorithm: Algorithm) -> Result<()> {
             Some(reference) => reference.observe(latency, row.in_flight, row.dropped),
             None => auto.observe(latency, row.in_flight, row.dropped),
         };
-        writeln!(output, "{},{},{},{limit}", row.latency_us, row.in_flight, u8::from(row.dropped))?;
+        writeln!(
+            output,
+            "{},{},{},{limit}",
+            row.latency_us,
+            row.in_flight,
+            u8::from(row.dropped)
+        )?;
     }
     Ok(output.flush()?)
 }
@@ -53,7 +61,11 @@ impl Windowed {
         self.samples.push(Sample {
             latency,
             in_flight,
-            outcome: if dropped { Outcome::Abandoned } else { Outcome::Answered },
+            outcome: if dropped {
+                Outcome::Abandoned
+            } else {
+                Outcome::Answered
+            },
             ..Sample::default()
         });
         if self.now >= self.began + TICK {
@@ -67,8 +79,13 @@ impl Windowed {
         let limit = self.limit();
         self.controller.update(&Window {
             now: self.now,
-            admitted: (completed + u64::from(in_flight)).saturating_sub(self.in_flight_before.into()),
-            refused: self.samples.iter().filter(|sample| sample.in_flight >= limit).count() as u64,
+            admitted: (completed + u64::from(in_flight))
+                .saturating_sub(self.in_flight_before.into()),
+            refused: self
+                .samples
+                .iter()
+                .filter(|sample| sample.in_flight >= limit)
+                .count() as u64,
             completed,
             in_flight,
             waiting: in_flight,

@@ -78,18 +78,33 @@ impl Description {
                 Load::PerSecond(rate) => rate,
                 Load::TimesCapacity(times) => times * capacity,
             };
-            Stage::new(stage.duration.as_secs_f64(), workers, self.distribution.around(mean), per_second)
+            Stage::new(
+                stage.duration.as_secs_f64(),
+                workers,
+                self.distribution.around(mean),
+                per_second,
+            )
         });
-        let timeout = self.timeout.unwrap_or((50 * self.service_time).max(Duration::from_secs(1)));
+        let timeout = self
+            .timeout
+            .unwrap_or((50 * self.service_time).max(Duration::from_secs(1)));
         let workload = Workload {
-            discipline: if self.processor_sharing { Discipline::ProcessorSharing } else { Discipline::Fifo },
+            discipline: if self.processor_sharing {
+                Discipline::ProcessorSharing
+            } else {
+                Discipline::Fifo
+            },
             timeout_s: timeout.as_secs_f64(),
             retries: self.retries,
             seed: self.seed,
             ..Workload::new(stages)
         };
 
-        let requests: f64 = workload.stages.iter().map(|stage| stage.seconds * stage.per_second).sum();
+        let requests: f64 = workload
+            .stages
+            .iter()
+            .map(|stage| stage.seconds * stage.per_second)
+            .sum();
         let attempts = requests * (1.0 + f64::from(self.retries));
         ensure!(
             attempts <= MAX_REQUESTS,

@@ -13,6 +13,8 @@ use crate::control::{Outcome, baseline::Baseline, tally::Tally};
 
 /// One request at work and one ready to follow it.
 pub(super) const MIN_LIMIT: f64 = 2.0;
+/// With this share refused, the next request is never long in coming, and need not wait ready.
+const DELUGE_SHARE: f64 = 0.87;
 /// The share of an error that one epoch corrects.
 const GAIN: f64 = 0.7;
 /// Latency is flat below this share of the allowed queueing.
@@ -69,14 +71,24 @@ impl Hold {
         // processor sharing the quick requests still get through.
         let is_modest = hold.limit <= MODEST * (baseline.tally().mean_in_flight() + 1.0);
         let is_known = is_modest && matches!(capacity, Capacity::Measured(_));
-        Self { measured_capacity: is_known.then_some(per_second), ..hold }
+        Self {
+            measured_capacity: is_known.then_some(per_second),
+            ..hold
+        }
     }
 
     /// With no `limit`, starts from Little's law: the workers are the pace times the baseline.
-    pub(super) fn new(suspicion: Suspicion, throughput: f64, limit: Option<f64>, tick: &Tick<'_>, baseline: &Baseline) -> Self {
+    pub(super) fn new(
+        suspicion: Suspicion,
+        throughput: f64,
+        limit: Option<f64>,
+        tick: &Tick<'_>,
+        baseline: &Baseline,
+    ) -> Self {
         let unloaded = baseline.tally();
         let workers = suspicion.pace() * unloaded.mean_s();
-        let limit = limit.unwrap_or_else(|| Aim::new(workers, unloaded, tick.settings).limit(workers, unloaded));
+        let limit = limit
+            .unwrap_or_else(|| Aim::new(workers, unloaded, tick.settings).limit(workers, unloaded));
         Self {
             limit: tick.settings.bound(limit.max(MIN_LIMIT)),
             epoch: Epoch::after_change(tick, unloaded),
@@ -109,7 +121,13 @@ impl Hold {
         if is_binding && !reading.is_flat && self.is_starved(&reading) {
             baseline.replace(&epoch.tally);
             let suspicion = Suspicion::after_probe(self.throughput, EPOCHS_TO_RECHECK);
-            return Some(Phase::Hold(Self::new(suspicion, self.throughput, None, tick, baseline)));
+            return Some(Phase::Hold(Self::new(
+                suspicion,
+                self.throughput,
+                None,
+                tick,
+                baseline,
+            )));
         }
         self.measured_capacity = None;
         if is_binding && (!reading.is_flat || epoch.throughput() > self.throughput) {
@@ -117,12 +135,23 @@ impl Hold {
         }
         if let Some(reason) = self.suspicion.update(&reading).filter(|_| is_binding) {
             let limit = matches!(reason, Reason::Routine).then_some(self.limit);
-            return Some(Phase::Probe(Probe::below(epoch.tally, self.throughput, limit, tick, baseline)));
+            return Some(Phase::Probe(Probe::below(
+                epoch.tally,
+                self.throughput,
+                limit,
+                tick,
+                baseline,
+            )));
         }
 
         if epoch.refused_share() > 0.0 || reading.slowdown > reading.aim {
             let step = self.step(&reading);
-            self.limit = tick.settings.bound((self.limit * (1.0 + step)).max(MIN_LIMIT));
+            let floor = if epoch.refused_share() > DELUGE_SHARE {
+                1.0
+            } else {
+                MIN_LIMIT
+            };
+            self.limit = tick.settings.bound((self.limit * (1.0 + step)).max(floor));
             if step.abs() > SMALL_CHANGE {
                 self.epoch = Epoch::after_change(tick, baseline.tally());
             }
@@ -134,7 +163,11 @@ impl Hold {
     fn read(&self, unloaded: &Tally, tick: &Tick<'_>) -> Option<Reading> {
         let error = self.epoch.error(unloaded)?;
         let tally = &self.epoch.tally;
-        let aim = Aim::new(self.suspicion.pace() * unloaded.mean_s(), unloaded, tick.settings);
+        let aim = Aim::new(
+            self.suspicion.pace() * unloaded.mean_s(),
+            unloaded,
+            tick.settings,
+        );
         let slowdown = aim.measure(tally, unloaded);
         let variability = unloaded.variability().max(tally.variability());
         let reading = Reading {
@@ -152,15 +185,28 @@ impl Hold {
     }
 
     fn is_starved(&self, reading: &Reading) -> bool {
-        self.measured_capacity.is_some_and(|capacity| reading.pace * reading.pace_leeway < STARVED * capacity)
+        self.measured_capacity
+            .is_some_and(|capacity| reading.pace * reading.pace_leeway < STARVED * capacity)
     }
 
     /// The share by which to change the limit: the gradient rule, hurried when it gets nowhere.
     fn step(&mut self, reading: &Reading) -> f64 {
         let gradient = reading.aim / reading.slowdown - 1.0;
-        let side = if gradient.abs() > reading.error { gradient.signum() as i32 } else { 0 };
-        self.off_epochs = if side == self.off_epochs.signum() { self.off_epochs.saturating_add(side) } else { side };
-        self.flat_epochs = if reading.is_flat { self.flat_epochs.saturating_add(1) } else { 0 };
+        let side = if gradient.abs() > reading.error {
+            gradient.signum() as i32
+        } else {
+            0
+        };
+        self.off_epochs = if side == self.off_epochs.signum() {
+            self.off_epochs.saturating_add(side)
+        } else {
+            side
+        };
+        self.flat_epochs = if reading.is_flat {
+            self.flat_epochs.saturating_add(1)
+        } else {
+            0
+        };
 
         let haste = f64::from(self.off_epochs.unsigned_abs().saturating_sub(1)).exp2();
         let step = GAIN * (reading.leverage * haste).min(1.0) * gradient;

@@ -17,7 +17,13 @@ mod watch;
 
 use serde::{Deserialize, Serialize};
 
-use self::{hold::{Capacity, Hold}, probe::Probe, release::Release, stall::Stall, watch::Watch};
+use self::{
+    hold::{Capacity, Hold},
+    probe::Probe,
+    release::Release,
+    stall::Stall,
+    watch::Watch,
+};
 use super::{
     Settings, Window,
     baseline::Baseline,
@@ -73,7 +79,7 @@ impl Auto {
 
     pub(super) fn update(&mut self, tick: &Tick<'_>, baseline: &mut Baseline) {
         let was_stalled = self.stall.limit().is_some();
-self.stall.update(tick, baseline);
+        self.stall.update(tick, baseline);
         if self.stall.limit().is_some() {
             return;
         }
@@ -81,7 +87,11 @@ self.stall.update(tick, baseline);
             // Whatever buried the server may still be coming, so return by degrees.
             Phase::Watch(_) if was_stalled => {
                 let capacity = baseline.known_capacity().max(self.capacity.unwrap_or(0.0));
-                Some(Phase::Hold(Hold::engage(Capacity::Guessed(capacity), tick, baseline)))
+                Some(Phase::Hold(Hold::engage(
+                    Capacity::Guessed(capacity),
+                    tick,
+                    baseline,
+                )))
             }
             Phase::Watch(watch) => watch.update(tick, baseline),
             Phase::Hold(hold) => hold.update(tick, baseline),

@@ -94,8 +94,13 @@ impl Plateau {
 
         let is_crowded = tally.mean_in_flight() > CROWDED * baseline.tally().mean_in_flight();
         // While the number in flight has a trend, it tells how long ago a request began.
-        let is_moving = (in_flight - first_in_flight).abs() > 3.0 * (in_flight + first_in_flight).sqrt();
-        let has_no_queue = if is_blind { !is_crowded && study.abandoned == 0.0 } else { elasticity < INELASTIC };
+        let is_moving =
+            (in_flight - first_in_flight).abs() > 3.0 * (in_flight + first_in_flight).sqrt();
+        let has_no_queue = if is_blind {
+            !is_crowded && study.abandoned == 0.0
+        } else {
+            elasticity < INELASTIC
+        };
         let is_standing = !study.let_up && study.quick < QUICK_SHARE * tally.count();
 
         let tally = std::mem::take(study).tally;
@@ -103,7 +108,11 @@ impl Plateau {
             self.queued_studies = 0;
             return Some(Finding::SlowerWork(tally));
         }
-        self.queued_studies = if is_standing { self.queued_studies + 1 } else { 0 };
+        self.queued_studies = if is_standing {
+            self.queued_studies + 1
+        } else {
+            0
+        };
         (self.queued_studies >= STUDIES_TO_ENGAGE).then_some(Finding::Queue(tally))
     }
 }

@@ -9,7 +9,7 @@ use super::{
     Phase, Tick,
     epoch::Epoch,
     hold::Hold,
-suspicion::{EPOCHS_BETWEEN_PROBES, EPOCHS_TO_RECHECK, Suspicion},
+    suspicion::{EPOCHS_BETWEEN_PROBES, EPOCHS_TO_RECHECK, Suspicion},
 };
 use crate::control::{baseline::Baseline, tally::Tally};
 
@@ -19,7 +19,6 @@ const AGREEMENT: f64 = 0.1;
 const TELLING_CUT: f64 = 0.15;
 /// Latency that falls by less than this share of the cut was mostly not queueing.
 const FLAT_SHARE: f64 = 0.4;
-
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Probe {
@@ -87,7 +86,12 @@ impl Probe {
             return Some(Phase::Probe(Self { pace, ..deeper }));
         }
         let pace = self.pace.max(tally.pace());
-        let hold = Hold::new(Suspicion::after_probe(pace, epochs_to_probe), self.throughput, self.usual_limit, tick, baseline,
+        let hold = Hold::new(
+            Suspicion::after_probe(pace, epochs_to_probe),
+            self.throughput,
+            self.usual_limit,
+            tick,
+            baseline,
         );
         Some(Phase::Hold(hold))
     }

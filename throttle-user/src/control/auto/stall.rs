@@ -16,8 +16,6 @@ const WINDOWS_WITH_ARRIVALS: u32 = 5;
 const TIMEOUTS: f64 = 5.0;
 const HALVING_S: f64 = 0.25;
 
-
-
 /// Counts from the latest reply.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Stall {

@@ -75,7 +75,12 @@ impl Surge {
     }
 
     /// Gives the server's capacity once it is clear that it falls behind.
-    pub(super) fn update(&mut self, tick: &Tick<'_>, baseline: &Baseline, is_slow: bool) -> Option<Capacity> {
+    pub(super) fn update(
+        &mut self,
+        tick: &Tick<'_>,
+        baseline: &Baseline,
+        is_slow: bool,
+    ) -> Option<Capacity> {
         self.age_s += tick.elapsed_s;
         self.round.span_s += tick.elapsed_s;
         self.round.admitted += tick.window.admitted as f64;
@@ -84,7 +89,7 @@ impl Surge {
             .max(ROUND_LATENCIES * baseline.tally().mean_s())
             .max(LENGTHENING * self.age_s);
         let is_telling = self.round.replies >= ROUND_REPLIES || self.round.is_flood(baseline);
-if self.round.span_s < length_s || !is_telling {
+        if self.round.span_s < length_s || !is_telling {
             return None;
         }
 
@@ -99,11 +104,13 @@ if self.round.span_s < length_s || !is_telling {
         let falls_behind = first.grew()
             && second.grew()
             && second.growth() >= STEADY * first.growth() * scale
-            && first.growth() + second.growth() >= (SUBSTANTIAL * first.in_flight_before).min(first.replies + second.replies)
+            && first.growth() + second.growth()
+                >= (SUBSTANTIAL * first.in_flight_before).min(first.replies + second.replies)
             && second.replies <= expected_replies + leeway;
         let throughput = (first.replies + second.replies) / (first.span_s + second.span_s);
         if first.is_flood(baseline) && second.is_flood(baseline) {
-            return falls_behind.then(|| Capacity::Guessed(throughput.max(baseline.known_capacity())));
+            return falls_behind
+                .then(|| Capacity::Guessed(throughput.max(baseline.known_capacity())));
         }
         (falls_behind && is_slow).then_some(Capacity::Measured(throughput))
     }

@@ -79,7 +79,9 @@ impl Suspicion {
         if self.epochs_to_grow > 0 && self.pace > PACE_ROSE * self.proven_pace {
             self.proven_pace = self.pace;
         }
-        self.epochs_to_grow = self.epochs_to_grow.saturating_sub(u32::from(!reading.is_flat));
+        self.epochs_to_grow = self
+            .epochs_to_grow
+            .saturating_sub(u32::from(!reading.is_flat));
         self.epochs_to_probe = self.epochs_to_probe.saturating_sub(1);
         self.is_first_guess &= reading.slowdown > FAR_OFF * reading.aim;
 

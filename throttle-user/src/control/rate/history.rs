@@ -16,7 +16,8 @@ pub(super) struct History {
 
 impl History {
     pub(super) fn push(&mut self, elapsed_s: f64, admitted: f64) {
-        self.windows.push_front((elapsed_s.max(f64::EPSILON), admitted));
+        self.windows
+            .push_front((elapsed_s.max(f64::EPSILON), admitted));
         self.windows.truncate(MAX_WINDOWS);
         self.in_flight += admitted;
     }

@@ -118,17 +118,26 @@ impl RateController {
     /// Takes one window and decides.
     pub fn update(&mut self, window: &RateWindow<'_>) -> RateDecision {
         let refused = window.offered.saturating_sub(window.admitted);
-        let elapsed_s = self.gauge.count(window.now, window.admitted, refused, window.admitted).as_secs_f64();
+        let elapsed_s = self
+            .gauge
+            .count(window.now, window.admitted, refused, window.admitted)
+            .as_secs_f64();
         self.history.push(elapsed_s, window.admitted as f64);
         self.round.span_s += elapsed_s;
         self.round.offered += window.offered as f64;
         self.round.admitted += window.admitted as f64;
         self.round.latencies += window.latencies.len() as f64;
-        self.round.latency_sum_s += window.latencies.iter().map(Duration::as_secs_f64).sum::<f64>();
+        self.round.latency_sum_s += window
+            .latencies
+            .iter()
+            .map(Duration::as_secs_f64)
+            .sum::<f64>();
 
         if !window.latencies.is_empty() {
             // The very first latencies may be the only ones from before an overload.
-            let baseline_s = *self.baseline_s.get_or_insert(self.round.latency_sum_s / self.round.latencies);
+            let baseline_s = *self
+                .baseline_s
+                .get_or_insert(self.round.latency_sum_s / self.round.latencies);
             if self.round.span_s >= ROUND_S {
                 let reading = self.finish_round();
                 self.watch(&reading, baseline_s);
@@ -185,7 +194,7 @@ impl RateController {
         let target = self.settings.latency_target;
         if reading.latency_s <= target.map_or(SLOW * baseline_s + NOISE_S, |it| it.as_secs_f64()) {
             self.slow_s = 0.0;
-// Bounded, so that the baseline cannot keep up with a growing queue.
+            // Bounded, so that the baseline cannot keep up with a growing queue.
             let rise_s = (reading.latency_s - baseline_s).min(baseline_s + NOISE_S / 10.0);
             self.baseline_s = Some(baseline_s + rise_s / CALM_ROUNDS);
             let calm = self.calm_per_second;
@@ -193,9 +202,15 @@ impl RateController {
             self.calm_per_second += weight * (reading.admitted_per_second - calm);
             return;
         }
-        let is_draining = self.latency_s.is_some_and(|before_s| reading.latency_s < (1.0 - DRAINING) * before_s);
+        let is_draining = self
+            .latency_s
+            .is_some_and(|before_s| reading.latency_s < (1.0 - DRAINING) * before_s);
         let was_slow = self.slow_s > 0.0;
-        self.slow_s = if is_draining { 0.0 } else { self.slow_s + reading.span_s };
+        self.slow_s = if is_draining {
+            0.0
+        } else {
+            self.slow_s + reading.span_s
+        };
         if was_slow && self.slow_s >= SLOW_S_TO_ENGAGE && reading.admitted_per_second > 0.0 {
             self.slow_s = 0.0;
             self.steering = Some(Steering::new(reading, self.calm_per_second));
@@ -207,7 +222,10 @@ impl RateController {
             return;
         };
         let usual_s = (TARGET * baseline_s).max(baseline_s + NOISE_S / 2.0);
-        let target_s = self.settings.latency_target.map_or(usual_s, |it| it.as_secs_f64());
+        let target_s = self
+            .settings
+            .latency_target
+            .map_or(usual_s, |it| it.as_secs_f64());
         match steering.update(reading, baseline_s, target_s) {
             Verdict::Needed => return,
             Verdict::Idle => {}

@@ -24,8 +24,8 @@ const STUCK: f64 = 1.5;
 const FALLEN: f64 = 0.8;
 /// A full buffer drops work, which looks like serving it. So stuck latency cuts the capacity.
 const STUCK_CUT: f64 = 0.6;
-/// Latency that stays stuck below this share of the calm rate is no queue, once a backlog that
-/// outlasts a probe's timeout would have drained: after this many times the latency.
+/// Latency is no queue if it stays stuck for this many times itself, below this share of the calm
+/// rate.
 const FUTILE_SHARE: f64 = 0.25;
 const FUTILE_LATENCIES: f64 = 8.0;
 
@@ -45,21 +45,30 @@ pub(super) struct Steering {
     /// The latency that must fall, and for how long it has not.
     mark_s: f64,
     stuck_s: f64,
-    futile_per_second: f64,
+    calm_per_second: f64,
+    /// The backlog at worst. Probes that time out do not show how long it is.
+    excess: f64,
     futile_s: f64,
 }
 
 impl Steering {
     pub(super) fn new(reading: &Reading, calm_per_second: f64) -> Self {
-        let usual = if calm_per_second > 0.0 { calm_per_second } else { reading.admitted_per_second };
+        let usual = if calm_per_second > 0.0 {
+            calm_per_second
+        } else {
+            reading.admitted_per_second
+        };
         Self {
             per_second: reading.admitted_per_second,
-            capacity: reading.served_per_second.max(0.05 * reading.admitted_per_second),
+            capacity: reading
+                .served_per_second
+                .max(0.05 * reading.admitted_per_second),
             growth: FIRST_GROWTH,
             idle_rounds: 0,
             mark_s: reading.latency_s,
             stuck_s: 0.0,
-            futile_per_second: (FUTILE_SHARE * usual).max(MIN_PER_SECOND),
+            calm_per_second: usual,
+            excess: reading.in_flight,
             futile_s: 0.0,
         }
     }
@@ -73,7 +82,8 @@ impl Steering {
     }
 
     pub(super) fn update(&mut self, reading: &Reading, baseline_s: f64, target_s: f64) -> Verdict {
-        let is_binding = reading.admitted_per_second < (1.0 - BINDING_SHARE) * reading.offered_per_second;
+        let is_binding =
+            reading.admitted_per_second < (1.0 - BINDING_SHARE) * reading.offered_per_second;
         if reading.latency_s > f64::midpoint(baseline_s, target_s).min(target_s) {
             self.capacity += CAPACITY_WEIGHT * (reading.served_per_second.max(0.0) - self.capacity);
             self.growth = FIRST_GROWTH;
@@ -86,7 +96,9 @@ impl Steering {
 
         let backlog = reading.in_flight - self.capacity * target_s;
         let drain = backlog / (DRAIN_ROUNDS * reading.span_s.max(target_s));
-        self.per_second = (self.capacity - drain).max(MIN_SHARE * self.capacity).max(MIN_PER_SECOND);
+        self.per_second = (self.capacity - drain)
+            .max(MIN_SHARE * self.capacity)
+            .max(MIN_PER_SECOND);
 
         let is_needed = is_binding || reading.latency_s > target_s;
         self.idle_rounds = if is_needed { 0 } else { self.idle_rounds + 1 };
@@ -102,13 +114,19 @@ impl Steering {
     fn cut_if_stuck(&mut self, reading: &Reading, target_s: f64) {
         if reading.latency_s < (STUCK * target_s).max(FALLEN * self.mark_s) {
             (self.mark_s, self.stuck_s, self.futile_s) = (reading.latency_s, 0.0, 0.0);
+            self.excess = reading.in_flight;
             return;
         }
         if FALLEN * reading.latency_s > self.mark_s {
             (self.mark_s, self.stuck_s) = (reading.latency_s, 0.0);
         }
         self.stuck_s += reading.span_s;
-        if self.capacity <= self.futile_per_second {
+        self.excess = (self.excess
+            + (reading.admitted_per_second - self.calm_per_second) * reading.span_s)
+            .max(0.0);
+        if self.excess == 0.0
+            && self.capacity <= (FUTILE_SHARE * self.calm_per_second).max(MIN_PER_SECOND)
+        {
             self.futile_s += reading.span_s;
         }
         if self.stuck_s > 2.0 * reading.latency_s + DRAIN_ROUNDS * reading.span_s {

@@ -92,7 +92,9 @@ struct Run<'a> {
 impl Run<'_> {
     fn play(&mut self, stage: Stage) {
         let end_s = self.now_s + stage.seconds;
-        let newcomer = Client::Once { retries: self.workload.retries };
+        let newcomer = Client::Once {
+            retries: self.workload.retries,
+        };
         self.server.change(self.now_s, stage);
         for (count, client) in [
             (stage.burst, newcomer),
@@ -105,7 +107,11 @@ impl Run<'_> {
         let mut arrival_s = self.now_s + exponential(&mut self.arrivals) / stage.per_second;
         loop {
             let (finish_s, event_s) = (self.server.next_finish_s(), self.agenda.next_s());
-            self.now_s = arrival_s.min(finish_s).min(event_s).min(self.next_tick_s).min(end_s);
+            self.now_s = arrival_s
+                .min(finish_s)
+                .min(event_s)
+                .min(self.next_tick_s)
+                .min(end_s);
             if self.now_s >= arrival_s {
                 self.send(newcomer);
                 arrival_s += exponential(&mut self.arrivals) / stage.per_second;
@@ -126,7 +132,11 @@ impl Run<'_> {
     }
 
     fn send(&mut self, client: Client) {
-        if self.decision.limit.is_some_and(|limit| self.in_flight >= limit) {
+        if self
+            .decision
+            .limit
+            .is_some_and(|limit| self.in_flight >= limit)
+        {
             self.refused += 1;
             return self.retry(client);
         }
@@ -141,7 +151,10 @@ impl Run<'_> {
             has_ended: false,
         });
         if client == Client::Polling {
-            self.agenda.push(self.now_s + self.workload.long_poll_s, Event::AnswerPoll(index));
+            self.agenda.push(
+                self.now_s + self.workload.long_poll_s,
+                Event::AnswerPoll(index),
+            );
         } else {
             self.server.submit(self.now_s, index);
         }
@@ -150,7 +163,9 @@ impl Run<'_> {
     fn retry(&mut self, client: Client) {
         let client = match client {
             Client::Once { retries: 0 } => return,
-            Client::Once { retries } => Client::Once { retries: retries - 1 },
+            Client::Once { retries } => Client::Once {
+                retries: retries - 1,
+            },
             tireless => tireless,
         };
         let delay_s = self.workload.retry_delay_s * (0.5 + self.delays.f64());
@@ -164,7 +179,11 @@ impl Run<'_> {
         let request = &self.requests[index];
         let latency_s = self.now_s - request.sent_s;
         if !request.has_ended {
-            self.trace.answers.push(Answer { at_s: self.now_s, latency_s, work_s });
+            self.trace.answers.push(Answer {
+                at_s: self.now_s,
+                latency_s,
+                work_done: work_s,
+            });
             self.end(index, Outcome::Answered);
         }
     }
@@ -207,7 +226,10 @@ impl Run<'_> {
 
     fn tick(&mut self) {
         self.sweep();
-        let (admitted, refused) = (std::mem::take(&mut self.admitted), std::mem::take(&mut self.refused));
+        let (admitted, refused) = (
+            std::mem::take(&mut self.admitted),
+            std::mem::take(&mut self.refused),
+        );
         self.decision = self.controller.update(&Window {
             now: Duration::from_secs_f64(self.now_s),
             admitted,

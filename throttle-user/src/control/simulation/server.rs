@@ -23,7 +23,9 @@ impl<T: Ord> Agenda<T> {
     }
 
     pub(super) fn next_s(&self) -> f64 {
-        self.0.peek().map_or(f64::INFINITY, |Reverse((at, _))| f64::from_bits(*at))
+        self.0
+            .peek()
+            .map_or(f64::INFINITY, |Reverse((at, _))| f64::from_bits(*at))
     }
 
     pub(super) fn pop(&mut self) -> Option<T> {
@@ -97,11 +99,15 @@ impl Server {
     }
 
     fn dispatch(&mut self) {
-        while (self.discipline == Discipline::ProcessorSharing || self.running.0.len() < self.stage.workers as usize)
+        while (self.discipline == Discipline::ProcessorSharing
+            || self.running.0.len() < self.stage.workers as usize)
             && let Some(request) = self.queue.pop_front()
         {
             let work = self.stage.service_time.draw(&mut self.random);
-            self.running.push(self.progress_s + work.as_secs_f64(), (request, work.as_nanos() as u64));
+            self.running.push(
+                self.progress_s + work.as_secs_f64(),
+                (request, work.as_nanos() as u64),
+            );
         }
     }
 }

@@ -41,10 +41,14 @@ impl ServiceTime {
 
     pub fn mean_s(self) -> f64 {
         match self {
-            Self::Constant(mean) | Self::Exponential { mean } | Self::LogNormal { mean, .. } => mean.as_secs_f64(),
-            Self::TwoHumped { fast, slow, slow_share } => {
-                fast.as_secs_f64() * (1.0 - slow_share) + slow.as_secs_f64() * slow_share
+            Self::Constant(mean) | Self::Exponential { mean } | Self::LogNormal { mean, .. } => {
+                mean.as_secs_f64()
             }
+            Self::TwoHumped {
+                fast,
+                slow,
+                slow_share,
+            } => fast.as_secs_f64() * (1.0 - slow_share) + slow.as_secs_f64() * slow_share,
         }
     }
 
@@ -53,7 +57,9 @@ impl ServiceTime {
             Self::Constant(time) => time.as_secs_f64(),
             Self::Exponential { mean } => mean.as_secs_f64() * std::f64::consts::LN_2,
             Self::LogNormal { mean, sigma } => mean.as_secs_f64() * (-sigma * sigma / 2.0).exp(),
-            Self::TwoHumped { slow, slow_share, .. } if slow_share > 0.5 => slow.as_secs_f64(),
+            Self::TwoHumped {
+                slow, slow_share, ..
+            } if slow_share > 0.5 => slow.as_secs_f64(),
             Self::TwoHumped { fast, .. } => fast.as_secs_f64(),
         }
     }
@@ -66,7 +72,9 @@ impl ServiceTime {
                 let normal = (2.0 * exponential(random)).sqrt() * (TAU * random.f64()).cos();
                 mean.mul_f64((sigma * normal - sigma * sigma / 2.0).exp())
             }
-            Self::TwoHumped { slow, slow_share, .. } if random.f64() < slow_share => slow,
+            Self::TwoHumped {
+                slow, slow_share, ..
+            } if random.f64() < slow_share => slow,
             Self::TwoHumped { fast, .. } => fast,
         }
     }

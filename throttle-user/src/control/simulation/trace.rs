@@ -19,7 +19,8 @@ pub struct Moment {
 pub(super) struct Answer {
     pub(super) at_s: f64,
     pub(super) latency_s: f64,
-    pub(super) work_s: f64,
+    /// In seconds of one worker.
+    pub(super) work_done: f64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,7 +57,11 @@ impl Period<'_> {
 
     /// Workers' worth of work that went into those answers: goodput without the luck of the draw.
     pub fn useful_workers(&self) -> f64 {
-        self.answers.iter().map(|answer| answer.work_s).sum::<f64>() / self.seconds
+        self.answers
+            .iter()
+            .map(|answer| answer.work_done)
+            .sum::<f64>()
+            / self.seconds
     }
 
     /// Of attempts, retries included.
@@ -72,7 +77,9 @@ impl Period<'_> {
         let Some(last) = latencies.len().checked_sub(1) else {
             return f64::INFINITY;
         };
-        *latencies.select_nth_unstable_by((quantile * last as f64) as usize, f64::total_cmp).1
+        *latencies
+            .select_nth_unstable_by((quantile * last as f64) as usize, f64::total_cmp)
+            .1
     }
 
     /// The limit of each window that had one.

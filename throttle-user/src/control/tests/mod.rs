@@ -27,7 +27,15 @@ fn usual(seconds: f64, per_second: f64) -> Stage {
 }
 
 fn traces_with(workload: Workload, settings: Settings) -> impl Iterator<Item = Trace> {
-    (1..=SEEDS).map(move |seed| simulate(&Workload { seed, ..workload.clone() }, settings))
+    (1..=SEEDS).map(move |seed| {
+        simulate(
+            &Workload {
+                seed,
+                ..workload.clone()
+            },
+            settings,
+        )
+    })
 }
 
 fn traces(stages: impl IntoIterator<Item = Stage>) -> impl Iterator<Item = Trace> {
@@ -36,16 +44,31 @@ fn traces(stages: impl IntoIterator<Item = Stage>) -> impl Iterator<Item = Trace
 
 #[track_caller]
 fn assert_within(figure: f64, bounds: impl RangeBounds<f64> + std::fmt::Debug, name: &str) {
-    assert!(bounds.contains(&figure), "{name} is {figure}, not in {bounds:?}");
+    assert!(
+        bounds.contains(&figure),
+        "{name} is {figure}, not in {bounds:?}"
+    );
 }
 
 /// For a constant service time.
 #[track_caller]
 fn assert_protected(period: Period<'_>, stage: Stage) {
     let unloaded_s = stage.service_time.mean_s();
-    assert_within(period.goodput() / stage.capacity(), 0.96.., "goodput over capacity");
-    assert_within(period.latency_s(0.5) / unloaded_s, ..1.9, "p50 over unloaded");
-    assert_within(period.latency_s(0.99) / unloaded_s, ..3.0, "p99 over unloaded");
+    assert_within(
+        period.goodput() / stage.capacity(),
+        0.96..,
+        "goodput over capacity",
+    );
+    assert_within(
+        period.latency_s(0.5) / unloaded_s,
+        ..1.9,
+        "p50 over unloaded",
+    );
+    assert_within(
+        period.latency_s(0.99) / unloaded_s,
+        ..3.0,
+        "p99 over unloaded",
+    );
 }
 
 #[track_caller]

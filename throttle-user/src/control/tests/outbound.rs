@@ -12,7 +12,13 @@ struct Caller {
 
 impl Caller {
     fn new(outbound: bool) -> Self {
-        Self { controller: Controller::new(Settings { outbound, ..Settings::default() }), now: Duration::ZERO }
+        Self {
+            controller: Controller::new(Settings {
+                outbound,
+                ..Settings::default()
+            }),
+            now: Duration::ZERO,
+        }
     }
 
     /// Each call takes one window. Gives the share of calls that failed.
@@ -24,7 +30,11 @@ impl Caller {
             let sample = |in_flight| Sample {
                 latency,
                 in_flight,
-                outcome: if in_flight > accepted { Outcome::Failed } else { Outcome::Answered },
+                outcome: if in_flight > accepted {
+                    Outcome::Failed
+                } else {
+                    Outcome::Answered
+                },
                 ..Sample::default()
             };
             self.now += latency;
@@ -79,7 +89,10 @@ fn retry_after_pauses_all_calls() {
     let mut caller = Caller::new(true);
     caller.call(1, CALLERS, None);
     caller.call(2, CALLERS, Some(Duration::from_secs(2)));
-    assert_eq!((caller.decision().limit, caller.decision().pause), (Some(0), Some(Duration::from_millis(50))));
+    assert_eq!(
+        (caller.decision().limit, caller.decision().pause),
+        (Some(0), Some(Duration::from_millis(50)))
+    );
     caller.call(6, CALLERS, None);
     assert_eq!(caller.decision().limit, None);
 }
@@ -87,6 +100,6 @@ fn retry_after_pauses_all_calls() {
 #[test]
 fn a_server_of_our_own_is_not_spared_for_its_errors() {
     let mut caller = Caller::new(false);
-    caller.call(5, 10, Some(Duration::from_secs(60)));
+    caller.call(5, 10, Some(Duration::from_mins(1)));
     assert_eq!(caller.decision().limit, None);
 }

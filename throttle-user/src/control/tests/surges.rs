@@ -59,7 +59,10 @@ fn uneven_work_is_left_alone_below_capacity() {
 
 #[test]
 fn uneven_work_is_protected_above_it() {
-    for trace in traces([Stage::new(3.0, 8, UNEVEN, 200.0), Stage::new(13.0, 8, UNEVEN, 1200.0)]) {
+    for trace in traces([
+        Stage::new(3.0, 8, UNEVEN, 200.0),
+        Stage::new(13.0, 8, UNEVEN, 1200.0),
+    ]) {
         let period = trace.between(6.0..16.0);
         assert_within(period.useful_workers() / 8.0, 0.93.., "work done");
         assert_within(period.latency_s(0.5) / UNEVEN.median_s(), ..2.0, "p50");
@@ -86,7 +89,10 @@ fn slower_work_may_be_what_causes_the_overload() {
 
 #[test]
 fn a_standing_queue_of_looping_clients_is_cut() {
-    let crowd = Stage { looping_clients: 200, ..usual(20.0, 0.0) };
+    let crowd = Stage {
+        looping_clients: 200,
+        ..usual(20.0, 0.0)
+    };
     for trace in traces([usual(2.0, 100.0), crowd]) {
         assert_protected(trace.between(14.0..22.0), crowd);
     }
@@ -94,7 +100,10 @@ fn a_standing_queue_of_looping_clients_is_cut() {
 
 #[test]
 fn looping_clients_with_workers_to_spare_are_left_alone() {
-    let fast = Stage { looping_clients: 50, ..Stage::new(3.0, 200, ServiceTime::millis(10), 0.0) };
+    let fast = Stage {
+        looping_clients: 50,
+        ..Stage::new(3.0, 200, ServiceTime::millis(10), 0.0)
+    };
     for trace in traces([fast, Stage::new(10.0, 200, ServiceTime::millis(50), 0.0)]) {
         assert_never_limited(trace.between(0.0..13.0));
     }

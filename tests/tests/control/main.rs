@@ -1,0 +1,5 @@
+//! The algorithms through the real binary. Their behaviour in detail is tested in virtual time,
+//! beside their code.
+
+mod live;
+mod simulate;

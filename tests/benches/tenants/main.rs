@@ -1,3 +1,22 @@
-//! `cargo xtask bench tenants`.
+//! What many tenants and many sources cost the kernel and the daemon.
 
-fn main() {}
+mod crowd;
+mod daemon;
+mod requests;
+mod rig;
+
+use std::process::ExitCode;
+
+use throttle_tests::{Host, Report};
+
+const MANY: usize = 10_000;
+
+fn main() -> ExitCode {
+    let mut report = Report::new("Tenants");
+    Host::new().enter(|| {
+        requests::measure(&mut report);
+        crowd::measure(&mut report);
+    });
+    daemon::measure(&mut report);
+    report.finish()
+}

@@ -1,0 +1,10 @@
+//! Whom the real binary and kernel refuse: shares, tenants, quotas, routes and levels.
+
+mod degradation;
+mod escalation;
+mod identity;
+mod quotas;
+mod routes;
+mod sharing;
+mod site;
+mod steering;

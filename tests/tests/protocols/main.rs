@@ -1,0 +1,12 @@
+//! The real binary between real clients and real servers.
+
+mod connections;
+mod databases;
+mod demo;
+mod outbound;
+mod pipelining;
+mod refusals;
+mod streams;
+mod support;
+mod tls;
+mod untimed;

@@ -1,0 +1,67 @@
+//! The daemon's CPU time and memory, as the kernel accounts for them.
+
+use std::collections::HashMap;
+use std::fs;
+use std::net::TcpStream;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+use throttle_tests::{Daemon, Report, SERVER4, Target, Testbed};
+
+use crate::PORT;
+
+const OPEN_CONNECTIONS: usize = 5000;
+
+/// Of one core, over the next `seconds`.
+pub fn cpu_percent(daemon: &Daemon, seconds: u64) -> f64 {
+    let clock = clock_getcpuclockid(Pid::from_raw(daemon.id() as i32)).unwrap();
+    let used = || Duration::from(clock.now().unwrap());
+    let (before, began) = (used(), Instant::now());
+    sleep(Duration::from_secs(seconds));
+    100.0
+        * used()
+            .saturating_sub(before)
+            .div_duration_f64(began.elapsed())
+}
+
+pub fn measure_memory(report: &mut Report, bed: &Testbed, daemon: &Daemon) {
+    report.note("maps, after the overload", map_megabytes(daemon), "MB");
+    let open = |_| TcpStream::connect((SERVER4, PORT)).unwrap();
+    let connect_all = || (0..OPEN_CONNECTIONS).map(open).collect::<Vec<_>>();
+    let _connections = bed.client.enter(connect_all);
+    let name = format!("maps, with {OPEN_CONNECTIONS} connections open");
+    report.check(&name, map_megabytes(daemon), "MB", Target::AtMost(64.0));
+    let resident = resident_megabytes(daemon);
+    let name = "daemon resident, maps apart";
+    report.check(name, resident, "MB", Target::AtMost(30.0));
+}
+
+fn resident_megabytes(daemon: &Daemon) -> f64 {
+    let mappings = fs::read_to_string(format!("/proc/{}/smaps", daemon.id())).unwrap();
+    // Each mapping's description ends with its flags.
+    let ordinary = mappings
+        .split("VmFlags:")
+        .filter(|it| !it.contains("bpf-map"));
+    let kibibytes: u64 = ordinary.filter_map(|it| number(it, "Rss:")).sum();
+    kibibytes as f64 * 1024.0 / 1e6
+}
+
+fn map_megabytes(daemon: &Daemon) -> f64 {
+    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.id())).unwrap();
+    let bytes_by_map: HashMap<_, _> = descriptors
+        .filter_map(|entry| {
+            let info = fs::read_to_string(entry.ok()?.path()).ok()?;
+            Some((number(&info, "map_id:")?, number(&info, "memlock:")?))
+        })
+        .collect();
+    assert!(!bytes_by_map.is_empty(), "the daemon holds no map");
+    bytes_by_map.values().sum::<u64>() as f64 / 1e6
+}
+
+/// The number that follows `label` at the start of a line.
+fn number(text: &str, label: &str) -> Option<u64> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(label))?;
+    rest.split_whitespace().next()?.parse().ok()
+}

@@ -4,6 +4,8 @@
 //! kernel removes with the process.
 
 mod daemon;
+mod etcd;
+mod fleet;
 mod host;
 mod network;
 pub mod packet;
@@ -13,6 +15,8 @@ mod support;
 mod wire;
 
 pub use daemon::{Daemon, binary};
+pub use etcd::EtcdMember;
+pub use fleet::{FleetBed, GOLD_POLICY, REQUESTER, Traffic};
 pub use host::Host;
 pub use network::{CLIENT4, CLIENT6, Lan, SERVER4, SERVER6, Testbed, client4, client6};
 pub use packet::Packet;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{admission, gate};
+use super::{admission, fleet, gate};
 use crate::kernel::{Interface, Mode};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ pub struct Status {
     pub interfaces: Vec<Interface>,
     pub gate: gate::Report,
     pub admission: admission::Report,
+    /// None unless the config has a `[fleet]`.
+    pub fleet: Option<fleet::Report>,
     /// How many run-time changes lie over the config file.
     pub changes: usize,
     /// What needs an operator's attention, a line each.

@@ -104,6 +104,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Try the algorithms on recorded samples or a described workload
     Simulate(simulate::Args),
+    /// Run many hosts under one policy and one quota, through etcd
+    Fleet(fleet::Args),
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Write the manual pages into a directory
@@ -135,6 +137,7 @@ impl Command {
             Self::Demo => demo::run(),
             Self::Doctor(args) => doctor::run(&args, global),
             Self::Simulate(args) => simulate::run(&args),
+            Self::Fleet(args) => fleet::run(&args, global),
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }

@@ -177,6 +177,7 @@ fn remarks(status: &Status) -> Vec<String> {
             "{count} connections passed unseen, since the table of flows was full"
         ));
     }
+    lines.extend(status.fleet.iter().map(|fleet| format!("fleet: {fleet}")));
     if status.changes > 0 {
         let count = status.changes;
         lines.push(format!(

@@ -13,9 +13,9 @@ use super::admission::Admission;
 use super::gate::Gate;
 use super::mailbox::Inbox;
 use super::supervisor;
-use crate::api::admission::LatencyReport;
+use crate::api::admission::{LatencyReport, QuotaPart};
 use crate::api::gate::Sources;
-use crate::api::{Event, EventKind, Explanation, Status};
+use crate::api::{Event, EventKind, Explanation, Status, fleet};
 use crate::kernel::{Interface, Kernel};
 use crate::policy::Policy;
 
@@ -39,6 +39,7 @@ pub struct Engine {
     status: watch::Sender<Arc<Status>>,
     events: broadcast::Sender<Event>,
     started: Timestamp,
+    fleet: Option<fleet::Report>,
     change_count: usize,
     policy_warnings: Vec<String>,
     ending: Option<Ending>,
@@ -60,6 +61,7 @@ impl Engine {
             status: watch::Sender::default(),
             events,
             started: Timestamp::now(),
+            fleet: None,
             change_count: 0,
             policy_warnings: Vec::new(),
             ending: None,
@@ -113,6 +115,14 @@ impl Engine {
         (self.change_count, self.policy_warnings) = (change_count, warnings);
     }
 
+    pub fn describe_fleet(&mut self, report: Option<fleet::Report>) {
+        self.fleet = report;
+    }
+
+    pub fn set_quota_parts(&mut self, parts: &[QuotaPart]) {
+        self.admission.set_quota_parts(parts);
+    }
+
     pub fn status(&self) -> Status {
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -123,6 +133,7 @@ impl Engine {
             interfaces: self.kernel.interfaces().to_vec(),
             gate: self.gate.report(),
             admission: self.admission.report(),
+            fleet: self.fleet.as_ref().map(|it| it.at(Timestamp::now())),
             changes: self.change_count,
             warnings: self.policy_warnings.clone(),
         }

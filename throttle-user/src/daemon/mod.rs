@@ -4,6 +4,7 @@
 pub mod admission;
 mod directories;
 mod engine;
+pub mod fleet;
 pub mod gate;
 pub mod hooks;
 mod journal;

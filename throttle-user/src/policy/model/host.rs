@@ -36,7 +36,7 @@ pub struct Metrics {
     pub listen: SocketAddr,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Fleet {
     pub etcd: Vec<String>,
     /// Ends with `/`.

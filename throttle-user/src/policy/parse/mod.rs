@@ -113,7 +113,21 @@ pub fn etcd_url(text: &str) -> Result<String, Error> {
         .ok_or_else(|| Error::new("write a URL like https://10.0.0.1:2379, with no user or path"))
 }
 
+/// A host's label, written `KEY=VALUE`.
+pub fn label(text: &str) -> Result<(String, String), Error> {
+    let (key, value) = (text.split_once('=')).ok_or_else(|| {
+        Error::new(format!(
+            "{} is not a label; write one like ring=canary",
+            quoted(text)
+        ))
+    })?;
+    Ok((name(key.trim())?, name(value.trim())?))
+}
+
 /// The part of etcd's keys that a fleet lives under. It gets a final `/`.
 pub fn key_prefix(text: &str) -> Result<String, Error> {
     Ok(format!("{}/", name(text)?.trim_end_matches('/')))
 }
+
+#[cfg(test)]
+mod tests;

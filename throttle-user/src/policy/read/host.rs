@@ -129,5 +129,7 @@ fn http_url(text: &str) -> Result<reqwest::Url, Error> {
 }
 
 fn path(node: Node<'_>, directory: &Path) -> Read<PathBuf> {
-    Ok(directory.join(&*node.text()?))
+    // Absolute, since commands that run elsewhere take the fleet's files from the daemon.
+    std::path::absolute(directory.join(&*node.text()?))
+        .map_err(|error| node.mistake(error.to_string()))
 }

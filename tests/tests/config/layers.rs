@@ -1,0 +1,112 @@
+//! The fleet, the file, flags and run-time changes: later wins, key by key.
+
+use std::fs;
+use std::time::{Duration, SystemTime};
+
+use throttle::policy::{
+    Change, Flags, FleetLayer, Layers, Limit, Policy, Priority, Protocol, Verdict,
+};
+
+fn layers(fleet: &FleetLayer, file: &str, flags: &Flags) -> Layers {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("c.toml"), file).unwrap();
+    Layers::load(Some(&dir.path().join("c.toml")), flags)
+        .unwrap()
+        .with_fleet(Some(fleet))
+        .unwrap()
+}
+
+fn set(key: &str, value: &str) -> Change {
+    Change::Set {
+        key: key.into(),
+        value: value.into(),
+    }
+}
+
+#[test]
+fn each_layer_overrides_only_the_keys_that_it_names() {
+    let fleet = FleetLayer {
+        config: "[per_source]\npackets = '1/s'\nbytes = '1/s'\n[[service]]\nname = 'api'\nport = 80\nlimit = 1\npriority = 'high'".into(),
+        ..FleetLayer::default()
+    };
+    let file = "[per_source]\nbytes = 'none'\n[[service]]\nname = 'api'\nport = 80\nlimit = 2";
+    let layers = layers(
+        &fleet,
+        file,
+        &Flags {
+            protect: vec!["80/tls".into()],
+            ..Flags::default()
+        },
+    );
+    for (changes, limit) in [(vec![], 2), (vec![set("service.api.limit", "3")], 3)] {
+        let policy = layers.policy(&changes, SystemTime::now()).unwrap();
+        let [service] = &policy.services[..] else {
+            panic!("{policy:?}")
+        };
+        assert_eq!(
+            (service.priority, service.protocol),
+            (Priority::High, Protocol::Tls)
+        );
+        assert_eq!(policy.pool_of(service).limit, Limit::Fixed(limit));
+        assert!(policy.per_source.packets.is_some() && policy.per_source.bytes.is_none());
+    }
+}
+
+#[test]
+fn a_hosts_own_word_on_a_prefix_beats_the_fleets_and_timed_blocks_lapse() {
+    let (now, minute) = (SystemTime::now(), Duration::from_mins(1));
+    let prefixes =
+        ["192.0.2.1/32", "192.0.2.2/32", "192.0.2.3/32"].map(|text| text.parse().unwrap());
+    let blocks = prefixes.map(|prefix| Change::Block {
+        prefix,
+        expires: Some(now + minute),
+    });
+    let fleet = FleetLayer {
+        blocks: blocks.into(),
+        ..FleetLayer::default()
+    };
+    let layers = layers(&fleet, "allow = ['192.0.2.1']", &Flags::default());
+    let verdicts = |time| {
+        let lists = layers
+            .policy(
+                &[Change::Unblock {
+                    prefix: prefixes[1],
+                }],
+                time,
+            )
+            .unwrap()
+            .lists;
+        prefixes.map(|prefix| lists.lookup(prefix).map(|(_, listing)| listing.verdict))
+    };
+    assert_eq!(
+        verdicts(now),
+        [Some(Verdict::Allow), None, Some(Verdict::Block)]
+    );
+    assert_eq!(verdicts(now + minute), [Some(Verdict::Allow), None, None]);
+}
+
+#[test]
+fn only_a_hosts_file_may_reach_outside_the_limiter() {
+    for (key, value) in [
+        ("interfaces", "['eth0']"),
+        ("group", "'users'"),
+        ("block_files", "['list.txt']"),
+        ("allow_files", "['list.txt']"),
+        ("hook", "[{ command = ['true'] }]"),
+        ("metrics", "{ listen = ':9464' }"),
+        ("fleet", "{ etcd = 'e:2379' }"),
+    ] {
+        let pushed = Policy::parse_for_fleet("p", &format!("{key} = {value}")).unwrap_err();
+        assert!(
+            pushed.to_string().contains("each host's own file"),
+            "{pushed}"
+        );
+        let changed = Layers::default()
+            .policy(&[set(key, value)], SystemTime::now())
+            .unwrap_err();
+        assert!(
+            changed.to_string().contains("only the config file"),
+            "{changed}"
+        );
+    }
+}

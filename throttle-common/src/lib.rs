@@ -16,7 +16,7 @@ pub mod hash;
 pub mod packet;
 
 /// `text` followed by zeros.
-const fn padded<const N: usize>(text: &[u8]) -> [u8; N] {
+pub const fn padded<const N: usize>(text: &[u8]) -> [u8; N] {
     let mut bytes = [0; N];
     bytes.split_at_mut(text.len()).0.copy_from_slice(text);
     bytes

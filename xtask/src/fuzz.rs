@@ -5,14 +5,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::process::{Run, cargo_in, choose, root};
-
-/// What `cargo fuzz` passes, less the sanitizer: that needs nightly, and the parsers are safe code.
-const RUSTFLAGS: &str = "--cfg=fuzzing -Cdebug-assertions -Cpasses=sancov-module \
-    -Cllvm-args=-sanitizer-coverage-level=4 \
-    -Cllvm-args=-sanitizer-coverage-inline-8bit-counters \
-    -Cllvm-args=-sanitizer-coverage-pc-table \
-    -Cllvm-args=-sanitizer-coverage-trace-compares";
+use crate::process::{Run, cargo_in, choose, root, target_dir};
+use crate::system;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,12 +20,11 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let dir = root().join("fuzz");
     let names = choose(&dir.join("fuzz_targets"), &args.names)?;
-    let host = Command::new("rustc").arg("--print=host-tuple").read()?;
-    // Naming the target keeps the flags from build scripts, which have no libFuzzer to link.
-    cargo_in(&dir)
-        .args(["build", "--release", "--locked", "--target-dir=target"])
-        .args(["--target", &host])
-        .env("RUSTFLAGS", RUSTFLAGS)
+    system::install(&["g++"])?;
+    cargo_in(&root())
+        .args(["build", "--release", "--locked", "--workspace"])
+        .args(names.iter().map(|name| format!("--bin={name}")))
+        .env("RUSTC_WORKSPACE_WRAPPER", dir.join("instrument.sh"))
         .run()?;
 
     for name in names {
@@ -39,7 +32,7 @@ pub fn run(args: &Args) -> Result<()> {
         fs::create_dir_all(dir.join(&corpus))?;
         fs::create_dir_all(dir.join(&artifacts))?;
         let present = |path: String| dir.join(&path).exists().then_some(path);
-        Command::new(dir.join("target").join(&host).join("release").join(&name))
+        Command::new(target_dir().join("release").join(&name))
             .current_dir(&dir)
             .arg(format!("-max_total_time={}", args.seconds))
             .arg(format!("-artifact_prefix={artifacts}"))

@@ -10,25 +10,16 @@ use crate::{ebpf, system};
 const PYTHON_TOOLS: [&str; 2] = ["ruff==0.12.0", "mypy==1.16.1"];
 
 pub fn all() -> Result<()> {
-    for workspace in [".", "throttle-ebpf", "fuzz"] {
+    for workspace in [".", "throttle-ebpf"] {
         cargo_in(&root().join(workspace))
             .args(["fmt", "--all", "--check"])
             .run()?;
     }
-    for workspace in [".", "fuzz"] {
-        // The tests' profile and folder, so that macros and C libraries are compiled once.
-        cargo_in(&root().join(workspace))
-            .args([
-                "clippy",
-                "--release",
-                "--locked",
-                "--workspace",
-                "--all-targets",
-            ])
-            .env("CARGO_TARGET_DIR", target_dir())
-            .args(["--", "-Dwarnings"])
-            .run()?;
-    }
+    // The tests' profile, so that macros and C libraries are compiled once.
+    cargo_in(&root())
+        .args(["clippy", "--release", "--locked", "--workspace"])
+        .args(["--all-targets", "--", "-Dwarnings"])
+        .run()?;
     ebpf::lint()?;
     python()?;
     shell()

@@ -33,7 +33,10 @@ pub struct Site {
 impl Contender {
     /// `auto` comes first.
     pub fn all() -> impl Iterator<Item = Self> {
-        Algorithm::ALL.into_iter().map(Self::Throttle).chain([Self::Nginx, Self::Haproxy])
+        Algorithm::ALL
+            .into_iter()
+            .map(Self::Throttle)
+            .chain([Self::Nginx, Self::Haproxy])
     }
 
     pub fn name(self) -> &'static str {
@@ -45,9 +48,15 @@ impl Contender {
     }
 
     pub fn set_up(self, row: &Row) -> Site {
-        let mut site = Site { daemons: Vec::new(), proxies: Vec::new(), servers: Vec::new(), lan: Lan::new(row.servers.len()) };
+        let mut site = Site {
+            daemons: Vec::new(),
+            proxies: Vec::new(),
+            servers: Vec::new(),
+            lan: Lan::new(row.servers.len()),
+        };
         for (host, spec) in site.lan.servers.iter().zip(&row.servers) {
-            site.servers.push(Server::start(host, spec.clone()).unwrap());
+            site.servers
+                .push(Server::start(host, spec.clone()).unwrap());
             let workers = spec.phases[0].workers;
             match self {
                 Self::Throttle(algorithm) => site.daemons.push(host.start(&format!(
@@ -63,10 +72,24 @@ impl Contender {
 
 impl Site {
     pub fn offer(&self, row: &Row) -> Results {
-        let port = if self.proxies.is_empty() { PORT } else { PROXY_PORT };
-        let servers: Vec<_> = (0..self.servers.len()).map(|index| SocketAddr::new(Lan::address4(index), port)).collect();
-        let usual = Load::new(servers[0], row.streams.clone()).keep_alive().timeout(Duration::from_secs(2));
-        Load { retry_elsewhere: servers.len() > 1, servers, ..usual }.run(&self.lan.client).unwrap()
+        let port = if self.proxies.is_empty() {
+            PORT
+        } else {
+            PROXY_PORT
+        };
+        let servers: Vec<_> = (0..self.servers.len())
+            .map(|index| SocketAddr::new(Lan::address4(index), port))
+            .collect();
+        let usual = Load::new(servers[0], row.streams.clone())
+            .keep_alive()
+            .timeout(Duration::from_secs(2));
+        Load {
+            retry_elsewhere: servers.len() > 1,
+            servers,
+            ..usual
+        }
+        .run(&self.lan.client)
+        .unwrap()
     }
 }
 
@@ -93,7 +116,10 @@ fn nginx(host: &Host, limit: usize) -> Process {
         ),
     );
     let mut command = host.command(require("nginx", "nginx"));
-    listening(host, Process::spawn(command.arg("-p").arg(host.dir()).arg("-c").arg(config)))
+    listening(
+        host,
+        Process::spawn(command.arg("-p").arg(host.dir()).arg("-c").arg(config)),
+    )
 }
 
 /// HAProxy queues what is over `maxconn`, here for one service time at most.
@@ -116,10 +142,15 @@ fn haproxy(host: &Host, limit: usize) -> Process {
         ),
     );
     let mut command = host.command(require("haproxy", "haproxy"));
-    listening(host, Process::spawn(command.args(["-db", "-f"]).arg(config)))
+    listening(
+        host,
+        Process::spawn(command.args(["-db", "-f"]).arg(config)),
+    )
 }
 
 fn listening(host: &Host, proxy: Process) -> Process {
-    wait_until("the proxy to listen", || host.enter(|| TcpStream::connect(("127.0.0.1", PROXY_PORT)).is_ok()));
+    wait_until("the proxy to listen", || {
+        host.enter(|| TcpStream::connect(("127.0.0.1", PROXY_PORT)).is_ok())
+    });
     proxy
 }

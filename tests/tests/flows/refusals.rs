@@ -8,11 +8,13 @@ use crate::rig::{Connection, Fate, GET, OK, Rig, service};
 
 const TIMESTAMPS: [u8; 12] = [1, 1, 8, 10, 0, 0, 0, 5, 0, 0, 0, 9];
 
+type Reshape = fn(Packet) -> Packet;
+
 #[test]
 fn the_client_gets_a_503_and_the_server_a_reset_whatever_the_headers() {
     let rig = Rig::serving("http", "");
     let _other = rig.fill();
-    let shapes: [(_, fn(Packet) -> Packet); 6] = [
+    let shapes: [(_, Reshape); 6] = [
         (CLIENT4, |it| it),
         (CLIENT6, |it| it),
         (CLIENT4, |it| it.ipv4_options(&[1; 8])),

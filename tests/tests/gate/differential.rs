@@ -86,14 +86,14 @@ fn replay_and_the_kernel_agree_on_every_packet() {
             _ => client6(random.u16(..4), 1),
         };
         if random.u8(..10) == 0 {
-            let reply = Connection(client).outbound().seq(SERVER_NEXT - 1);
-            let reply = if random.bool() {
-                reply.flags(SYN | ACK)
+            let answer = Connection(client).outbound().seq(SERVER_NEXT - 1);
+            let answer = if random.bool() {
+                answer.flags(SYN | ACK)
             } else {
-                reply.payload([0])
+                answer.payload([0])
             };
-            rig.send(&reply);
-            replay.offer(now_ns, Link::Ethernet, &reply.frame());
+            rig.send(&answer);
+            replay.offer(now_ns, Link::Ethernet, &answer.frame());
             continue;
         }
         let frame = arriving(&mut random, client);

@@ -136,7 +136,8 @@ fn replay(capture: &[u8], flags: &[&str]) -> Output {
 }
 
 fn rows(output: &Output) -> Value {
-    let report: Value = serde_json::from_str(&stdout(output)).expect(&stderr(output));
+    let report: Value =
+        serde_json::from_str(&stdout(output)).unwrap_or_else(|_| panic!("{}", stderr(output)));
     let sources = report["sources"].as_array().unwrap().iter();
     sources
         .map(|it| json!([it["source"], it["packets"], it["dropped"]]))

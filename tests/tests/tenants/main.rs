@@ -2,7 +2,10 @@
 
 mod degradation;
 mod escalation;
+mod hooks;
 mod identity;
+mod metering;
+mod queue;
 mod quotas;
 mod routes;
 mod sharing;

@@ -7,9 +7,7 @@ use jiff::tz::Offset;
 use jiff::{Timestamp, ToSpan, civil};
 use serde::{Deserialize, Serialize};
 
-/// A `POST` here stores what the kernel has counted so far, and answers [`Flushed`].
-pub const FLUSH_PATH: &str = "/v1/usage/flush";
-
+/// The answer to `POST /v1/usage/flush`, which stores what the kernel has counted so far.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Flushed {
     /// The directory that holds the usage database.

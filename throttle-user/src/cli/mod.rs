@@ -17,7 +17,7 @@ pub mod simulate;
 pub mod sources;
 mod ssh;
 mod status;
-pub mod top;
+mod top;
 pub mod usage;
 
 use std::io;
@@ -68,6 +68,8 @@ enum Command {
     Status(status::Args),
     /// Show the sources that send the most, and what the gate dropped of each
     Sources(sources::Args),
+    /// Watch limits, latency, sources and tenants, live
+    Top,
     /// Show what a config would have dropped of a packet capture
     Replay(replay::Args),
     /// Show what the daemon did, and the figures that caused it
@@ -119,6 +121,7 @@ impl Command {
             Self::Run(options) => crate::daemon::run(&options, &global.run_dir),
             Self::Status(args) => status::run(&args, global),
             Self::Sources(args) => sources::run(&args, global),
+            Self::Top => top::run(global),
             Self::Replay(args) => replay::run(&args),
             Self::Events(args) => events::run(&args, global),
             Self::Explain(args) => explain::run(&args, global),

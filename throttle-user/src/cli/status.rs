@@ -40,7 +40,7 @@ fn describe(status: &Status) -> String {
     present.join("\n\n")
 }
 
-fn headline(status: &Status) -> String {
+pub(super) fn headline(status: &Status) -> String {
     let seconds = status.time.duration_since(status.started).as_secs().max(0);
     let uptime = humantime::format_duration(Duration::from_secs(seconds as u64));
     let mode = if status.dry_run {
@@ -100,7 +100,7 @@ fn services(status: &Status) -> String {
     output::table(&header, rows)
 }
 
-fn state(pool: &Pool) -> &'static str {
+pub(super) fn state(pool: &Pool) -> &'static str {
     if pool.shedding {
         "shedding"
     } else if pool.over_soft_limit {
@@ -110,7 +110,7 @@ fn state(pool: &Pool) -> &'static str {
     }
 }
 
-fn limit(pool: &Pool) -> String {
+pub(super) fn limit(pool: &Pool) -> String {
     match (pool.limit, pool.unit) {
         (None, _) => "open".to_owned(),
         (Some(limit), Unit::InFlight) => format!("{limit:.0}"),
@@ -118,7 +118,7 @@ fn limit(pool: &Pool) -> String {
     }
 }
 
-fn milliseconds(value: Option<f64>) -> String {
+pub(super) fn milliseconds(value: Option<f64>) -> String {
     match value {
         None => "-".to_owned(),
         Some(ms) if ms < 1.0 => format!("{ms:.3}ms"),
@@ -164,7 +164,7 @@ fn gate(status: &Status) -> Vec<String> {
 }
 
 /// About the host as a whole, a line each.
-fn remarks(status: &Status) -> Vec<String> {
+pub(super) fn remarks(status: &Status) -> Vec<String> {
     let report = &status.admission;
     let mut lines = Vec::new();
     if let Some(name) = &report.level.name {

@@ -9,7 +9,7 @@ use jiff::tz::Offset;
 use jiff::{Timestamp, civil};
 
 use crate::api::NoDaemon;
-use crate::api::usage::{Counts, FLUSH_PATH, Flushed, Period, Query, Row};
+use crate::api::usage::{Counts, Flushed, Period, Query, Row};
 use crate::{store, text};
 
 const DEFAULT_STATE_DIR: &str = "/var/lib/throttle";
@@ -74,7 +74,7 @@ pub fn run(args: Args, global: &super::Global) -> Result<()> {
 
 /// Has the daemon store its latest counts, and says where.
 fn flush(global: &super::Global) -> Result<PathBuf> {
-    let flushed: Flushed = global.client()?.post(FLUSH_PATH, &())?;
+    let flushed: Flushed = global.client()?.post("/v1/usage/flush", &())?;
     if let Some(warning) = flushed.warning {
         eprintln!("throttle: {warning}");
     }

@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{Group, getegid, geteuid};
 
-use super::level;
 use super::lock::Lock;
-use crate::api::SOCKET_NAME;
+use super::{level, reports};
+use crate::api;
+
+const SOCKET_NAMES: [&str; 2] = [api::SOCKET_NAME, reports::SOCKET_NAME];
 
 /// Marks a state directory that holds nobody else's files, so that its mode is ours to set.
 const DEDICATED_MARK: &str = ".throttle";
@@ -29,19 +31,21 @@ impl RunDir {
             _lock: Lock::take(path, "run.lock")?,
             path: path.to_owned(),
         };
-        // A crash leaves the socket behind.
-        fs::remove_file(claimed.socket()).ok();
+        // A crash leaves the sockets behind.
+        for name in SOCKET_NAMES {
+            fs::remove_file(path.join(name)).ok();
+        }
         Ok(claimed)
     }
 
     pub fn socket(&self) -> PathBuf {
-        self.path.join(SOCKET_NAME)
+        self.path.join(api::SOCKET_NAME)
     }
 }
 
 impl Drop for RunDir {
     fn drop(&mut self) {
-        for name in [level::FILE_NAME, SOCKET_NAME] {
+        for name in SOCKET_NAMES.into_iter().chain([level::FILE_NAME]) {
             fs::remove_file(self.path.join(name)).ok();
         }
     }
@@ -73,7 +77,7 @@ fn create_trusted(path: &Path, mode: u32) -> Result<()> {
     Ok(())
 }
 
-/// Who may use the socket and the state, besides their owner.
+/// Who may use the sockets and the state, besides their owner.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Access {
     group_id: Option<u32>,
@@ -88,10 +92,12 @@ impl Access {
         Ok(Self { group_id })
     }
 
-    /// The group may use the socket, but only read the state: changes go through the daemon.
-    pub fn grant(self, socket: &Path, state_dir: &Path) -> Result<()> {
-        self.share(socket, 0o600, 0o660)
-            .with_context(|| format!("cannot set who may use {}", socket.display()))?;
+    /// The group may use the sockets, but only read the state: changes go through the daemon.
+    pub fn grant(self, run_dir: &Path, state_dir: &Path) -> Result<()> {
+        for socket in SOCKET_NAMES.map(|name| run_dir.join(name)) {
+            self.share(&socket, 0o600, 0o660)
+                .with_context(|| format!("cannot set who may use {}", socket.display()))?;
+        }
         // In a directory shared with others, the daemon's umask keeps its files private.
         if state_dir.join(DEDICATED_MARK).exists() {
             self.share_state(state_dir)

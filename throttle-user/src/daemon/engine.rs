@@ -12,6 +12,9 @@ use tokio::sync::{broadcast, watch};
 use super::admission::Admission;
 use super::gate::Gate;
 use super::mailbox::Inbox;
+use super::metering::Metering;
+use super::metrics::{self, Metrics};
+use super::queue::Queue;
 use super::supervisor;
 use crate::api::admission::{LatencyReport, QuotaPart};
 use crate::api::gate::Sources;
@@ -32,8 +35,12 @@ pub enum Ending {
 }
 
 pub struct Engine {
+    /// First, so that it is dropped while the rest still answers its waiting requests.
+    queue: Queue,
     gate: Gate,
     admission: Admission,
+    metering: Metering,
+    metrics: Metrics,
     kernel: Kernel,
     policy: watch::Sender<Arc<Policy>>,
     status: watch::Sender<Arc<Status>>,
@@ -50,12 +57,16 @@ impl Engine {
     pub fn start(
         kernel: Kernel,
         run_dir: &Path,
+        state_dir: &Path,
         policy: Arc<Policy>,
         events: broadcast::Sender<Event>,
     ) -> Result<Self> {
         let mut engine = Self {
+            queue: Queue::new(&kernel, events.clone())?,
             gate: Gate::open(&kernel)?,
             admission: Admission::open(&kernel, run_dir, events.clone())?,
+            metering: Metering::start(&kernel, state_dir, events.clone())?,
+            metrics: Metrics::default(),
             kernel,
             policy: watch::Sender::new(Arc::clone(&policy)),
             status: watch::Sender::default(),
@@ -66,8 +77,8 @@ impl Engine {
             policy_warnings: Vec::new(),
             ending: None,
         };
-        engine.stage(&policy)?;
-        engine.flip(policy);
+        let staged = engine.stage(&policy)?;
+        engine.flip(policy, staged);
         engine.attach(&engine.policy().interfaces)?;
         engine.tick();
         Ok(engine)
@@ -97,9 +108,9 @@ impl Engine {
 
     /// Puts `policy` in force, or fails and leaves the running one.
     pub fn apply(&mut self, policy: Arc<Policy>) -> Result<()> {
-        self.stage(&policy)?;
+        let staged = self.stage(&policy)?;
         self.attach(&policy.interfaces)?;
-        self.flip(policy);
+        self.flip(policy, staged);
         Ok(())
     }
 
@@ -135,7 +146,9 @@ impl Engine {
             admission: self.admission.report(),
             fleet: self.fleet.as_ref().map(|it| it.at(Timestamp::now())),
             changes: self.change_count,
-            warnings: self.policy_warnings.clone(),
+            warnings: (self.policy_warnings.iter().cloned())
+                .chain(self.metering.warning())
+                .collect(),
         }
     }
 
@@ -164,6 +177,10 @@ impl Engine {
         self.kernel.adopted()
     }
 
+    pub fn metering(&self) -> Metering {
+        self.metering.clone()
+    }
+
     pub fn watch_status(&self) -> watch::Receiver<Arc<Status>> {
         self.status.subscribe()
     }
@@ -189,14 +206,19 @@ impl Engine {
         supervisor::alive();
     }
 
-    fn stage(&mut self, policy: &Arc<Policy>) -> Result<()> {
+    fn stage(&mut self, policy: &Arc<Policy>) -> Result<metrics::Staged> {
+        let metrics = self.metrics.stage(policy)?;
+        self.queue.stage(&self.kernel, policy)?;
         self.gate.stage(policy)?;
-        self.admission.stage(policy)
+        self.admission.stage(policy)?;
+        Ok(metrics)
     }
 
-    fn flip(&mut self, policy: Arc<Policy>) {
+    fn flip(&mut self, policy: Arc<Policy>, metrics: metrics::Staged) {
         self.gate.flip();
         self.admission.flip();
+        (self.metering).follow(Arc::clone(&policy), self.admission.ids());
+        (self.metrics).flip(&policy, metrics, self.status.subscribe());
         self.policy.send_replace(policy);
     }
 

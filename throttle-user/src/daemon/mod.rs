@@ -4,17 +4,18 @@
 pub mod admission;
 mod directories;
 mod engine;
-pub mod fleet;
+mod fleet;
 pub mod gate;
-pub mod hooks;
+mod hooks;
 mod journal;
 mod layering;
 mod level;
 mod lock;
 mod mailbox;
-pub mod metering;
-pub mod metrics;
-pub mod queue;
+mod metering;
+mod metrics;
+mod queue;
+mod reports;
 mod restart;
 mod server;
 mod signals;
@@ -68,7 +69,7 @@ impl Options {
 /// Runs until told to detach or restart. A failure leaves whatever was in force before.
 pub fn run(options: &Options, run_dir: &Path) -> Result<()> {
     if env::var_os(restart::REHEARSAL_VARIABLE).is_some() {
-        return rehearse(&options.layers()?, &options.state_dir);
+        return rehearse(options.layers()?, &options.state_dir);
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
@@ -113,19 +114,21 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
     umask(Mode::from_bits_truncate(0o027));
     let _state_lock = directories::claim_state_dir(state_dir)?;
     let changes = Changes::load(state_dir)?;
+    let (layers, fleet_layer) = fleet::over_stored_policy(layers, state_dir);
     let (Merged { policy, warnings }, access) = first_policy(&layers, &changes)?;
     let policy = Arc::new(policy);
 
     let events = broadcast::Sender::new(journal::EVENTS_KEPT);
     let backend = Backend {
         engine: engine_mailbox.clone(),
-        steward: steward_mailbox,
+        steward: steward_mailbox.clone(),
         journal: Journal::spawn(events.subscribe()),
     };
     let server = Server::spawn(&claimed.socket(), backend)?;
-    access.grant(&claimed.socket(), state_dir)?;
+    reports::spawn(run_dir, engine_mailbox.clone(), events.clone())?;
+    access.grant(run_dir, state_dir)?;
 
-    let mut engine = start_engine(run_dir, &policy, &events)?;
+    let mut engine = start_engine(run_dir, state_dir, &policy, &events)?;
     engine.describe_policy(changes.list().len(), warnings.clone());
     level::spawn(run_dir, engine.watch_status());
     hooks::spawn(&events, engine.watch_policy());
@@ -136,15 +139,26 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
         warnings,
         access,
         unsaved: None,
-        socket: claimed.socket(),
+        run_dir: run_dir.to_owned(),
         state_dir: state_dir.clone(),
-        engine: engine_mailbox,
+        engine: engine_mailbox.clone(),
         events: events.clone(),
     };
     thread::Builder::new()
         .name("steward".to_owned())
         .spawn(move || steward.run(&steward_inbox))?;
     events.send(started(&engine)).ok();
+    let metering = engine.metering();
+    let surroundings = fleet::Surroundings {
+        state_dir: state_dir.clone(),
+        engine: engine_mailbox,
+        steward: steward_mailbox,
+        metering: metering.clone(),
+        events,
+        policy: engine.watch_policy(),
+        status: engine.watch_status(),
+    };
+    tokio::spawn(surroundings.follow(fleet_layer));
     supervisor::ready();
 
     let ending = engine.run(&engine_inbox);
@@ -154,6 +168,7 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
         detach(run_dir)?;
         log::info!("detached");
     }
+    metering.finish();
     runtime.block_on(server.finish());
     Ok(ending)
 }
@@ -175,12 +190,19 @@ fn first_policy(layers: &Layers, changes: &Changes) -> Result<(Merged, Access)> 
 
 fn start_engine(
     run_dir: &Path,
+    state_dir: &Path,
     policy: &Arc<Policy>,
     events: &broadcast::Sender<Event>,
 ) -> Result<Engine> {
     let kernel = Kernel::open(run_dir)?;
     let adopted = kernel.adopted();
-    let started = Engine::start(kernel, run_dir, Arc::clone(policy), events.clone());
+    let started = Engine::start(
+        kernel,
+        run_dir,
+        state_dir,
+        Arc::clone(policy),
+        events.clone(),
+    );
     if started.is_err() && !adopted {
         admission::forget(run_dir);
     }
@@ -188,8 +210,9 @@ fn start_engine(
 }
 
 /// A start that changes nothing, which a running daemon asks of its successor.
-fn rehearse(layers: &Layers, state_dir: &Path) -> Result<()> {
-    first_policy(layers, &Changes::load(state_dir)?)?;
+fn rehearse(layers: Layers, state_dir: &Path) -> Result<()> {
+    let (layers, _) = fleet::over_stored_policy(layers, state_dir);
+    first_policy(&layers, &Changes::load(state_dir)?)?;
     Kernel::unpinned()
         .and_then(|kernel| kernel.verify_programs())
         .context("its programs do not load")

@@ -32,7 +32,7 @@ pub struct Steward {
     pub(super) access: Access,
     /// Why `changes` is not on disk.
     pub(super) unsaved: Option<String>,
-    pub(super) socket: PathBuf,
+    pub(super) run_dir: PathBuf,
     pub(super) state_dir: PathBuf,
     pub(super) engine: Mailbox<Engine>,
     pub(super) events: broadcast::Sender<Event>,
@@ -72,7 +72,6 @@ impl Steward {
         })
     }
 
-    #[allow(dead_code, reason = "no part is wired in")]
     pub fn set_fleet_layer(&mut self, layer: Option<&FleetLayer>) -> Result<Outcome> {
         let message = layer.map_or("no policy".to_owned(), |layer| {
             format!("revision {}", layer.revision)
@@ -184,7 +183,7 @@ impl Steward {
         self.policy = policy;
         let known = std::mem::replace(&mut self.warnings, warnings);
         if access != self.access {
-            match access.grant(&self.socket, &self.state_dir) {
+            match access.grant(&self.run_dir, &self.state_dir) {
                 Ok(()) => self.access = access,
                 Err(error) => self.warnings.push(format!("{error:#}")),
             }

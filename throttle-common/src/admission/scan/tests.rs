@@ -53,8 +53,7 @@ impl Source for Segment<'_> {
 
 fn feed(scan: &mut Scan, grammar: Grammar, bytes: &[u8]) {
     scan.begin(grammar, 0, bytes.len() as u32);
-    let steps = (0..).take_while(|_| scan.step(&Segment(bytes))).count();
-    assert!(steps <= bytes.len());
+    assert!((0..=bytes.len()).any(|_| !scan.step(&Segment(bytes))));
     scan.finish();
 }
 

@@ -91,7 +91,7 @@ impl Bookkeeper {
         self.warning.subscribe()
     }
 
-    pub fn follow(&mut self, policy: Arc<Policy>, names: Names) {
+    pub(super) fn follow(&mut self, policy: Arc<Policy>, names: Names) {
         let is_renamed = |old: &HashMap<u16, Arc<str>>, new: &HashMap<u16, Arc<str>>| {
             old.iter().any(|(id, name)| new.get(id) != Some(name))
         };

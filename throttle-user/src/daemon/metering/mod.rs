@@ -19,12 +19,25 @@ use crate::api::Event;
 use crate::api::usage::{Flushed, Row};
 use crate::kernel::Kernel;
 use crate::policy::Policy;
+use crate::policy::tables::admission::{Ids, Register};
 
 /// The name behind each id that the maps have known, in the policy now or not.
 #[derive(Clone, Debug, Default)]
-pub struct Names {
-    pub tenants: HashMap<u16, Arc<str>>,
-    pub services: HashMap<u16, Arc<str>>,
+struct Names {
+    tenants: HashMap<u16, Arc<str>>,
+    services: HashMap<u16, Arc<str>>,
+}
+
+impl Names {
+    fn of(ids: &Ids) -> Self {
+        let by_id = |register: &Register| {
+            (register.iter().map(|(id, name)| (id, Arc::clone(name)))).collect()
+        };
+        Self {
+            tenants: by_id(&ids.tenants),
+            services: by_id(&ids.services),
+        }
+    }
 }
 
 /// The way to the thread, which ends with the last clone.
@@ -54,8 +67,8 @@ impl Metering {
     }
 
     /// Takes up a policy that has come into force.
-    pub fn follow(&self, policy: Arc<Policy>, names: Names) {
-        self.bookkeeper.tell(|it| it.follow(policy, names));
+    pub fn follow(&self, policy: Arc<Policy>, ids: Arc<Ids>) {
+        (self.bookkeeper).tell(move |it| it.follow(policy, Names::of(&ids)));
     }
 
     /// Why usage is not being recorded in full, if it is not.

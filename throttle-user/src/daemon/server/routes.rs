@@ -13,6 +13,7 @@ use super::Backend;
 use super::failure::{self, JsonBody, Refusal};
 use crate::api::admission::{LatencyReport, Level};
 use crate::api::gate::{Sources, SourcesQuery};
+use crate::api::usage::Flushed;
 use crate::api::{Explanation, Outcome, RecordedChange, Status};
 use crate::daemon::engine::Ending;
 use crate::daemon::restart;
@@ -32,6 +33,7 @@ pub fn router(backend: Backend) -> Router {
         .route("/v1/changes", get(changes).post(change).delete(undo_all))
         .route("/v1/changes/latest", delete(undo_latest))
         .route("/v1/changes/{id}", delete(undo))
+        .route("/v1/usage/flush", post(flush_usage))
         .route("/v1/reload", post(reload))
         .route("/v1/restart", post(restart))
         .route("/v1/detach", post(detach))
@@ -121,6 +123,11 @@ async fn undo_latest(State(backend): State<Backend>) -> Answer<Outcome> {
 
 async fn undo_all(State(backend): State<Backend>) -> Answer<Outcome> {
     Ok(Json(backend.steward.ask(Steward::undo_all).await??))
+}
+
+async fn flush_usage(State(backend): State<Backend>) -> Answer<Flushed> {
+    let metering = backend.engine.ask(|engine| engine.metering()).await?;
+    Ok(Json(metering.flush().await?))
 }
 
 async fn reload(State(backend): State<Backend>) -> Answer<Outcome> {

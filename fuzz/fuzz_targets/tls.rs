@@ -1,0 +1,9 @@
+#![no_main]
+
+use throttle_common::admission::scan::Grammar;
+use throttle_fuzz::assert_cuts_do_not_matter;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    assert_cuts_do_not_matter(Grammar::ClientRecords, input);
+    assert_cuts_do_not_matter(Grammar::ServerRecords, input);
+});

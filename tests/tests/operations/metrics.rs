@@ -1,0 +1,127 @@
+//! The Prometheus endpoint, and the dashboard and alerts that read it.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use throttle_tests::{CLIENT4, Host, Testbed, repository, require, succeed, wait_for, wait_until};
+
+use crate::support::{API, assert_fails_with, burst, roomy_server};
+
+const ADDRESS: &str = "127.0.0.1:9464";
+const TENANT: &str = r#"[[tenant]]
+name = 'a "quoted" \ 東京'
+sources = ["198.18.0.0/24"]
+"#;
+
+fn scrape(host: &Host) -> Option<String> {
+    let mut stream = host.enter(|| TcpStream::connect(ADDRESS)).ok()?;
+    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").ok()?;
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).ok()?;
+    Some(answer.split_once("\r\n\r\n")?.1.to_owned())
+}
+
+fn promtool() -> Command {
+    Command::new(require("promtool", "prometheus"))
+}
+
+fn names_in(text: &str) -> BTreeSet<String> {
+    let words = text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+    let names = words.filter(|word| word.starts_with("throttle_"));
+    names.map(str::to_owned).collect()
+}
+
+fn file(path: &str) -> String {
+    fs::read_to_string(repository().join(path)).unwrap()
+}
+
+#[test]
+fn metrics_pass_promtool_and_have_every_name_that_is_used_or_documented() {
+    let bed = Testbed::new();
+    let _server = roomy_server(&bed, 200);
+    let _daemon = bed.start(&format!(
+        "{API}limit = 2\nqueue = {{ length = 1 }}\n{TENANT}
+         [[service]]\nname = 'dns'\nport = 53\nprotocol = 'udp'\nlimit = 100
+         [metrics]\n[fleet]\netcd = ['http://127.0.0.1:2379']"
+    ));
+    let mut served = BTreeSet::new();
+    let documented = names_in(&file("docs/monitoring.md"));
+    // Some gauges have a value only while the pool sheds; this one needs a contact with etcd.
+    served.insert("throttle_fleet_stale_seconds".to_owned());
+    let text = wait_for("every documented metric to have a value", || {
+        burst(&bed, CLIENT4);
+        let text = scrape(&bed.server).unwrap();
+        served.extend(names_in(&text));
+        served.is_superset(&documented).then_some(text)
+    });
+    assert_eq!(served, documented);
+    for path in ["monitoring/dashboard.json", "monitoring/alerts.yml"] {
+        let used = names_in(&file(path));
+        assert!(used.len() > 5 && used.is_subset(&served), "{path}");
+    }
+    assert!(
+        text.contains(r#"{tenant="a \"quoted\" \\ 東京"}"#),
+        "{text}"
+    );
+    let scraped = File::open(bed.server.write("scraped", text)).unwrap();
+    succeed(promtool().args(["check", "metrics"]).stdin(scraped));
+}
+
+#[test]
+fn the_port_opens_and_closes_with_the_config_and_a_taken_one_changes_nothing() {
+    let bed = Testbed::new();
+    let (host, _daemon) = (&bed.server, bed.start(API));
+    assert_eq!(scrape(host), None);
+
+    let taken = host.enter(|| TcpListener::bind(ADDRESS).unwrap());
+    host.configure("[metrics]");
+    assert_fails_with(&host.try_throttle(&["reload"]), "cannot serve metrics");
+    assert_eq!(host.status()["admission"]["services"][0]["name"], "api");
+
+    drop(taken);
+    for command in ["reload", "reload", "restart"] {
+        host.throttle(&[command]);
+        assert!(scrape(host).unwrap().contains("throttle_dry_run 0"));
+    }
+    host.configure(API);
+    host.throttle(&["reload"]);
+    wait_until("the port to close", || scrape(host).is_none());
+}
+
+#[test]
+fn tenants_add_a_bounded_number_of_series() {
+    let bed = Testbed::new();
+    let tenant = |n| format!("[[tenant]]\nname = 't{n}'\nsources = ['10.0.{n}.0/24']\n");
+    let tenants: String = (0..250).map(tenant).collect();
+    let _daemon = bed.start(&format!("{API}{tenants}[metrics]"));
+    let text = scrape(&bed.server).unwrap();
+    assert_eq!(text.matches("throttle_tenant_in_flight{").count(), 200);
+    assert!(text.contains("throttle_tenants_omitted 50"));
+}
+
+#[test]
+fn the_alerts_fire_as_meant_and_the_dashboards_queries_parse() {
+    let monitoring = repository().join("monitoring");
+    let test = ["test", "rules", "alerts.test.yml"];
+    succeed(promtool().current_dir(monitoring).args(test));
+
+    let dashboard: Value = serde_json::from_str(&file("monitoring/dashboard.json")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter();
+    let targets = panels.filter_map(|it| it["targets"].as_array()).flatten();
+    let rules: Vec<_> = (targets.enumerate())
+        .map(|(index, target)| {
+            let query = target["expr"].as_str().unwrap();
+            json!({"record": format!("q{index}"), "expr": query.replace("$__rate_interval", "1m")})
+        })
+        .collect();
+    assert!(rules.len() > 10);
+    // JSON is YAML.
+    let group = json!({"groups": [{"name": "dashboard", "rules": rules}]});
+    let host = Host::new();
+    let path = host.write("queries.yml", group.to_string());
+    succeed(promtool().args(["check", "rules"]).arg(path));
+}

@@ -1,0 +1,100 @@
+//! The tables of pools, sources and tenants.
+
+use ratatui::style::{Style, Stylize};
+use ratatui::text::Span;
+use ratatui::widgets::{Row, Table};
+
+use super::history::History;
+use crate::cli::status::{limit, milliseconds, state};
+use crate::text::excerpt;
+
+/// Fits an IPv6 /64.
+const MAX_NAME_CHARACTERS: usize = 24;
+/// More than any terminal shows.
+const MAX_ROWS: usize = 100;
+const GAP: u16 = 2;
+
+pub fn pools(history: &History, width: u16) -> Table<'static> {
+    let header = [
+        "POOL",
+        "STATE",
+        "LIMIT",
+        "HELD",
+        "LATENCY",
+        "BASELINE",
+        "GOOD/s",
+        "REFUSED/s",
+        "OFFERED/s",
+        "LOAD",
+    ];
+    let rows = history.status().admission.pools.iter().map(|pool| {
+        let latest = history.points(pool).next_back();
+        [
+            name(&pool.name),
+            state(pool).to_owned(),
+            limit(pool),
+            pool.in_flight.to_string(),
+            milliseconds(pool.latency_ms),
+            milliseconds(pool.baseline_ms),
+            short(pool.goodput_per_second),
+            short(latest.map_or(0.0, |it| it.refused_per_second)),
+            short(pool.offered_per_second),
+            format!("{:.0}%", pool.demand_over_capacity * 100.0),
+        ]
+    });
+    table(header, rows.collect(), width).row_highlight_style(Style::new().reversed())
+}
+
+pub fn sources(history: &History, width: u16) -> Table<'static> {
+    let header = ["SOURCE", "PACKETS/s", "DROPPED/s", "BYTES/s"];
+    let rows = history.sources().into_iter().map(|(source, rates)| {
+        let [packets, dropped, bytes] = rates.map(short);
+        [name(&source.source), packets, dropped, bytes]
+    });
+    table(header, rows.take(MAX_ROWS).collect(), width)
+}
+
+pub fn tenants(history: &History, width: u16) -> Table<'static> {
+    let header = ["TENANT", "OFFERED/s", "ADMITTED/s", "SHED/s", "QUOTA/s"];
+    let rows = history.tenants().into_iter().map(|(tenant, rates)| {
+        let [offered, admitted, shed, over_quota] = rates.map(short);
+        [name(&tenant.name), offered, admitted, shed, over_quota]
+    });
+    table(header, rows.take(MAX_ROWS).collect(), width)
+}
+
+/// At most five characters, below a trillion.
+pub fn short(value: f64) -> String {
+    match value {
+        ..=0.0 => "0".to_owned(),
+        ..10.0 => format!("{value:.1}"),
+        ..1e4 => format!("{value:.0}"),
+        ..1e7 => format!("{:.0}k", value / 1e3),
+        ..1e10 => format!("{:.0}M", value / 1e6),
+        _ => format!("{:.0}G", value / 1e9),
+    }
+}
+
+fn name(text: &str) -> String {
+    excerpt(text, MAX_NAME_CHARACTERS).into_owned()
+}
+
+/// Leaves out the columns that do not fit, since a number cut short would mislead.
+fn table<const N: usize>(
+    header: [&'static str; N],
+    rows: Vec<[String; N]>,
+    width: u16,
+) -> Table<'static> {
+    let widths = header.iter().enumerate().map(|(column, title)| {
+        let cells = rows.iter().map(|row| Span::raw(&row[column]).width());
+        cells.fold(title.len(), usize::max) as u16
+    });
+    let fitting = widths.scan(width + GAP, |room, width| {
+        *room = room.checked_sub(width + GAP)?;
+        Some(width)
+    });
+    let widths: Vec<_> = fitting.collect();
+    Table::new(rows.into_iter().map(Row::new), widths)
+        .header(Row::new(header).bold())
+        .column_spacing(GAP)
+}

@@ -1,0 +1,119 @@
+//! Whether services, their routes and their pools fit together.
+
+use std::collections::HashMap;
+
+use super::Flaw;
+use crate::policy::error::{quoted, suggestion};
+use crate::policy::{Direction, Policy, Pool, Protocol, Service};
+
+pub(super) fn check(policy: &Policy) -> Result<(), Flaw> {
+    (policy.services.iter()).try_for_each(|service| check_service(service, policy))?;
+    check_ports(&policy.services)?;
+    (policy.pools.iter()).try_for_each(|pool| check_pool(pool, policy))
+}
+
+fn check_service(service: &Service, policy: &Policy) -> Result<(), Flaw> {
+    let flaw = |key, message: &str| Flaw::of_entry("service", &service.name, key, message);
+    if service.port == 0 {
+        return Err(flaw("port", "`port` is missing; add one like port = 8080"));
+    }
+    let reads_requests = [
+        ("route", !service.routes.is_empty()),
+        ("tenant_header", service.tenant_header.is_some()),
+    ];
+    if let Some((key, _)) = reads_requests.into_iter().find(|(_, used)| *used)
+        && service.protocol != Protocol::Http
+    {
+        let message = format!(
+            "`{key}` needs plain HTTP, not `{}`; remove it",
+            service.protocol
+        );
+        return Err(flaw(key, &message));
+    }
+    if let Some(message) = unknown_level(service.off_at.as_deref(), policy) {
+        return Err(flaw("off_at", &message));
+    }
+    let mut seen = HashMap::new();
+    for route in &service.routes {
+        let route_flaw = |key, message: &str| {
+            let inner = Flaw::of_entry("route", &route.name, key, message);
+            let mut outer = flaw("route", &inner.error.to_string());
+            outer.path.extend_from_slice(&inner.path[1..]);
+            outer
+        };
+        if let Some(message) = unknown_level(route.off_at.as_deref(), policy) {
+            return Err(route_flaw("off_at", &message));
+        }
+        if let Some(first) = seen.insert((&route.method, &route.path), &route.name) {
+            let message = format!("{} has the same method and path; change one", quoted(first));
+            return Err(route_flaw("path", &message));
+        }
+    }
+    Ok(())
+}
+
+fn unknown_level(off_at: Option<&str>, policy: &Policy) -> Option<String> {
+    let name = off_at.filter(|name| policy.level_index(name).is_none())?;
+    let advice = suggestion(name, policy.levels.iter().map(|level| level.name.as_str()));
+    Some(format!("no [[level]] is called {}; {advice}", quoted(name)))
+}
+
+fn check_ports(services: &[Service]) -> Result<(), Flaw> {
+    let mut seen = HashMap::new();
+    for service in services {
+        let Service {
+            name,
+            port,
+            address,
+            protocol,
+            direction,
+            ..
+        } = service;
+        if let Some(first) = seen.insert((direction, protocol.transport(), address, port), name) {
+            let message = format!(
+                "port `{port}` is taken by the service {}; give one of them another `port` or `address`",
+                quoted(first)
+            );
+            return Err(Flaw::of_entry("service", name, "port", &message));
+        }
+    }
+    Ok(())
+}
+
+fn check_pool(pool: &Pool, policy: &Policy) -> Result<(), Flaw> {
+    let table = if pool.shared { "pool" } else { "service" };
+    let flaw = |key, message: &str| Err(Flaw::of_entry(table, &pool.name, key, message));
+    if let Some((least, most)) = pool
+        .min_limit
+        .zip(pool.max_limit)
+        .filter(|(least, most)| least > most)
+    {
+        return flaw(
+            "min_limit",
+            &format!("`min_limit` is {least}; make it no more than `max_limit`, {most}"),
+        );
+    }
+    let kind = |service: &Service| (service.direction, service.protocol.takes_turns());
+    let first = policy
+        .services_in(pool)
+        .next()
+        .expect("unused pools are dropped");
+    if let Some(odd) = policy
+        .services_in(pool)
+        .find(|service| kind(service) != kind(first))
+    {
+        let message = format!(
+            "it cannot share a pool with {}; keep outbound apart from inbound, and opaque and udp from the rest",
+            quoted(&first.name)
+        );
+        return Err(Flaw::of_entry("service", &odd.name, "pool", &message));
+    }
+    if pool.queue.is_some() && kind(first) != (Direction::Inbound, true) {
+        return flaw(
+            "queue",
+            "only inbound http, tls and tcp can wait in a `queue`; remove it",
+        );
+    }
+    Ok(())
+}
+

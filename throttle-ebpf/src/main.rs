@@ -5,6 +5,7 @@
 
 mod admission;
 mod gate;
+mod linear;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

@@ -171,6 +171,7 @@ fn targets(bench: &mut Bench, report: &mut Report) {
         ("one source, over its rate", PACKETS, udp(), 1, 2.5),
         ("one source, within its rate", WITHIN_RATE, udp(), 1, 2.5),
         ("one source, TCP ACK", PACKETS, tcp(), 1, 2.5),
+        ("one source, IPv6", PACKETS, udp6.clone(), 1, 2.5),
         ("131,072 sources", PACKETS, udp(), RANDOM, 3.5),
         ("131,072 sources, IPv6", PACKETS, udp6, RANDOM, 3.5),
         (

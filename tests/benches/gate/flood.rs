@@ -3,49 +3,44 @@
 use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 
-use nix::net::if_::if_nametoindex;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
-use throttle_tests::{Packet, SERVER4, Testbed, require, succeed};
+use throttle_tests::{Packet, SERVER4, Testbed, Wire, require, succeed};
 
 use crate::programs::Xdp;
 
 pub const FLOODER: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
 
+/// Of each frame written: so many that the system call costs little beside them.
+const COPIES: u32 = 32;
+
 pub struct Flood {
-    program: Xdp,
+    wire: Wire,
     frame: Vec<u8>,
-    ifindex: u32,
-    _parking: OwnedFd,
+    _multiplier: OwnedFd,
 }
 
 impl Flood {
     /// With more than one source the checksums are wrong, so the stack drops at once what reaches it.
     pub fn new(bed: &Testbed, sources: u32) -> Self {
-        let program = Xdp::flooding(FLOODER, sources);
         // veth takes bare frames only while its receiving end polls, as it does with GRO.
-        let ethtool = require("ethtool", "ethtool");
-        succeed(
-            bed.server
-                .command(ethtool)
-                .args(["-K", "srv0", "gro", "on"]),
-        );
-        // Unless a program is attached somewhere, the kernel patches its own code for each burst.
-        bed.client
-            .ip("link add parking type veth peer name parking1");
+        let mut ethtool = bed.server.command(require("ethtool", "ethtool"));
+        succeed(ethtool.args(["-K", "srv0", "gro", "on"]));
+        (bed.client).ip("link add tap0 up type veth peer name tap1\nlink set tap1 up");
+        let scatter = Xdp::scattering(FLOODER, sources);
+        let multiplier = (bed.client).enter(|| Xdp::multiplying(COPIES, "cli0", &scatter));
+        let packet = Packet::udp((FLOODER, 4000), (SERVER4, 9)).payload([0; 18]);
         Self {
-            _parking: program.attach(&bed.client, "parking"),
-            program,
-            frame: Packet::udp((FLOODER, 4000), (SERVER4, 9))
-                .payload([0; 18])
-                .frame(),
-            ifindex: bed.client.enter(|| if_nametoindex("cli0").unwrap()),
+            _multiplier: multiplier.attach(&bed.client, "tap1"),
+            wire: Wire::sender(&bed.client, "tap0"),
+            frame: packet.frame(),
         }
     }
 
-    /// Call it inside the client's namespace. The server receives on the calling CPU, meanwhile.
-    pub fn send(&self, packets: u32) {
-        self.program.run_live(&self.frame, self.ifindex, packets);
+    /// The server receives them on the calling CPU, meanwhile. Returns how many were sent.
+    pub fn send(&self, packets: u32) -> u32 {
+        let written = (0..packets.div_ceil(COPIES)).filter(|_| self.wire.send(&self.frame));
+        written.count() as u32 * COPIES
     }
 }
 

@@ -11,7 +11,7 @@ use crate::chart;
 use crate::flood::{Flood, add_nftables_meter, gate_config, pin_to_cpu};
 
 /// In millions of packets a second.
-const FLOOD_RATES: [f64; 10] = [0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 10.0, 14.0, 18.0];
+const FLOOD_RATES: [f64; 9] = [0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5, 4.0];
 const SPAN: Duration = Duration::from_secs(1);
 const BURST_INTERVAL: Duration = Duration::from_millis(1);
 const CONNECTIONS: u32 = 8;

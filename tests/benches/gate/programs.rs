@@ -14,13 +14,16 @@ use throttle_tests::Host;
 
 pub const XDP_DROP: i32 = 1;
 pub const XDP_PASS: i32 = 2;
-const XDP_TX: i32 = 3;
 /// Of an untagged IPv4 frame.
 pub const SOURCE_OFFSET: usize = 26;
 
+const MAP_CREATE: u32 = 0;
+const MAP_UPDATE: u32 = 2;
 const PROG_LOAD: u32 = 5;
 const PROG_TEST_RUN: u32 = 10;
 const LINK_CREATE: u32 = 28;
+const ATTACH_XDP_DEVMAP: u32 = 33;
+const ATTACH_XDP: u32 = 37;
 
 /// Its code, its source and destination registers as two digits, an offset and a constant.
 #[repr(C)]
@@ -32,25 +35,54 @@ pub struct Xdp(OwnedFd);
 
 impl Xdp {
     pub fn returning(verdict: i32) -> Self {
-        Self::load(&[Instruction(0xb7, 0, 0, verdict), EXIT])
+        Self::load(ATTACH_XDP, &[Instruction(0xb7, 0, 0, verdict), EXIT])
     }
 
-    /// Sends its frame back out, from one of `count` addresses; a power of two.
-    pub fn flooding(first: Ipv4Addr, count: u32) -> Self {
-        Self::load(&[
-            Instruction(0xbf, 0x16, 0, 0),                        // r6 = context
-            Instruction(0x85, 0x00, 0, 7),                        // r0 = bpf_get_prandom_u32()
-            Instruction(0x54, 0x00, 0, count as i32 - 1),         // r0 &= count - 1
-            Instruction(0x04, 0x00, 0, first.to_bits() as i32),   // r0 += first
-            Instruction(0xdc, 0x00, 0, 32),                       // r0 = htonl(r0)
-            Instruction(0x61, 0x62, 0, 0),                        // r2 = data
-            Instruction(0x61, 0x63, 4, 0),                        // r3 = data_end
-            Instruction(0x07, 0x02, 0, SOURCE_OFFSET as i32 + 4), // r2 = past the source
-            Instruction(0x2d, 0x32, 1, 0),                        // skip one if r2 > r3
-            Instruction(0x63, 0x02, -4, 0),                       // source = r0
-            Instruction(0xb7, 0x00, 0, XDP_TX),
-            EXIT,
-        ])
+    /// Sends `copies` of each frame out of a device of this thread's namespace, each through `last`.
+    pub fn multiplying(copies: u32, device: &str, last: &Self) -> Self {
+        const TYPE_DEVMAP: u32 = 14;
+        const BROADCAST: i32 = 1 << 3;
+        // SAFETY: it holds no address, and the call returns a new descriptor.
+        let map =
+            unsafe { OwnedFd::from_raw_fd(bpf(MAP_CREATE, &mut [TYPE_DEVMAP, 4, 8, copies])) };
+        let entry = [if_nametoindex(device).unwrap(), last.0.as_raw_fd() as u32];
+        for key in 0..copies {
+            let (key, entry) = (&raw const key as u64, entry.as_ptr() as u64);
+            // SAFETY: the key and the entry outlive the call.
+            unsafe { bpf(MAP_UPDATE, &mut [map.as_raw_fd() as u64, key, entry, 0]) };
+        }
+        Self::load(
+            ATTACH_XDP,
+            &[
+                Instruction(0x18, 0x11, 0, map.as_raw_fd()), // r1 = map
+                Instruction(0x00, 0x00, 0, 0),
+                Instruction(0xb7, 0x02, 0, 0),         // r2 = 0
+                Instruction(0xb7, 0x03, 0, BROADCAST), // r3 = flags
+                Instruction(0x85, 0x00, 0, 51),        // r0 = bpf_redirect_map(r1, r2, r3)
+                EXIT,
+            ],
+        )
+    }
+
+    /// For [`Self::multiplying`]: gives each frame one of `count` sources; a power of two.
+    pub fn scattering(first: Ipv4Addr, count: u32) -> Self {
+        Self::load(
+            ATTACH_XDP_DEVMAP,
+            &[
+                Instruction(0xbf, 0x16, 0, 0),                        // r6 = context
+                Instruction(0x85, 0x00, 0, 7),                        // r0 = bpf_get_prandom_u32()
+                Instruction(0x54, 0x00, 0, count as i32 - 1),         // r0 &= count - 1
+                Instruction(0x04, 0x00, 0, first.to_bits() as i32),   // r0 += first
+                Instruction(0xdc, 0x00, 0, 32),                       // r0 = htonl(r0)
+                Instruction(0x61, 0x62, 0, 0),                        // r2 = data
+                Instruction(0x61, 0x63, 4, 0),                        // r3 = data_end
+                Instruction(0x07, 0x02, 0, SOURCE_OFFSET as i32 + 4), // r2 = past the source
+                Instruction(0x2d, 0x32, 1, 0),                        // skip one if r2 > r3
+                Instruction(0x63, 0x02, -4, 0),                       // source = r0
+                Instruction(0xb7, 0x00, 0, XDP_PASS),
+                EXIT,
+            ],
+        )
     }
 
     /// Debian's xdp-filter, as `xdp-filter load -f ipv4,ipv6` would pick it, with one source blocked.
@@ -93,24 +125,8 @@ impl Xdp {
         run.duration
     }
 
-    /// Runs it `count` times as if on `ifindex`, and lets the frames really go where it says.
-    pub fn run_live(&self, frame: &[u8], ifindex: u32, count: u32) {
-        const LIVE_FRAMES: u32 = 1 << 1;
-        let context = [0, frame.len() as u32, 0, ifindex, 0, 0];
-        let mut run = TestRun {
-            repeat: count,
-            context_size_in: size_of_val(&context) as u32,
-            context_in: context.as_ptr() as u64,
-            flags: LIVE_FRAMES,
-            ..self.test_run(frame)
-        };
-        // SAFETY: the frame and the context outlive the call.
-        unsafe { bpf(PROG_TEST_RUN, &mut run) };
-    }
-
     /// It stays attached until the result is dropped.
     pub fn attach(&self, host: &Host, device: &str) -> OwnedFd {
-        const ATTACH_XDP: u32 = 37;
         host.enter(|| {
             let mut link = [
                 self.0.as_raw_fd() as u32,
@@ -122,15 +138,24 @@ impl Xdp {
         })
     }
 
-    fn load(instructions: &[Instruction]) -> Self {
+    fn load(attach_type: u32, instructions: &[Instruction]) -> Self {
         const TYPE_XDP: u32 = 6;
         #[repr(C)]
-        struct Load(u32, u32, *const Instruction, *const libc::c_char);
+        struct Load(
+            u32,
+            u32,
+            *const Instruction,
+            *const libc::c_char,
+            [u32; 11],
+            u32,
+        );
         let mut load = Load(
             TYPE_XDP,
             instructions.len() as u32,
             instructions.as_ptr(),
             c"GPL".as_ptr(),
+            [0; 11],
+            attach_type,
         );
         // SAFETY: both addresses outlive the call, which returns a new descriptor.
         Self(unsafe { OwnedFd::from_raw_fd(bpf(PROG_LOAD, &mut load)) })
@@ -164,12 +189,6 @@ struct TestRun {
     data_out: u64,
     repeat: u32,
     duration: u32,
-    context_size_in: u32,
-    context_size_out: u32,
-    context_in: u64,
-    context_out: u64,
-    flags: u32,
-    cpu: u32,
 }
 
 /// # Safety

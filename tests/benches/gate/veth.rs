@@ -47,8 +47,8 @@ fn time<T>(sources: u32, protect: impl FnOnce(&Testbed) -> T) -> f64 {
         pin_to_cpu(0);
         let rounds = (0..ROUNDS).map(|_| {
             let began = Instant::now();
-            flood.send(PACKETS_PER_ROUND);
-            began.elapsed().as_nanos() as f64 / f64::from(PACKETS_PER_ROUND)
+            let sent = flood.send(PACKETS_PER_ROUND);
+            began.elapsed().as_nanos() as f64 / f64::from(sent)
         });
         median(rounds.collect())
     })

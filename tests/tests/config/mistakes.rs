@@ -21,7 +21,7 @@ const MISTAKES: &[(&str, &str, &[&str])] = &[
     ("[per_source]\npackets = { rate = '1/s', burst = 0 }", "2:35", &["`0`", "at least 1"]),
     ("[[service]]\nport = 70000", "2:8", &["`70000`", "1 to 65535"]),
     ("[[service]]\nport = 0", "2:8", &["`0`", "1 to 65535"]),
-    ("[[service]]\nname = 'api'", "2:8", &["`api`", "`port` is missing"]),
+    ("[[service]]\nname = 'api'", "1:1", &["`api`", "`port` is missing"]),
     ("[[service]]\nport = 80\nprotocol = 'htpp'", "3:12", &["`htpp`", "`http`"]),
     ("[[service]]\nport = 80\nprotocol = 'grpc'", "3:12", &["`grpc`", "`opaque`"]),
     ("[[service]]\nport = 80\nlatency_target = 50", "3:18", &["`50`", "\"50ms\""]),

@@ -29,7 +29,8 @@ fn an_opaque_service_is_protected_by_a_probe() {
     site.model.set_capacity(CAPACITY.workers, SERVICE_TIME);
     let config = service(HTTP_PORT, "opaque", "probe = { path = \"/model\" }");
     let _daemon = site.bed.start(&config);
-    let load = Load::new((SERVER4, HTTP_PORT), CAPACITY.streams());
+    let streams = CAPACITY.streams().map(|it| it.request("GET", "/model"));
+    let load = Load::new((SERVER4, HTTP_PORT), streams);
     CAPACITY.assert_protected(&load.run(&site.bed.client).unwrap());
 }
 
@@ -37,7 +38,8 @@ fn an_opaque_service_is_protected_by_a_probe() {
 fn an_opaque_service_with_no_source_of_latency_is_not_limited_and_says_so() {
     let site = Site::new();
     let _daemon = site.bed.start(&service(HTTP_PORT, "opaque", ""));
-    let load = Load::new((SERVER4, HTTP_PORT), [Stream::new(200.0, 0.0..0.5)]);
+    let stream = Stream::new(200.0, 0.0..0.5).request("GET", "/model");
+    let load = Load::new((SERVER4, HTTP_PORT), [stream]);
     let results = load.timeout(PATIENCE).run(&site.bed.client).unwrap();
     assert_eq!(results.count(Outcome::OK), results.records.len());
     wait_until("the status to say so", || {

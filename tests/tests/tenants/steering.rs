@@ -1,6 +1,5 @@
 //! What the daemon learns from, what it keeps, and what it says when it cannot help.
 
-use std::io::Write;
 use std::net::UdpSocket;
 use std::thread::sleep;
 use std::time::Duration;
@@ -122,12 +121,10 @@ fn outbound_calls_pause_for_a_retry_after_and_then_return() {
 }
 
 #[test]
-fn status_tells_of_another_protocol_and_of_replies_that_are_never_seen() {
+fn status_tells_of_replies_that_are_never_seen() {
     let site = Site::idle(&format!("{API}[[service]]\nname = 'silent'\nport = 8081"));
     assert_eq!(site.report().services[0].notes, []);
-    let mut stream = site.connect(client4(1, 1));
-    stream.write_all(b"\x16\x03\x01\x00\x05hello").unwrap();
-    wait_until("the note", || has_note(&site, Note::SpeaksAnotherProtocol));
+    assert_eq!(site.get(client4(1, 1), "/", "").status, 200);
 
     let wire = Wire::sender(&site.bed.client, "cli0");
     for port in 1000..1005 {

@@ -1,12 +1,12 @@
 //! Where the programs enter the logic.
 
 use super::flow::{FlowKey, REAP_KEY_OFFSET};
-use super::kernel::{Kernel, Verdict, Way};
+use super::kernel::{Kernel, Maps, Verdict, Way};
 use super::rules::port_kind::{INBOUND_TCP, INBOUND_UDP, OUTBOUND_TCP, OUTBOUND_UDP};
 use super::segment::Segment;
 pub use super::work::Work;
 use super::{refuse, track};
-use crate::packet::{self, Fragment, Link, Ports, Tcp, protocol, tcp_flags};
+use crate::packet::{self, Bytes, Fragment, Link, Ports, Tcp, protocol, tcp_flags};
 
 const UDP_HEADER_BYTES: u32 = 8;
 const MIN_TCP_HEADER_BYTES: u32 = 20;
@@ -23,6 +23,20 @@ pub fn packet(kernel: &impl Kernel, work: &mut Work, link: Link, way: Way) -> Ve
         Some(()) => track::segment(kernel, work),
     };
     verdict.unwrap_or(Verdict::Pass)
+}
+
+/// Whether `headers` show a plain Ethernet packet that is none of admission's business. It is far
+/// cheaper than [`packet`], which finds the same of any frame.
+#[inline(always)]
+pub fn is_bystander(maps: &impl Maps, headers: &impl Bytes) -> Option<bool> {
+    let packet = match packet::parse_plain_ipv4(headers) {
+        Some(packet) => packet,
+        None => packet::parse_plain_ipv6(headers)?,
+    };
+    let ports = headers.read::<Ports>(packet.transport_offset)?;
+    let kinds = &maps.ports(maps.settings()?.generation.load() as u32 & 1)?.0;
+    let kinds = kinds[usize::from(ports.source())] | kinds[usize::from(ports.destination())];
+    Some(kinds == 0 && (packet.protocol == protocol::UDP || !maps.counts_connections()))
 }
 
 /// A frame that the daemon has written back to the holding queue's TAP.

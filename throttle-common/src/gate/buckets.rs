@@ -34,7 +34,6 @@ pub struct Line {
     full_at_ns: [Word; LANES],
 }
 
-#[repr(C)]
 pub struct Charge {
     pub bucket: u64,
     pub now_ns: u64,

@@ -30,9 +30,12 @@ impl<M: Maps> Budgets<'_, M> {
     /// Charges every budget, or none. A race for the last token can leave some charged.
     #[inline(always)]
     pub fn charge(&self) -> Verdict {
-        let refusal = if self.gate.rules.has(feature::SEVERAL_BUDGETS) || self.is_syn_limited() {
+        let refusal = if self.gate.has(feature::SEVERAL_BUDGETS) || self.is_syn_limited() {
             // Asking first means that a flood only reads, and no CPU takes a line from another.
-            self.each::<false>().and_then(|()| self.each::<true>())
+            if let Err(refusal) = self.each::<false>() {
+                return refusal;
+            }
+            self.each::<true>()
         } else {
             let source = self.payer(self.source_hash, false);
             self.one::<true>(Verdict::SourcePackets, source, &self.source.packets)
@@ -59,7 +62,7 @@ impl<M: Maps> Budgets<'_, M> {
         if self.is_syn_limited() {
             self.syn_limits::<PAY>()?;
         }
-        if self.gate.rules.has(feature::SHARED_BUDGETS) {
+        if self.gate.has(feature::SHARED_BUDGETS) {
             self.shared::<PAY>()
                 .inspect_err(|_| self.gate.grow_wary())?;
         }
@@ -106,8 +109,7 @@ impl<M: Maps> Budgets<'_, M> {
 
     #[inline(always)]
     fn is_syn_limited(&self) -> bool {
-        self.gate.now_ns < self.gate.state.syn_limits_until_ns.load()
-            && self.arrival.has(traits::SYN)
+        self.gate.ruled_out == 0 && self.gate.is_syn_limited(self.arrival)
     }
 
     #[inline(always)]

@@ -56,6 +56,14 @@ struct Connection {
     awaited_acks: HalfWord,
 }
 
+/// False for nearly every connection that is not in the table. It reads only a line's summary,
+/// and those fit in a CPU's cache, so a flood of forged ACKs does not wait for memory.
+#[inline(always)]
+pub fn may_hold<M: Maps>(maps: &M, hash: u64) -> bool {
+    let bits = summary_bits(tag(hash));
+    (maps.connection_summary(hash as u32 % LINES)).is_some_and(|it| it.load() & bits == bits)
+}
+
 #[inline(always)]
 pub fn verify<M: Maps>(maps: &M, hash: u64, arrival: &Arrival, now_ns: u64) -> Standing {
     let Some(line) = maps.connections(hash as u32 % LINES) else {
@@ -68,12 +76,12 @@ pub fn verify<M: Maps>(maps: &M, hash: u64, arrival: &Arrival, now_ns: u64) -> S
     if half_open.load() != half_open_word(hash, arrival.acknowledgment) {
         return Standing::Unverified;
     }
-    half_open.store(0);
     let connection = line.stalest();
     connection.set_steps(step(arrival.acknowledgment), step(arrival.sequence));
     connection.active_at.store(time(now_ns));
     connection.awaited_acks.store(0);
     connection.tag.store(tag(hash));
+    half_open.store(0);
     Standing::Verified
 }
 
@@ -82,20 +90,43 @@ pub fn observe<M: Maps>(maps: &M, hash: u64, departure: &Departure, now_ns: u64)
     let Some(line) = maps.connections(hash as u32 % LINES) else {
         return;
     };
-    if let Some(connection) = line.find(hash) {
-        if !departure.has(SYN) {
-            return connection.observe(departure, now_ns);
-        }
-        connection.tag.store(0);
-        connection.active_at.store(CLOSED);
-    }
-    // Any segment will do, which adopts connections that are older than the gate.
-    if !departure.has(RST) {
-        (line.half_open(hash)).store(half_open_word(hash, departure.end));
+    line.observe(hash, departure, now_ns);
+    // This also mends a summary that two CPUs wrote at once.
+    if !may_hold(maps, hash)
+        && let Some(summary) = maps.connection_summary(hash as u32 % LINES)
+    {
+        summary.store(line.summary());
     }
 }
 
 impl Line {
+    #[inline(always)]
+    fn observe(&self, hash: u64, departure: &Departure, now_ns: u64) {
+        if let Some(connection) = self.find(hash) {
+            if !departure.has(SYN) {
+                return connection.observe(departure, now_ns);
+            }
+            connection.tag.store(0);
+            connection.active_at.store(CLOSED);
+        }
+        // Any segment will do, which adopts connections that are older than the gate.
+        if !departure.has(RST) {
+            (self.half_open(hash)).store(half_open_word(hash, departure.end));
+        }
+    }
+
+    #[inline(always)]
+    fn summary(&self) -> u32 {
+        let mut summary = 0;
+        for connection in &self.established {
+            summary |= summary_bits(connection.tag.load());
+        }
+        for word in &self.half_open {
+            summary |= summary_bits((word.load() >> 32) as u32);
+        }
+        summary
+    }
+
     #[inline(always)]
     fn find(&self, hash: u64) -> Option<&Connection> {
         (self.established.iter()).find(|connection| connection.tag.load() == tag(hash))
@@ -176,6 +207,12 @@ impl Connection {
 #[inline(always)]
 fn tag(hash: u64) -> u32 {
     (hash >> 32) as u32 | 1
+}
+
+/// Two of 32, as in a Bloom filter.
+#[inline(always)]
+fn summary_bits(tag: u32) -> u32 {
+    1 << (tag >> 27) | 1 << (tag >> 22 & 31)
 }
 
 #[inline(always)]

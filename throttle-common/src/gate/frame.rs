@@ -88,10 +88,7 @@ pub struct Arrival {
 impl Arrival {
     #[inline(always)]
     pub fn read<B: Bytes + ?Sized>(bytes: &B, link: Link, offload: Offload) -> Self {
-        let mut arrival = Self {
-            segments: 1,
-            ..Self::zeroed()
-        };
+        let mut arrival = Self::blank();
         match packet::parse(bytes, link) {
             Ok(packet) => arrival.read_ip(bytes, &packet, offload),
             Err(NotIp::Arp) => {
@@ -104,6 +101,22 @@ impl Arrival {
             Err(NotIp::OtherProtocol) => arrival.control = Control::Foreign as u8,
         }
         arrival
+    }
+
+    /// Of a packet that has been parsed already, and stands for itself alone.
+    #[inline(always)]
+    pub(super) fn of<B: Bytes + ?Sized>(bytes: &B, packet: &Packet) -> Self {
+        let mut arrival = Self::blank();
+        arrival.read_ip(bytes, packet, Offload::default());
+        arrival
+    }
+
+    #[inline(always)]
+    fn blank() -> Self {
+        Self {
+            segments: 1,
+            ..Self::zeroed()
+        }
     }
 
     /// Whether `remote` and `bytes` mean anything.

@@ -4,10 +4,10 @@ use super::buckets::{self, Charge, Line};
 use super::connections::{self, Standing};
 use super::known::{self, Evidence};
 use super::listing::{self, Listed, PrefixEntry, PrefixKey};
-use super::talkers::Talker;
+use super::talkers::{self, Sighting, Talker};
 use super::{Arrival, Counters, Rates, Rules, State, SynKey, SynLimit};
 use crate::address::Address;
-use crate::atomic::Word;
+use crate::atomic::{HalfWord, Word};
 
 /// The gate's memory and clock. A lookup that finds nothing never causes a drop.
 pub trait Maps: Sized {
@@ -26,6 +26,7 @@ pub trait Maps: Sized {
     fn near_buckets(&self, index: u32) -> Option<&Line>;
     fn far_buckets(&self, index: u32) -> Option<&Line>;
     fn connections(&self, index: u32) -> Option<&connections::Line>;
+    fn connection_summary(&self, index: u32) -> Option<&HalfWord>;
     fn known_sources(&self, index: u32) -> Option<&known::Line>;
     fn talker_tags(&self, index: u32) -> Option<&Word>;
     fn talker(&self, index: u32) -> Option<&Talker>;
@@ -48,6 +49,11 @@ pub trait Maps: Sized {
     #[inline(always)]
     fn is_known(&self, hash: u64, evidence: Evidence, now_ns: u64) -> bool {
         known::recall(self, hash, evidence, now_ns)
+    }
+
+    #[inline(always)]
+    fn claim_talker(&self, sighting: &Sighting) -> Option<u32> {
+        talkers::claim(self, sighting)
     }
 
     #[inline(always)]

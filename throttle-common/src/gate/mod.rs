@@ -24,32 +24,38 @@ pub use self::rules::{
 };
 pub use self::verdict::{Counters, Tally, Verdict};
 use crate::address::Address;
+use crate::packet::{Bytes, Packet};
 
 /// How long after a flood no new source is trusted merely for coming back.
 const WARINESS_NS: u64 = 10_000_000_000;
 
+/// The features that [`admit_lean`] is compiled without.
+const HEAVY: u64 = feature::SEVERAL_BUDGETS | feature::SHARED_BUDGETS | feature::OVERRIDES;
+
 /// Judges and counts one packet, and returns whether it may go on.
 #[inline(always)]
 pub fn admit<M: Maps>(maps: &M, arrival: &Arrival) -> bool {
-    let Some(gate) = Gate::new(maps) else {
+    let Some(gate) = Gate::new(maps, 0) else {
         return true;
     };
-    let source = gate.rules.source_of(arrival.remote);
-    let source_hash = gate.rules.hash(source);
-    let verdict = gate.judge(arrival, source_hash);
-    let count = (maps.counters()).map_or(0, |counters| counters.record(verdict, arrival));
-    if arrival.has(traits::IP) {
-        let sighting = talkers::Sighting {
-            source,
-            hash: source_hash,
-            now_ns: gate.now_ns,
-            count,
-        };
-        if let Some(talker) = talkers::entry(maps, &sighting) {
-            talker.record(verdict, arrival, gate.now_ns);
-        }
+    gate.admit(arrival)
+}
+
+/// [`admit`] for the commonest case: a plain TCP or UDP packet under at most one rate. It is the
+/// same code, less what the compiler can then rule out. `None` leaves the packet to [`admit`].
+#[inline(always)]
+pub fn admit_lean<M: Maps, B: Bytes + ?Sized>(
+    maps: &M,
+    bytes: &B,
+    packet: Option<Packet>,
+) -> Option<bool> {
+    let packet = &packet?;
+    let gate = Gate::new(maps, HEAVY)?;
+    let arrival = Arrival::of(bytes, packet);
+    if arrival.control != Control::None as u8 || gate.is_syn_limited(&arrival) {
+        return None;
     }
-    verdict == Verdict::Pass || gate.rules.has(feature::DRY_RUN)
+    Some(gate.admit(&arrival))
 }
 
 /// Whether [`observe`] has any use for what this host sends.
@@ -61,7 +67,7 @@ pub fn observes<M: Maps>(maps: &M) -> bool {
 /// Notes a segment that this host sends, so that the peer's answers can be told from forgeries.
 #[inline(always)]
 pub fn observe<M: Maps>(maps: &M, departure: &Departure) {
-    if let Some(gate) = Gate::new(maps) {
+    if let Some(gate) = Gate::new(maps, 0) {
         let hash = gate.connection_hash(departure.remote, departure.endpoints);
         connections::observe(maps, hash, departure, gate.now_ns);
     }
@@ -77,8 +83,8 @@ pub fn counts_connections<M: Maps>(maps: &M) -> bool {
 /// counts without limiting. `None` if the connection is not counted.
 #[inline(always)]
 pub fn connection_budget<M: Maps>(maps: &M, address: Address, port: u16) -> Option<(Address, u32)> {
-    let gate = Gate::new(maps)?;
-    if !gate.rules.has(feature::COUNT_CONNECTIONS)
+    let gate = Gate::new(maps, 0)?;
+    if !gate.has(feature::COUNT_CONNECTIONS)
         || gate.port_class(traits::TCP, port) == PORT_EXEMPT
         || gate.listed(address) == Listed::Allow
     {
@@ -101,14 +107,17 @@ struct Gate<'a, M> {
     rules: &'a Rules,
     generation: u32,
     now_ns: u64,
+    /// Features that are known to be off when compiling.
+    ruled_out: u64,
 }
 
 impl<'a, M: Maps> Gate<'a, M> {
+    /// `None` if the rules have a feature that is `ruled_out`.
     #[inline(always)]
-    fn new(maps: &'a M) -> Option<Self> {
+    fn new(maps: &'a M, ruled_out: u64) -> Option<Self> {
         let state = maps.state()?;
         let generation = state.generation();
-        let rules = maps.rules(generation)?;
+        let rules = maps.rules(generation).filter(|it| !it.has(ruled_out))?;
         let now_ns = match state.stopped_clock_ns.load() {
             0 => maps.now_ns(rules.has(feature::PRECISE_CLOCK)),
             stopped_ns => stopped_ns,
@@ -119,7 +128,38 @@ impl<'a, M: Maps> Gate<'a, M> {
             rules,
             generation,
             now_ns,
+            ruled_out,
         })
+    }
+
+    #[inline(always)]
+    fn has(&self, any_feature: u64) -> bool {
+        self.rules.has(any_feature & !self.ruled_out)
+    }
+
+    #[inline(always)]
+    fn admit(&self, arrival: &Arrival) -> bool {
+        let source = self.rules.source_of(arrival.remote);
+        let source_hash = self.rules.hash(source);
+        let verdict = self.judge(arrival, source_hash);
+        let count = (self.maps.counters()).map_or(0, |it| it.record(verdict, arrival));
+        if arrival.has(traits::IP) {
+            let sighting = talkers::Sighting {
+                source,
+                hash: source_hash,
+                now_ns: self.now_ns,
+                count,
+            };
+            if let Some(talker) = talkers::entry(self.maps, &sighting) {
+                talker.record(verdict, arrival, self.now_ns);
+            }
+        }
+        verdict == Verdict::Pass || self.has(feature::DRY_RUN)
+    }
+
+    #[inline(always)]
+    fn is_syn_limited(&self, arrival: &Arrival) -> bool {
+        arrival.has(traits::SYN) && self.now_ns < self.state.syn_limits_until_ns.load()
     }
 
     #[inline(always)]
@@ -162,7 +202,7 @@ impl<'a, M: Maps> Gate<'a, M> {
             Verdict::Pass
         } else if arrival.control != Control::Unreadable as u8 {
             budgets::charge_control(self, arrival)
-        } else if self.rules.has(feature::STRICT) {
+        } else if self.has(feature::STRICT) {
             Verdict::Unreadable
         } else {
             Verdict::Pass
@@ -171,7 +211,7 @@ impl<'a, M: Maps> Gate<'a, M> {
 
     #[inline(always)]
     fn listed(&self, address: Address) -> Listed {
-        if self.rules.has(feature::LISTS) {
+        if self.has(feature::LISTS) {
             self.maps.listed(address, self.generation, self.now_ns)
         } else {
             Listed::Neither
@@ -191,7 +231,7 @@ impl<'a, M: Maps> Gate<'a, M> {
 
     #[inline(always)]
     fn source_rates(&self, address: Address) -> &'a Rates {
-        if self.rules.has(feature::OVERRIDES) {
+        if self.has(feature::OVERRIDES) {
             let key = PrefixKey::new(PrefixTable::Overrides, self.generation, address, 128);
             if let Some(entry) = self.maps.prefix(&key)
                 && let Some(rates) = self.rates(entry.value)
@@ -209,16 +249,19 @@ impl<'a, M: Maps> Gate<'a, M> {
 
     #[inline(always)]
     fn standing(&self, arrival: &Arrival) -> Standing {
-        if !arrival.has(traits::ACK) || !self.rules.has(feature::VERIFY) {
+        if !arrival.has(traits::ACK) || !self.has(feature::VERIFY) {
             return Standing::Unverified;
         }
         let hash = self.connection_hash(arrival.remote, arrival.endpoints);
+        if !connections::may_hold(self.maps, hash) {
+            return Standing::Unverified;
+        }
         self.maps.standing(hash, arrival, self.now_ns)
     }
 
     #[inline(always)]
     fn is_known(&self, source_hash: u64, verified: bool) -> bool {
-        if !self.rules.has(feature::SHARED_BUDGETS) {
+        if !self.has(feature::SHARED_BUDGETS) {
             return false;
         }
         let evidence = if verified {

@@ -36,12 +36,35 @@ pub struct Talker {
     last_drop: Word,
 }
 
-pub(super) struct Sighting {
+pub struct Sighting {
     pub source: Address,
     pub hash: u64,
     pub now_ns: u64,
     /// Differs from packet to packet.
     pub count: u64,
+}
+
+impl Sighting {
+    #[inline(always)]
+    fn set(&self) -> u32 {
+        self.hash as u32 % SETS
+    }
+
+    /// In every lane.
+    #[inline(always)]
+    fn tag(&self) -> u64 {
+        (self.hash >> (u64::BITS - TAG_BITS) | 1) * EVERY_LANE
+    }
+
+    #[inline(always)]
+    fn roll(&self) -> u64 {
+        self.hash.wrapping_add(self.count).wrapping_mul(SPREAD)
+    }
+
+    #[inline(always)]
+    fn contends(&self) -> bool {
+        self.roll() <= u64::MAX / CONTEST_ODDS
+    }
 }
 
 /// The bits of a set's word that hold the tag of the entry at `index`.
@@ -53,33 +76,41 @@ pub fn tag_mask(index: u32) -> u64 {
 /// The source's entry, if it has one or wins one.
 #[inline(always)]
 pub(super) fn entry<'a, M: Maps>(maps: &'a M, sighting: &Sighting) -> Option<&'a Talker> {
-    let set = sighting.hash as u32 % SETS;
-    let tag = (sighting.hash >> (u64::BITS - TAG_BITS) | 1) * EVERY_LANE;
-    let word = maps.talker_tags(set)?;
-    let tags = word.load();
-    let roll = (sighting.hash.wrapping_add(sighting.count)).wrapping_mul(SPREAD);
-    let contends = roll <= u64::MAX / CONTEST_ODDS;
-    let index = if let Some(lane) = first_zero_lane(tags ^ tag) {
-        let talker = maps.talker(set * LANES + lane)?;
+    let tags = maps.talker_tags(sighting.set())?.load();
+    if let Some(lane) = first_zero_lane(tags ^ sighting.tag()) {
+        let talker = maps.talker(sighting.set() * LANES + lane)?;
         if talker.source() == sighting.source {
             return Some(talker);
         }
+    }
+    if !sighting.contends() && first_zero_lane(tags).is_none() {
+        return None;
+    }
+    maps.talker(maps.claim_talker(sighting)?)
+}
+
+/// Gives a source that has no entry a free one, or one that it wins. Returns its index.
+#[inline(always)]
+pub fn claim<M: Maps>(maps: &M, sighting: &Sighting) -> Option<u32> {
+    let (set, tag, roll) = (sighting.set(), sighting.tag(), sighting.roll());
+    let word = maps.talker_tags(set)?;
+    let tags = word.load();
+    let index = if let Some(lane) = first_zero_lane(tags ^ tag) {
         // Two sources with one tag can only contend for the one entry.
-        (contends && yields(talker.weight(sighting.now_ns), roll)).then_some(set * LANES + lane)?
+        let weight = maps.talker(set * LANES + lane)?.weight(sighting.now_ns);
+        (sighting.contends() && yields(weight, roll)).then_some(set * LANES + lane)?
     } else if let Some(lane) = first_zero_lane(tags) {
         set * LANES + lane
-    } else if contends {
+    } else {
         let (index, weight) = lightest(maps, set, sighting.now_ns)?;
         yields(weight, roll).then_some(index)?
-    } else {
-        return None;
     };
     let talker = maps.talker(index)?;
     let mask = tag_mask(index);
     word.compare_exchange(tags, tags & !mask | tag & mask)
         .ok()?;
     talker.start(sighting.source);
-    Some(talker)
+    Some(index)
 }
 
 /// The chance is that of one more packet among those that the entry has counted.
@@ -92,7 +123,8 @@ fn yields(weight: u64, roll: u64) -> bool {
 fn lightest<M: Maps>(maps: &M, set: u32, now_ns: u64) -> Option<(u32, u64)> {
     let mut lightest = (0, u64::MAX);
     for lane in 0..LANES {
-        let weight = maps.talker(set * LANES + lane)?.weight(now_ns);
+        // Or LLVM reads all four entries first, and keeps them on the stack.
+        let weight = core::hint::black_box(maps.talker(set * LANES + lane)?.weight(now_ns));
         if weight < lightest.1 {
             lightest = (set * LANES + lane, weight);
         }

@@ -104,6 +104,39 @@ pub fn parse<B: Bytes + ?Sized>(bytes: &B, link: Link) -> Result<Packet, NotIp> 
     }
 }
 
+/// What [`parse`] gives for a frame of the usual shape: TCP or UDP in whole IPv4, with no tag and
+/// no option. Every offset is then a constant, which spares the programs most of their work.
+#[inline(always)]
+pub fn parse_plain_ipv4<B: Bytes + ?Sized>(bytes: &B) -> Option<Packet> {
+    let packet = parse_ipv4(bytes, untagged(bytes, ETHER_TYPE_IPV4)?)?;
+    let transport_offset = packet.ip_offset + size_of::<Ipv4>() as u32;
+    let is_plain = packet.transport_offset == transport_offset
+        && packet.fragment == Fragment::Whole
+        && has_ports(&packet);
+    is_plain.then_some(Packet {
+        transport_offset,
+        fragment: Fragment::Whole,
+        ..packet
+    })
+}
+
+/// The same for IPv6 with no extension header.
+#[inline(always)]
+pub fn parse_plain_ipv6<B: Bytes + ?Sized>(bytes: &B) -> Option<Packet> {
+    parse_fixed_ipv6(bytes, untagged(bytes, ETHER_TYPE_IPV6)?).filter(has_ports)
+}
+
+/// The offset of the payload, if it has this type.
+#[inline(always)]
+fn untagged<B: Bytes + ?Sized>(bytes: &B, ether_type: u16) -> Option<u32> {
+    (bytes.read::<u16>(ETHER_TYPE_OFFSET)? == ether_type).then_some(ETHER_TYPE_OFFSET + 2)
+}
+
+#[inline(always)]
+fn has_ports(packet: &Packet) -> bool {
+    packet.protocol == protocol::TCP || packet.protocol == protocol::UDP
+}
+
 /// The innermost type, in network order, and the offset of its payload.
 #[inline(always)]
 fn skip_ethernet<B: Bytes + ?Sized>(bytes: &B) -> Option<(u16, u32)> {
@@ -134,10 +167,10 @@ fn parse_ipv4<B: Bytes + ?Sized>(bytes: &B, ip_offset: u32) -> Option<Packet> {
 }
 
 #[inline(always)]
-fn parse_ipv6<B: Bytes + ?Sized>(bytes: &B, ip_offset: u32) -> Option<Packet> {
+fn parse_fixed_ipv6<B: Bytes + ?Sized>(bytes: &B, ip_offset: u32) -> Option<Packet> {
     const HEADER_BYTES: u32 = size_of::<Ipv6>() as u32;
     let header = bytes.read::<Ipv6>(ip_offset)?;
-    let mut packet = Packet {
+    Some(Packet {
         source: header.source,
         destination: header.destination,
         ip_offset,
@@ -146,7 +179,12 @@ fn parse_ipv6<B: Bytes + ?Sized>(bytes: &B, ip_offset: u32) -> Option<Packet> {
         protocol: header.next_header,
         fragment: Fragment::Whole,
         is_ipv6: true,
-    };
+    })
+}
+
+#[inline(always)]
+fn parse_ipv6<B: Bytes + ?Sized>(bytes: &B, ip_offset: u32) -> Option<Packet> {
+    let mut packet = parse_fixed_ipv6(bytes, ip_offset)?;
     for _ in 0..MAX_IPV6_EXTENSIONS {
         if !protocol::is_ipv6_extension(packet.protocol) {
             return Some(packet);

@@ -11,6 +11,8 @@ use throttle_common::admission::hook;
 use throttle_common::admission::kernel::{Kernel, Steps, Verdict, Way};
 use throttle_common::packet::Link;
 
+use crate::linear::Linear;
+
 /// One run of a program.
 struct Run(*mut __sk_buff);
 
@@ -51,9 +53,17 @@ pub fn reap(context: TcContext) -> i32 {
 
 #[inline(always)]
 fn packet(context: &TcContext, link: Link, way: Way) -> i32 {
+    if link == Link::Ethernet && is_bystander(context.skb.skb) {
+        return TC_ACT_UNSPEC;
+    }
     maps::work(way).map_or(TC_ACT_UNSPEC, |work| {
         action(hook::packet(&Run(context.skb.skb), work, link, way))
     })
+}
+
+#[inline(never)]
+fn is_bystander(buffer: *mut __sk_buff) -> bool {
+    hook::is_bystander(&Run(buffer), &Linear::of_buffer(buffer)) == Some(true)
 }
 
 #[inline(always)]

@@ -1,37 +1,11 @@
-//! Reading a frame at each hook.
+//! Reading a socket buffer.
 
 use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated::bpf_skb_load_bytes;
-use aya_ebpf::programs::{TcContext, XdpContext};
+use aya_ebpf::programs::TcContext;
 use throttle_common::gate::Offload;
 use throttle_common::packet::{Bytes, Pod};
-
-/// The first buffer of a frame, where drivers keep the headers.
-pub struct XdpFrame {
-    start: usize,
-    end: usize,
-}
-
-impl XdpFrame {
-    #[inline(always)]
-    pub fn new(context: &XdpContext) -> Self {
-        Self {
-            start: context.data(),
-            end: context.data_end(),
-        }
-    }
-}
-
-impl Bytes for XdpFrame {
-    #[inline(always)]
-    fn read<T: Pod>(&self, offset: u32) -> Option<T> {
-        let start = self.start + offset as usize;
-        // SAFETY: the value lies within the buffer. It may be misaligned, which the verifier
-        // allows where the CPU does; saying so would make LLVM load it byte by byte.
-        (start + size_of::<T>() <= self.end).then(|| unsafe { (start as *const T).read() })
-    }
-}
 
 /// Any part of it may lie outside the linear area, so it is read through the helper.
 pub struct SocketBuffer<'a>(pub &'a TcContext);

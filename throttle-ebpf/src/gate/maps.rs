@@ -6,12 +6,12 @@ use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LpmTrie, PerCpuArray};
 use aya_ebpf::helpers::generated::{bpf_ktime_get_coarse_ns, bpf_ktime_get_ns};
 use aya_ebpf::macros::btf_map;
 use throttle_common::address::Address;
-use throttle_common::atomic::Word;
+use throttle_common::atomic::{HalfWord, Word};
 use throttle_common::gate::buckets::{self, Charge};
 use throttle_common::gate::connections::{self, Standing};
 use throttle_common::gate::known::{self, Evidence};
 use throttle_common::gate::listing::{self, Listed, PrefixEntry, PrefixKey};
-use throttle_common::gate::talkers::{self, Talker};
+use throttle_common::gate::talkers::{self, Sighting, Talker};
 use throttle_common::gate::{
     Arrival, Counters, GENERATIONS, MAX_SYN_LIMITS, Maps, PORT_WORDS, RATE_SETS, Rates, Rules,
     State, SynKey, SynLimit,
@@ -47,6 +47,9 @@ static GATE_NEAR: Shared<buckets::Line, { buckets::NEAR_LINES as usize }> = Arra
 static GATE_FAR: Shared<buckets::Line, { buckets::FAR_LINES as usize }> = Array::new();
 #[btf_map]
 static GATE_VERIFIED: Shared<connections::Line, { connections::LINES as usize }> = Array::new();
+/// A map pads each value to a word, so two summaries share one.
+#[btf_map]
+static GATE_SUMMARIES: Shared<[HalfWord; 2], { connections::LINES as usize / 2 }> = Array::new();
 #[btf_map]
 static GATE_KNOWN: Shared<known::Line, { known::LINES as usize }> = Array::new();
 #[btf_map]
@@ -100,6 +103,11 @@ impl Maps for Kernel {
     }
 
     #[inline(always)]
+    fn connection_summary(&self, index: u32) -> Option<&HalfWord> {
+        Some(&GATE_SUMMARIES.get(index / 2)?[index as usize % 2])
+    }
+
+    #[inline(always)]
     fn ports(&self, index: u32) -> Option<u64> {
         GATE_PORTS.get(index).copied()
     }
@@ -135,7 +143,9 @@ impl Maps for Kernel {
 
     #[inline(always)]
     fn standing(&self, hash: u64, arrival: &Arrival, now_ns: u64) -> Standing {
-        match gate_standing(hash, arrival, now_ns) {
+        // A copy, so that the caller's may stay in registers.
+        let arrival = *arrival;
+        match gate_standing(hash, &raw const arrival, now_ns) {
             1 => Standing::Verified,
             2 => Standing::Awaited,
             _ => Standing::Unverified,
@@ -148,13 +158,31 @@ impl Maps for Kernel {
     }
 
     #[inline(always)]
-    fn can_pay(&self, charge: &Charge) -> bool {
-        gate_can_pay(charge) != 0
+    fn claim_talker(&self, it: &Sighting) -> Option<u32> {
+        let [high, low] = it.source.words;
+        u32::try_from(gate_claim_talker(high, low, it.hash, it.now_ns, it.count)).ok()
     }
 
     #[inline(always)]
-    fn pay(&self, charge: &Charge) -> bool {
-        gate_pay(charge) != 0
+    fn can_pay(&self, it: &Charge) -> bool {
+        gate_can_pay(
+            it.bucket,
+            it.now_ns,
+            it.cost_ns,
+            it.tolerance_ns,
+            it.max_debt_ns,
+        ) != 0
+    }
+
+    #[inline(always)]
+    fn pay(&self, it: &Charge) -> bool {
+        gate_pay(
+            it.bucket,
+            it.now_ns,
+            it.cost_ns,
+            it.tolerance_ns,
+            it.max_debt_ns,
+        ) != 0
     }
 }
 
@@ -185,18 +213,41 @@ extern "C" fn gate_is_known(hash: u64, evidence: u32, now_ns: u64) -> u32 {
     known::recall(&Kernel, hash, evidence, now_ns).into()
 }
 
+/// Returns the entry's index, or -1.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn gate_can_pay(charge: *const Charge) -> u32 {
-    // SAFETY: the verifier checks each caller's pointer.
-    let charge = unsafe { charge.as_ref() };
-    charge.map_or(1, |charge| buckets::can_pay(&Kernel, charge).into())
+extern "C" fn gate_claim_talker(high: u64, low: u64, hash: u64, now_ns: u64, count: u64) -> i64 {
+    let source = Address { words: [high, low] };
+    let sighting = Sighting {
+        source,
+        hash,
+        now_ns,
+        count,
+    };
+    talkers::claim(&Kernel, &sighting).map_or(-1, i64::from)
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn gate_pay(charge: *const Charge) -> u32 {
-    // SAFETY: the verifier checks each caller's pointer.
-    let charge = unsafe { charge.as_ref() };
-    charge.map_or(1, |charge| buckets::pay(&Kernel, charge).into())
+/// A [`Charge`] travels in registers, which keeps its callers within the stack's 512 bytes.
+macro_rules! charging {
+    ($($name:ident = $step:path;)+) => {
+        $(
+            #[unsafe(no_mangle)]
+            #[inline(never)]
+            extern "C" fn $name(
+                bucket: u64,
+                now_ns: u64,
+                cost_ns: u64,
+                tolerance_ns: u64,
+                max_debt_ns: u64,
+            ) -> u32 {
+                let charge = Charge { bucket, now_ns, cost_ns, tolerance_ns, max_debt_ns };
+                $step(&Kernel, &charge).into()
+            }
+        )+
+    };
+}
+
+charging! {
+    gate_can_pay = buckets::can_pay;
+    gate_pay = buckets::pay;
 }

@@ -3,24 +3,34 @@
 mod frame;
 mod maps;
 
-use aya_ebpf::bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action};
+use core::mem::MaybeUninit;
+
+use aya_ebpf::bindings::{__sk_buff, TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action, xdp_md};
 use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use throttle_common::address::Address;
 use throttle_common::gate::{self, Arrival, Departure, Offload};
-use throttle_common::packet::Link;
+use throttle_common::packet::{self, Link};
 
-use self::frame::{SocketBuffer, XdpFrame};
+use self::frame::SocketBuffer;
 use self::maps::Kernel;
+use crate::linear::Linear;
+
+/// Never returned to the kernel.
+const UNDECIDED: u32 = xdp_action::XDP_ABORTED;
 
 #[xdp(frags)]
 pub fn gate_xdp(context: XdpContext) -> u32 {
-    let arrival = Arrival::read(&XdpFrame::new(&context), Link::Ethernet, Offload::default());
-    if gate_admit(&raw const arrival) == 0 {
-        xdp_action::XDP_DROP
-    } else {
-        xdp_action::XDP_PASS
+    let mut verdict = admit_plain_ipv4(context.ctx);
+    if verdict == UNDECIDED {
+        verdict = admit_plain_ipv6(context.ctx);
     }
+    if verdict == UNDECIDED {
+        let mut arrival = MaybeUninit::uninit();
+        read_frame(context.ctx, &mut arrival);
+        verdict = xdp_verdict(Some(gate_admit(arrival.as_ptr()) != 0));
+    }
+    verdict
 }
 
 #[classifier]
@@ -45,9 +55,12 @@ pub fn gate_egress_ip(context: TcContext) -> i32 {
 
 #[inline(always)]
 fn arrive(context: &TcContext, link: Link) -> i32 {
-    let buffer = SocketBuffer(context);
-    let arrival = Arrival::read(&buffer, link, buffer.offload());
-    if gate_admit(&raw const arrival) == 0 {
+    let mut arrival = MaybeUninit::uninit();
+    match link {
+        Link::Ethernet => read_buffer::<true>(context.skb.skb, &mut arrival),
+        Link::Ip => read_buffer::<false>(context.skb.skb, &mut arrival),
+    }
+    if gate_admit(arrival.as_ptr()) == 0 {
         TC_ACT_SHOT
     } else {
         TC_ACT_UNSPEC
@@ -63,6 +76,44 @@ fn depart(context: &TcContext, link: Link) -> i32 {
         gate_observe(&raw const departure);
     }
     TC_ACT_UNSPEC
+}
+
+// Parsing has stack frames of its own, so that they do not add to that of `gate_admit`.
+
+#[inline(never)]
+fn read_frame(context: *mut xdp_md, arrival: &mut MaybeUninit<Arrival>) {
+    let frame = Linear::of_frame(context);
+    arrival.write(Arrival::read(&frame, Link::Ethernet, Offload::default()));
+}
+
+#[inline(never)]
+fn read_buffer<const ETHERNET: bool>(context: *mut __sk_buff, arrival: &mut MaybeUninit<Arrival>) {
+    let buffer = SocketBuffer(&TcContext::new(context));
+    let link = if ETHERNET { Link::Ethernet } else { Link::Ip };
+    arrival.write(Arrival::read(&buffer, link, buffer.offload()));
+}
+
+#[inline(always)]
+fn admit_plain_ipv4(context: *mut xdp_md) -> u32 {
+    let frame = Linear::of_frame(context);
+    let packet = packet::parse_plain_ipv4(&frame);
+    xdp_verdict(gate::admit_lean(&Kernel, &frame, packet))
+}
+
+#[inline(always)]
+fn admit_plain_ipv6(context: *mut xdp_md) -> u32 {
+    let frame = Linear::of_frame(context);
+    let packet = packet::parse_plain_ipv6(&frame);
+    xdp_verdict(gate::admit_lean(&Kernel, &frame, packet))
+}
+
+#[inline(always)]
+fn xdp_verdict(passes: Option<bool>) -> u32 {
+    match passes {
+        None => UNDECIDED,
+        Some(false) => xdp_action::XDP_DROP,
+        Some(true) => xdp_action::XDP_PASS,
+    }
 }
 
 /// Whether the open connections of each source are to be counted.

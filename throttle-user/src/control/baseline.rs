@@ -21,6 +21,9 @@ const CROWDED: f64 = 3.0;
 /// A baseline is relied on with this many samples, and at most this error.
 const TRUSTED_SAMPLES: f64 = 60.0;
 const TRUSTED_ERROR: f64 = 0.12;
+/// Latency that rises more steeply with the number in flight was learned behind a queue, as when
+/// the first requests come in a burst.
+const TRUSTED_ELASTICITY: f64 = 0.1;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Baseline {
@@ -77,7 +80,11 @@ impl Baseline {
     }
 
     pub(super) fn is_trusted(&self) -> bool {
-        self.probed || self.tally.count() >= TRUSTED_SAMPLES && self.tally.error() <= TRUSTED_ERROR
+        let (elasticity, error) = self.tally.elasticity();
+        let has_queue = elasticity - 2.0 * error > TRUSTED_ELASTICITY;
+        let is_precise =
+            self.tally.count() >= TRUSTED_SAMPLES && self.tally.error() <= TRUSTED_ERROR;
+        self.probed || is_precise && !has_queue
     }
 
     pub(super) fn is_probed(&self) -> bool {

@@ -36,10 +36,13 @@ pub struct Workers<Job> {
 impl<Job> Workers<Job> {
     /// No work is done before the first of `phases`, which are in rising order.
     pub fn new(phases: &[Phase], seed: u64) -> Self {
+        let mut later_phases: VecDeque<_> = phases.iter().copied().collect();
+        // In force at once, so that it does not undo a change made before the first request.
+        let first = later_phases.pop_front_if(|phase| phase.from.is_zero());
         Self {
-            count: 0,
-            service_time: ServiceTime::millis(0),
-            later_phases: phases.iter().copied().collect(),
+            count: first.map_or(0, |it| it.workers),
+            service_time: first.map_or(ServiceTime::millis(0), |it| it.service_time),
+            later_phases,
             first_request: None,
             queue: VecDeque::new(),
             running: BTreeMap::new(),

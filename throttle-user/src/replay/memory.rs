@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::iter::repeat_with;
 
 use bytemuck::Zeroable;
-use throttle_common::atomic::Word;
+use throttle_common::atomic::{HalfWord, Word};
 use throttle_common::gate::listing::{PrefixEntry, PrefixKey};
 use throttle_common::gate::talkers::Talker;
 use throttle_common::gate::{
@@ -29,6 +29,7 @@ pub(super) struct Memory {
     near: Vec<buckets::Line>,
     far: Vec<buckets::Line>,
     connections: Vec<connections::Line>,
+    connection_summaries: Vec<HalfWord>,
     known: Vec<known::Line>,
 }
 
@@ -52,6 +53,7 @@ impl Memory {
             near: zeroed(buckets::NEAR_LINES),
             far: zeroed(buckets::FAR_LINES),
             connections: zeroed(connections::LINES),
+            connection_summaries: zeroed(connections::LINES),
             known: zeroed(known::LINES),
         }
     }
@@ -105,6 +107,10 @@ impl Maps for Memory {
 
     fn connections(&self, index: u32) -> Option<&connections::Line> {
         self.connections.get(index as usize)
+    }
+
+    fn connection_summary(&self, index: u32) -> Option<&HalfWord> {
+        self.connection_summaries.get(index as usize)
     }
 
     fn known_sources(&self, index: u32) -> Option<&known::Line> {

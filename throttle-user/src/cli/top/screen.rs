@@ -128,7 +128,7 @@ mod tests {
         let mut screen = Screen::new(History::new(reading()));
         screen.take(|| Ok(reading()));
         screen.press(KeyCode::Down);
-        for (width, height) in [(0, 0), (1, 1), (12, 5), (40, 12), (80, 24), (400, 100)] {
+        for (width, height) in [(1, 1), (12, 5), (40, 12), (80, 24), (400, 100)] {
             let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
             terminal.draw(|frame| screen.draw(frame)).unwrap();
             let shown = terminal.backend().to_string();

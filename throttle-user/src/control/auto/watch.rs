@@ -13,6 +13,8 @@ use crate::control::baseline::Baseline;
 
 /// Latency is high at this many times the baseline.
 const SLOW: f64 = 2.0;
+/// A few slow requests move the mean far, so it must rise this much further to count.
+const MEAN_LEEWAY: f64 = 2.5;
 /// Less delay than this is scheduling noise, however fast the service.
 const NOISE_S: f64 = 0.01;
 /// Chance makes a queue of this length, times one plus the variability, less than once in ten
@@ -36,10 +38,14 @@ impl Watch {
         if unloaded.is_empty() {
             return None;
         }
-        let slowdown = tick.recent.slowdown_over(unloaded);
+        // Quick errors or logins can outnumber the requests that queue, and only the mean shows those.
+        let by_mean = tick.recent.mean_s() / unloaded.mean_s() / MEAN_LEEWAY;
+        let slowdown = tick.recent.slowdown_over(unloaded).max(by_mean);
+        let delay_s = (tick.recent.typical_s() - unloaded.typical_s())
+            .max((by_mean - 1.0) * unloaded.mean_s());
         let is_slow = match tick.settings.latency_target {
             Some(target) => tick.recent.mean_s() > target.as_secs_f64(),
-            None => slowdown > SLOW && tick.recent.typical_s() > unloaded.typical_s() + NOISE_S,
+            None => slowdown > SLOW && delay_s > NOISE_S,
         };
 
         let queue = f64::from(tick.window.in_flight) - tick.throughput * unloaded.mean_s();

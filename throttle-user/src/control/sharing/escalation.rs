@@ -15,6 +15,8 @@ const MIN_SYNS_PER_SECOND: f64 = 10.0;
 /// With less than this part of the pool going to others, the source is alone. It may be a load
 /// balancer that nobody listed, and dropping its SYNs would help no one.
 const MIN_OTHERS: f64 = 0.02;
+/// The source's count and the pool's are not read at one instant, so they can differ by this much.
+const SKEW: f64 = 2.0;
 
 /// Requests during one round.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,7 +50,7 @@ impl Offender {
         self.served_in_pool = self.served_in_pool * kept + conduct.admitted_in_pool as f64;
         self.seconds = self.seconds * kept + elapsed.as_secs_f64();
 
-        let has_company = self.served < self.served_in_pool * (1.0 - MIN_OTHERS);
+        let has_company = self.served + SKEW < self.served_in_pool * (1.0 - MIN_OTHERS);
         // The limit itself brings refusals down, so it then stays for as long as there are any.
         let (offends, patience) = if self.is_limited {
             (conduct.refused > 0, LIFT_AFTER)
@@ -101,6 +103,18 @@ mod tests {
         assert_eq!(after(offender, 1, LOUD), Some(560));
         assert_eq!(after(offender, 40, refused(70)), Some(560));
         assert_eq!(after(offender, 4, refused(0)), None);
+    }
+
+    #[test]
+    fn a_lone_source_is_not_singled_out_while_a_backlog_drains() {
+        let offender = &mut Offender::default();
+        let admitting = |admitted, admitted_in_pool| Conduct {
+            admitted,
+            admitted_in_pool,
+            ..LOUD
+        };
+        after(offender, 1, admitting(4, 5));
+        assert_eq!(after(offender, 40, admitting(0, 0)), None);
     }
 
     #[test]

@@ -17,6 +17,21 @@ fn the_first_request_may_be_part_of_an_overload() {
 }
 
 #[test]
+fn a_baseline_learned_from_a_first_burst_is_not_believed() {
+    for burst in [40, 100, 200] {
+        for calm_s in [0.3, 0.6, 1.0, 2.0] {
+            let first = Stage {
+                burst,
+                ..usual(calm_s, 200.0)
+            };
+            for trace in traces([first, usual(10.0, 1200.0)]) {
+                assert_protected(trace.between(calm_s + 2.0..calm_s + 10.0), first);
+            }
+        }
+    }
+}
+
+#[test]
 fn two_workers_get_a_shorter_queue() {
     let small = |seconds, per_second| Stage::new(seconds, 2, TWENTY_MS, per_second);
     for trace in traces([small(3.0, 40.0), small(12.0, 300.0)]) {

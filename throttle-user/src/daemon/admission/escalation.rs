@@ -124,6 +124,8 @@ impl Escalation {
                 continue;
             };
             let (refused, admitted) = (entry.refused.load(), entry.admitted.load());
+            // A newcomer's admissions in this round are unknown, and must not pass for others'.
+            let is_followed = earlier.contains_key(&address);
             let mut source = earlier.remove(&address).unwrap_or_else(|| Source {
                 prefix: source_prefix(address.into(), round.policy),
                 ports: BTreeSet::new(),
@@ -138,6 +140,7 @@ impl Escalation {
                 admitted: admitted.saturating_sub(mem::replace(&mut source.admitted, admitted)),
                 admitted_in_pool: admitted_before
                     .get(&service.pool_id)
+                    .filter(|_| is_followed)
                     .map_or(0, |it| in_pool - it),
                 is_quiet: last.reason != Reason::Busy as u8
                     || usize::from(last.rank) % STANDINGS == Standing::Quiet as usize,

@@ -146,7 +146,9 @@ impl<'a> Node<'a> {
     pub fn text(self) -> Read<Cow<'a, str>> {
         Ok(match self.value {
             DeValue::String(text) => text.trim().into(),
-            DeValue::Integer(number) => number.to_string().into(),
+            DeValue::Integer(number) => u64::from_str_radix(number.as_str(), number.radix())
+                .map_or_else(|_| number.to_string(), |decimal| decimal.to_string())
+                .into(),
             DeValue::Float(number) => number.as_str().into(),
             DeValue::Boolean(value) => value.to_string().into(),
             _ => return Err(self.wrong_type("one value")),

@@ -154,4 +154,3 @@ fn check_tiers(
     }
     Ok(())
 }
-

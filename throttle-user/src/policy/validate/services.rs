@@ -116,4 +116,3 @@ fn check_pool(pool: &Pool, policy: &Policy) -> Result<(), Flaw> {
     }
     Ok(())
 }
-

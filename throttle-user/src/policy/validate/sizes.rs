@@ -81,4 +81,3 @@ pub(super) fn check(policy: &Policy) -> Result<(), Flaw> {
             })
         })
 }
-

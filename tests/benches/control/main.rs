@@ -7,7 +7,7 @@ mod rows;
 use std::{env, ops::Range, process::ExitCode, thread, time::Duration};
 
 use comfy_table::{Table, presets};
-use throttle::demo::{Outcome, Results};
+use throttle::demo::{Outcome, Record, Results};
 use throttle_tests::{Report, Target, exclusive};
 
 use self::{
@@ -18,6 +18,9 @@ use self::{
 /// A later answer is no goodput.
 const DEADLINE: Duration = Duration::from_millis(500);
 
+/// Contenders that all refuse nothing differ by this much, which is the scheduler's doing.
+const JITTER_MS: f64 = 1.0;
+
 struct Figures {
     goodput: f64,
     served: f64,
@@ -27,19 +30,20 @@ struct Figures {
 
 impl Figures {
     fn of(results: &Results, seconds: &Range<f64>) -> Self {
+        let is_timely = |it: &&Record| it.outcome == Outcome::OK && it.latency <= DEADLINE;
+        // By the time of the answer: by that of the request, a growing queue would pass for goodput.
+        let answers = (results.records.iter().filter(is_timely))
+            .filter(|it| seconds.contains(&(it.sent_at_seconds + it.latency.as_secs_f64())));
+        let goodput = answers.count() as f64 / (seconds.end - seconds.start);
         let results = results.during(seconds.clone());
-        let timely = results
-            .records
-            .iter()
-            .filter(|it| it.outcome == Outcome::OK && it.latency <= DEADLINE);
-        let timely = timely.count() as f64;
+        let timely = results.records.iter().filter(is_timely).count() as f64;
         let millis = |quantile| {
             results
                 .latency(Outcome::OK, quantile)
                 .map_or(f64::NAN, |it| 1e3 * it.as_secs_f64())
         };
         Self {
-            goodput: timely / (seconds.end - seconds.start),
+            goodput,
             served: timely / results.records.len() as f64,
             p50_ms: millis(0.5),
             p99_ms: millis(0.99),
@@ -128,8 +132,8 @@ fn judge(report: &mut Report, row: &Row, figures: &[Figures]) {
     let rivals = peers.iter().filter(|it| it.goodput >= 0.98 * best);
     if let Some(p99_ms) = rivals.map(|it| it.p99_ms).reduce(f64::min) {
         report.check(
-            "auto's p99 over the best rival's",
-            auto.p99_ms / p99_ms,
+            "auto's p99 over the best rival's and 1 ms",
+            auto.p99_ms / (p99_ms + JITTER_MS),
             "x",
             Target::AtMost(1.0),
         );

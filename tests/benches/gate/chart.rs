@@ -26,7 +26,7 @@ pub fn draw(file: &Path, curves: &[(&str, Vec<(f64, f64)>)]) {
         .label_style(("sans-serif", 16))
         .x_desc("flood, in millions of packets a second")
         .y_desc("requests answered a second")
-        .x_label_formatter(&whole)
+        .x_label_formatter(&|value| format!("{value:.1}"))
         .y_label_formatter(&whole)
         .draw()
         .unwrap();

@@ -258,6 +258,13 @@ fn other_cases(bench: &mut Bench, report: &Report) {
     ] {
         note(report, name, bench.run(program, Traffic::new(&tcp(), 1)));
     }
+    bench.apply(&Policy::default());
+    let bystander = bench.run("ingress_ethernet", Traffic::new(&tcp(), 1));
+    note(
+        report,
+        "admission's ingress, with no connections to count",
+        bystander,
+    );
 }
 
 fn lists(bench: &mut Bench, report: &mut Report) {

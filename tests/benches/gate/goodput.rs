@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use throttle_tests::{Process, Report, SERVER4, Target, Testbed, repository, require, wait_for};
 
-use crate::chart;
 use crate::flood::{Flood, add_nftables_meter, gate_config, pin_to_cpu};
+use crate::{chart, median};
 
-/// In millions of packets a second.
-const FLOOD_RATES: [f64; 9] = [0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5, 4.0];
-const SPAN: Duration = Duration::from_secs(1);
+/// In millions of packets a second. Soon after the last, making them takes all of the CPU.
+const FLOOD_RATES: [f64; 9] = [0.0, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 2.5, 3.0];
+const ROUNDS: usize = 5;
+const SPAN: Duration = Duration::from_millis(500);
 const BURST_INTERVAL: Duration = Duration::from_millis(1);
 const CONNECTIONS: u32 = 8;
 const OFFERED_PER_SECOND: u32 = 20_000;
@@ -28,17 +29,17 @@ const NGINX_CONFIG: &str = "daemon off; master_process off; pid nginx.pid; event
     http { access_log off; keepalive_requests 1000000; server { listen 80; return 200 ok; } }";
 
 pub fn measure(report: &mut Report) {
-    let curves = [
-        ("unprotected", curve(|_| ())),
-        (
-            "nftables",
-            curve(|bed| add_nftables_meter(bed, LIMIT_PER_SECOND, LIMIT_BURST)),
-        ),
-        (
-            "throttle",
-            curve(|bed| bed.start(&gate_config(LIMIT_PER_SECOND, LIMIT_BURST))),
-        ),
-    ];
+    let sites = [(); 3].map(|()| Site::new());
+    add_nftables_meter(&sites[1].bed, LIMIT_PER_SECOND, LIMIT_BURST);
+    let _daemon = (sites[2].bed).start(&gate_config(LIMIT_PER_SECOND, LIMIT_BURST));
+    let mut curves = ["unprotected", "nftables", "throttle"].map(|name| (name, Vec::new()));
+    for rate in FLOOD_RATES {
+        // In turns, so that a slow spell of the machine falls on all three.
+        let rounds = [(); ROUNDS].map(|()| sites.each_ref().map(|it| goodput(it, rate * 1e6)));
+        for (index, (_, curve)) in curves.iter_mut().enumerate() {
+            curve.push((rate, median(rounds.map(|round| round[index]).into())));
+        }
+    }
     let mut least_lead = f64::MAX;
     for (index, rate) in FLOOD_RATES.iter().enumerate() {
         let [unprotected, nftables, gate] = curves.each_ref().map(|(_, curve)| curve[index].1);
@@ -59,14 +60,21 @@ pub fn measure(report: &mut Report) {
     println!("  the chart is in {}", file.display());
 }
 
-fn curve<T>(protect: impl FnOnce(&Testbed) -> T) -> Vec<(f64, f64)> {
-    let bed = Testbed::new();
-    let flood = Flood::new(&bed, 1);
-    let _protection = protect(&bed);
-    let _nginx = start_nginx(&bed);
-    FLOOD_RATES
-        .map(|rate| (rate, goodput(&bed, &flood, rate * 1e6)))
-        .to_vec()
+struct Site {
+    flood: Flood,
+    _nginx: Process,
+    bed: Testbed,
+}
+
+impl Site {
+    fn new() -> Self {
+        let bed = Testbed::new();
+        Self {
+            flood: Flood::new(&bed, 1),
+            _nginx: start_nginx(&bed),
+            bed,
+        }
+    }
 }
 
 fn start_nginx(bed: &Testbed) -> Process {
@@ -89,7 +97,7 @@ fn start_nginx(bed: &Testbed) -> Process {
 }
 
 /// Requests answered in each second of a flood.
-fn goodput(bed: &Testbed, flood: &Flood, packets_per_second: f64) -> f64 {
+fn goodput(Site { bed, flood, .. }: &Site, packets_per_second: f64) -> f64 {
     bed.client.enter(|| {
         let connect = |_| wait_for("nginx", || TcpStream::connect((SERVER4, 80)).ok());
         let streams: Vec<_> = (0..CONNECTIONS).map(connect).collect();

@@ -18,7 +18,7 @@ use crate::api::{Event, EventKind};
 use crate::daemon::mailbox::Inbox;
 use crate::kernel::Kernel;
 use crate::kernel::meters::Meters;
-use crate::policy::Policy;
+use crate::policy::{self, Policy};
 use crate::store::usage::{self, Ledger, Reading};
 
 /// How old the figures that a fleet shares may be. The programs enforce totals in between.
@@ -40,6 +40,8 @@ pub struct Bookkeeper {
     /// None until the engine has one in force.
     policy: Option<Arc<Policy>>,
     names: Names,
+    /// The id and the place in the policy of each tenant that has totals.
+    capped: Vec<(u16, usize)>,
     last_read: Timestamp,
     next_store: Instant,
     warning: watch::Sender<Option<String>>,
@@ -63,6 +65,7 @@ impl Bookkeeper {
             used_elsewhere: Vec::new(),
             policy: None,
             names: Names::default(),
+            capped: Vec::new(),
             last_read: now,
             next_store: Instant::now(),
             warning: watch::Sender::new(None),
@@ -101,8 +104,28 @@ impl Bookkeeper {
             // What an id has counted so far belongs to its last holder.
             self.flush();
         }
-        (self.policy, self.names) = (Some(policy), names);
+        self.names = names;
+        self.choose_capped(&policy);
+        self.policy = Some(policy);
         self.update();
+    }
+
+    /// Lifts the caps of all other tenants, so that these cost nothing each second.
+    fn choose_capped(&mut self, policy: &Policy) {
+        let with_totals: HashMap<_, _> = (policy.tenants.iter().enumerate())
+            .filter(|(_, tenant)| tenant.totals != policy::Totals::default())
+            .map(|(position, tenant)| (&*tenant.name, position))
+            .collect();
+        self.capped.clear();
+        for (&id, name) in &self.names.tenants {
+            if let Some(&position) = with_totals.get(&**name) {
+                self.capped.push((id, position));
+            } else {
+                for cap in Cap::both(&self.meters.tenants()[usize::from(id)]) {
+                    cap.set(None, 0);
+                }
+            }
+        }
     }
 
     pub fn flush(&mut self) -> Flushed {
@@ -139,24 +162,21 @@ impl Bookkeeper {
     }
 
     fn read_and_cap(&mut self, policy: &Policy) -> Result<Vec<Reading>> {
-        let caps: Vec<_> = (self.names.tenants.iter())
-            .map(|(id, name)| {
-                let caps = Cap::both(&self.meters.tenants()[usize::from(*id)]);
-                (name, caps.map(|cap| (cap.count(), cap)))
+        let caps: Vec<_> = (self.capped.iter())
+            .map(|&(id, position)| {
+                let caps = Cap::both(&self.meters.tenants()[usize::from(id)]);
+                (
+                    &policy.tenants[position],
+                    caps.map(|cap| (cap.count(), cap)),
+                )
             })
             .collect();
         let readings = self.read().context("cannot read the meters")?;
         self.totals.advance(self.last_read, &readings);
         self.totals.set_elsewhere(&self.used_elsewhere);
-
-        let tenants: HashMap<_, _> = policy.tenants.iter().map(|it| (&*it.name, it)).collect();
-        for (name, [(cost_before, cost), (bytes_before, bytes)]) in caps {
-            let tenant = tenants.get(&**name);
-            cost.set(tenant.and_then(|it| self.totals.cost_left(it)), cost_before);
-            bytes.set(
-                tenant.and_then(|it| self.totals.bytes_left(it)),
-                bytes_before,
-            );
+        for (tenant, [(cost_before, cost), (bytes_before, bytes)]) in caps {
+            cost.set(self.totals.cost_left(tenant), cost_before);
+            bytes.set(self.totals.bytes_left(tenant), bytes_before);
         }
         Ok(readings)
     }

@@ -101,21 +101,15 @@ pub fn measure(hosts: usize, report: &mut Report) -> [f64; 4] {
         report.note(&format!("etcd: {name}"), load, unit);
     }
 
-    let began = Instant::now();
-    bed.push(&format!("{config}weight = 2"), &[]);
-    let applied =
-        |member: &Arc<Member<Simulated>>| wait_for("the policy", || member.host().applied_at(2));
-    let last = members.iter().map(applied).max().unwrap();
-    let name = format!(
-        "from pushing {} kB to its arrival on the last host",
-        config.len() / 1_000
-    );
-    report.check(
-        &name,
-        (last - began).as_secs_f64() * 1e3,
-        "ms",
-        Target::AtMost(1_000.0),
-    );
+    let block = millis_to_spread(&members, 1, || bed.fleet(&["block", "192.0.2.1"]));
+    let push = millis_to_spread(&members, 2, || {
+        bed.push(&format!("{config}weight = 2"), &[])
+    });
+    let pushed = format!("a policy of {} kB", config.len() / 1_000);
+    for (what, millis) in [("a block", block), (&pushed, push)] {
+        let name = format!("{what} reaches the last host in");
+        report.check(&name, millis, "ms", Target::AtMost(1_000.0));
+    }
 
     world.reversed.store(true, Relaxed);
     report.note(
@@ -139,6 +133,17 @@ pub fn measure(hosts: usize, report: &mut Report) -> [f64; 4] {
         .sum();
     report.note("connections lost meanwhile", disconnections.into(), "");
     loads
+}
+
+/// From the start of `change` until every host has applied it, under this revision.
+fn millis_to_spread(members: &Members, revision: i64, change: impl FnOnce() -> String) -> f64 {
+    let began = Instant::now();
+    change();
+    let applied = members.iter().map(|member| {
+        let since_then = || member.host().applied_at(revision).filter(|it| *it > began);
+        wait_for("the change", since_then)
+    });
+    (applied.max().unwrap() - began).as_secs_f64() * 1e3
 }
 
 /// Of the tenant whose total over `members` is furthest from its quota.

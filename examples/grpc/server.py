@@ -14,7 +14,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Callable, ParamSpec, TypeVar
 
-import grpc  # type: ignore[import-untyped]
+import grpc
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

@@ -1,6 +1,7 @@
 //! What hosts make of the fleet's policy.
 
 use serde_json::{Value, json};
+use throttle::fleet::revisions::pack;
 use throttle_tests::{FleetBed, GOLD_POLICY, REQUESTER, wait_until};
 
 use crate::assert_has;
@@ -119,7 +120,7 @@ fn keys_written_behind_the_commands_back_run_no_command_and_read_no_file() {
     let _daemons = bed.start_all();
     bed.push(GOLD_POLICY, &[]);
     bed.wait_for_revision(1);
-    let put = |key: &str, value: String| {
+    let put = |key: &str, value: Vec<u8>| {
         bed.with_client(async move |mut client| {
             client
                 .put(format!("/throttle/v1/{key}"), value, None)
@@ -141,10 +142,11 @@ fn keys_written_behind_the_commands_back_run_no_command_and_read_no_file() {
             bed.table(),
             list.display()
         ),
+        "#".repeat(20 << 20),
     ]) {
         head["stable"]["number"] = json!(number);
-        put(&format!("configs/{number:010}"), config);
-        put("live/head", head.to_string());
+        put(&format!("configs/{number:010}"), pack(&config).unwrap());
+        put("live/head", head.to_string().into());
         let refusal = format!("cannot apply revision {number}");
         bed.wait_for_host(0, "to refuse it", |fleet| {
             fleet["policy_error"].to_string().contains(&refusal)
@@ -152,7 +154,9 @@ fn keys_written_behind_the_commands_back_run_no_command_and_read_no_file() {
     }
     put(
         "live/blocks/x",
-        json!({"kind": "set", "key": "dry_run", "value": "true"}).to_string(),
+        json!({"kind": "set", "key": "dry_run", "value": "true"})
+            .to_string()
+            .into(),
     );
     put("live/tally", "nonsense".into());
     put("live/head", "nonsense".into());

@@ -94,10 +94,14 @@ fn what_could_do_harm_is_refused_and_nothing_is_written() {
         2,
         "each host's own file",
     );
-    for mebibytes in [1.6, 3.0] {
+    // Random letters shrink by only a quarter.
+    let mut random = fastrand::Rng::with_seed(1);
+    for mebibytes in [2.3, 4.0] {
         let padded = format!(
             "#{}\n{GOLD_POLICY}",
-            "-".repeat((mebibytes * 1_048_576.0) as usize)
+            (0..(mebibytes * 1_048_576.0) as usize)
+                .map(|_| random.alphanumeric())
+                .collect::<String>()
         );
         assert_fails(&bed.try_push(&padded, &[]), 1, "--max-request-bytes");
     }

@@ -1,14 +1,18 @@
 //! The fleet's policy and its history. A revision is never changed; the head says which are in force.
 
 use std::collections::BTreeMap;
+use std::io::{self, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 use etcd_client::{Compare, CompareOp, Txn, TxnOp};
+use flate2::Compression;
+use flate2::bufread::{GzDecoder, GzEncoder};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::etcd::{self, Etcd};
 use super::keys;
+use crate::policy::limits::MAX_CONFIG_BYTES;
 
 /// At etcd's largest request, 150 MiB of its space.
 pub const REVISIONS_KEPT: u64 = 100;
@@ -101,8 +105,10 @@ impl Head {
             .checked_sub(REVISIONS_KEPT)
             .filter(|number| !in_force(number));
         let put = |key: &str, value: Vec<u8>| TxnOp::put(etcd.absolute(key), value, None);
+        let packed = pack(config)?;
+        let packed_bytes = packed.len();
         let mut writes = vec![
-            put(&keys::config(revision.number), config.into()),
+            put(&keys::config(revision.number), packed),
             put(
                 &keys::history(revision.number),
                 serde_json::to_vec(revision)?,
@@ -133,9 +139,8 @@ impl Head {
                 "someone else changed the policy meanwhile, and nothing was written; see `throttle fleet history`"
             ),
             Err(error) if is_too_large(&error) => bail!(
-                "etcd refused a policy of {} bytes as too large, and nothing was written; \
-                 shorten it, or raise etcd's --max-request-bytes from its default of 1.5 MiB",
-                config.len()
+                "etcd refused a policy of {packed_bytes} bytes, compressed, as too large, and nothing was written; \
+                 shorten it, or raise etcd's --max-request-bytes from its default of 1.5 MiB"
             ),
             Err(error) => {
                 return Err(error.context(
@@ -152,10 +157,22 @@ pub async fn history(etcd: &Etcd) -> Result<Vec<Revision>> {
     etcd.list(keys::HISTORY).await
 }
 
-/// The text of a revision, or None if it is not kept.
+/// The text of a revision, or None if it is not kept or is damaged.
 pub async fn find_config(etcd: &Etcd, number: u64) -> Result<Option<String>> {
     let entry = etcd.entry(&keys::config(number)).await?;
-    Ok(entry.map(|entry| String::from_utf8_lossy(entry.value()).into_owned()))
+    Ok(entry.and_then(|entry| unpack(entry.value()).ok()))
+}
+
+/// Every host fetches a new policy at once, so it is stored in gzip.
+pub fn pack(config: &str) -> io::Result<Vec<u8>> {
+    let mut packed = Vec::new();
+    GzEncoder::new(config.as_bytes(), Compression::default()).read_to_end(&mut packed)?;
+    Ok(packed)
+}
+
+/// Stops just past the largest config, which its reader then refuses.
+fn unpack(packed: &[u8]) -> io::Result<String> {
+    io::read_to_string(GzDecoder::new(packed).take(MAX_CONFIG_BYTES as u64 + 1))
 }
 
 pub async fn config(etcd: &Etcd, number: u64) -> Result<String> {

@@ -8,7 +8,7 @@ import asyncio
 import sys
 import time
 
-import grpc  # type: ignore[import-untyped]
+import grpc
 
 
 async def call(target: str, epoch: float) -> None:

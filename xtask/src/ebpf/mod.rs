@@ -52,11 +52,7 @@ fn is_current(file: &str, contents: &[u8]) -> bool {
 
 fn outputs() -> Result<[(&'static str, Vec<u8>); 2]> {
     let path = toolchain::linker_path()?;
-    cargo("build")?
-        .env("PATH", &path)
-        .env("RUSTC_WRAPPER", env::current_exe()?)
-        .env(wrapper::MARKER, "1")
-        .run()?;
+    cargo("build")?.env("PATH", &path).run()?;
     let built = root()
         .join("throttle-ebpf/target")
         .join(TARGET)
@@ -78,6 +74,10 @@ fn cargo(subcommand: &str) -> Result<Command> {
         .args([subcommand, "--release", "--locked", "--target", TARGET])
         .args(["--target-dir=target", "-Zbuild-std=core"])
         .env("RUSTFLAGS", RUSTFLAGS)
+        // For Clippy too: it builds the `core` that a later build reuses.
+        .env("RUSTC_WRAPPER", env::current_exe()?)
+        .env(wrapper::MARKER, "1")
+        .env("CARGO_INCREMENTAL", "0")
         .env_remove("CARGO_ENCODED_RUSTFLAGS");
     Ok(command)
 }

@@ -34,8 +34,8 @@ pub fn is_bystander(maps: &impl Maps, headers: &impl Bytes) -> Option<bool> {
         None => packet::parse_plain_ipv6(headers)?,
     };
     let ports = headers.read::<Ports>(packet.transport_offset)?;
-    let kinds = &maps.ports(maps.settings()?.generation.load() as u32 & 1)?.0;
-    let kinds = kinds[usize::from(ports.source())] | kinds[usize::from(ports.destination())];
+    let kinds = maps.ports(maps.settings()?.generation.load() as u32 & 1)?;
+    let kinds = kinds.of(ports.source()) | kinds.of(ports.destination());
     Some(kinds == 0 && (packet.protocol == protocol::UDP || !maps.counts_connections()))
 }
 
@@ -81,7 +81,7 @@ fn describe(kernel: &impl Kernel, work: &mut Work, link: Link, way: Way) -> Opti
 fn assign_roles(kernel: &impl Kernel, work: &mut Work, inbound: u8, outbound: u8) -> Option<()> {
     let settings = kernel.settings()?;
     work.generation = settings.generation.load() as u32;
-    let kinds = &kernel.ports(work.half())?.0;
+    let kinds = kernel.ports(work.half())?;
     let segment = &mut work.segment;
     let ports = kernel.read::<Ports>(segment.transport_offset)?;
     let (local_port, remote_port) = if segment.is_local {
@@ -89,9 +89,9 @@ fn assign_roles(kernel: &impl Kernel, work: &mut Work, inbound: u8, outbound: u8
     } else {
         (ports.destination(), ports.source())
     };
-    (segment.kind, segment.is_on_service_port) = if kinds[usize::from(local_port)] & inbound != 0 {
+    (segment.kind, segment.is_on_service_port) = if kinds.of(local_port) & inbound != 0 {
         (inbound, true)
-    } else if kinds[usize::from(remote_port)] & outbound != 0 {
+    } else if kinds.of(remote_port) & outbound != 0 {
         (outbound, true)
     } else if inbound == INBOUND_TCP && kernel.counts_connections() {
         (inbound, false)

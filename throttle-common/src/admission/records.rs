@@ -30,8 +30,18 @@ pub struct Sample {
     pub pool: u16,
     pub class: u16,
     pub outcome: u8,
-    /// 1 if it took longer than the pool's lease.
-    pub outlived_lease: u8,
+    pub flags: u8,
+}
+
+impl Sample {
+    /// It had given up its slot.
+    pub const OUTLIVED_LEASE: u8 = 1 << 0;
+    /// It was the first turn of a plain TCP connection, and so may be a login.
+    pub const OPENING: u8 = 1 << 1;
+
+    pub fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
 }
 
 /// Why work is refused.

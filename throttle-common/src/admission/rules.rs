@@ -54,6 +54,14 @@ pub mod port_kind {
 #[repr(C)]
 pub struct Ports(pub [u8; 1 << 16]);
 
+impl Ports {
+    /// Linux 6.1 forgets that a byte swap leaves 16 bits, so the index needs a mask.
+    #[inline(always)]
+    pub fn of(&self, port: u16) -> u8 {
+        self.0[super::scan::masked(port.into(), self.0.len())]
+    }
+}
+
 /// The key of the hash map `SERVICE_IDS`, whose value is a `u32` service id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]

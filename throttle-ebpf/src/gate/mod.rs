@@ -3,6 +3,7 @@
 mod frame;
 mod maps;
 
+use core::hint::black_box;
 use core::mem::MaybeUninit;
 
 use aya_ebpf::bindings::{__sk_buff, TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action, xdp_md};
@@ -27,7 +28,7 @@ pub fn gate_xdp(context: XdpContext) -> u32 {
     }
     if verdict == UNDECIDED {
         let mut arrival = MaybeUninit::uninit();
-        read_frame(context.ctx, &mut arrival);
+        black_box(read_frame(context.ctx, &mut arrival));
         verdict = xdp_verdict(Some(gate_admit(arrival.as_ptr()) != 0));
     }
     verdict
@@ -56,10 +57,10 @@ pub fn gate_egress_ip(context: TcContext) -> i32 {
 #[inline(always)]
 fn arrive(context: &TcContext, link: Link) -> i32 {
     let mut arrival = MaybeUninit::uninit();
-    match link {
+    black_box(match link {
         Link::Ethernet => read_buffer::<true>(context.skb.skb, &mut arrival),
         Link::Ip => read_buffer::<false>(context.skb.skb, &mut arrival),
-    }
+    });
     if gate_admit(arrival.as_ptr()) == 0 {
         TC_ACT_SHOT
     } else {
@@ -78,29 +79,37 @@ fn depart(context: &TcContext, link: Link) -> i32 {
     TC_ACT_UNSPEC
 }
 
-// Parsing has stack frames of its own, so that they do not add to that of `gate_admit`.
+// Parsing has stack frames of its own, so that they do not add to that of `gate_admit`. Each
+// returns a number, or Linux 6.1 may take a leftover pointer to the stack for its result.
 
 #[inline(never)]
-fn read_frame(context: *mut xdp_md, arrival: &mut MaybeUninit<Arrival>) {
+fn read_frame(context: *mut xdp_md, arrival: &mut MaybeUninit<Arrival>) -> u32 {
     let frame = Linear::of_frame(context);
-    arrival.write(Arrival::read(&frame, Link::Ethernet, Offload::default()));
+    arrival
+        .write(Arrival::read(&frame, Link::Ethernet, Offload::default()))
+        .bytes
 }
 
 #[inline(never)]
-fn read_buffer<const ETHERNET: bool>(context: *mut __sk_buff, arrival: &mut MaybeUninit<Arrival>) {
+fn read_buffer<const ETHERNET: bool>(
+    context: *mut __sk_buff,
+    arrival: &mut MaybeUninit<Arrival>,
+) -> u32 {
     let buffer = SocketBuffer(&TcContext::new(context));
     let link = if ETHERNET { Link::Ethernet } else { Link::Ip };
-    arrival.write(Arrival::read(&buffer, link, buffer.offload()));
+    arrival
+        .write(Arrival::read(&buffer, link, buffer.offload()))
+        .bytes
 }
 
-#[inline(always)]
+#[inline(never)]
 fn admit_plain_ipv4(context: *mut xdp_md) -> u32 {
     let frame = Linear::of_frame(context);
     let packet = packet::parse_plain_ipv4(&frame);
     xdp_verdict(gate::admit_lean(&Kernel, &frame, packet))
 }
 
-#[inline(always)]
+#[inline(never)]
 fn admit_plain_ipv6(context: *mut xdp_md) -> u32 {
     let frame = Linear::of_frame(context);
     let packet = packet::parse_plain_ipv6(&frame);

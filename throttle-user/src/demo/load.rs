@@ -14,9 +14,9 @@ use tokio::task::JoinSet;
 
 use super::background::Background;
 use super::client::{Client, Request};
-use super::service_time::exponential;
 use super::timer::Timer;
 use super::{Outcome, Record, Results};
+use crate::control::simulation::exponential;
 
 /// Requests of one kind at one mean rate.
 #[derive(Clone, Debug)]

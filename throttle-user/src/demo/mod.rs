@@ -9,7 +9,6 @@ mod network;
 mod protection;
 mod results;
 mod server;
-mod service_time;
 pub mod surge;
 mod timer;
 mod workers;
@@ -17,5 +16,6 @@ mod workers;
 pub use load::{Load, RunningLoad, Stream};
 pub use results::{Outcome, Record, Results};
 pub use server::{Route, Server, ServerSpec};
-pub use service_time::ServiceTime;
+
+pub use crate::control::simulation::ServiceTime;
 pub use workers::Phase;

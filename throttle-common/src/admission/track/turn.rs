@@ -151,6 +151,7 @@ fn take_slot(kernel: &impl Kernel, flow: &Flow, stage: Stage, now_ns: u64) {
 /// At most one for each turn.
 #[inline(never)]
 fn sample(kernel: &impl Kernel, flow: &mut Flow, finished_ns: u64, outcome: u8) -> Option<()> {
+    let is_opening = flow.protocol == protocol::TCP && flow.client.reader.count == 1;
     let turn = &mut flow.turn;
     if !core::mem::take(&mut turn.gives_sample) || !turn.is_complete {
         return None;
@@ -166,7 +167,8 @@ fn sample(kernel: &impl Kernel, flow: &mut Flow, finished_ns: u64, outcome: u8) 
             pool: turn.pool,
             class: turn.class.class,
             outcome,
-            outlived_lease: (latency_ns > slots::lease_ns(pool, true)).into(),
+            flags: (u8::from(latency_ns > slots::lease_ns(pool, true)) * Sample::OUTLIVED_LEASE)
+                | (u8::from(is_opening) * Sample::OPENING),
         });
     }
     Some(())

@@ -2,6 +2,7 @@
 
 mod counts;
 mod enforce;
+mod logins;
 mod report;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use throttle_common::admission::records::{self, outcome};
 
 use self::counts::{Counts, Traffic};
 pub use self::enforce::open_wide;
+use self::logins::Logins;
 use super::limiter::{Decision, Limiter};
 use super::retry_after;
 use crate::api::admission::Unit;
@@ -38,6 +40,7 @@ pub struct Knowledge {
     demand: Demand,
     fair_rate: FairRate,
     signals: Signals,
+    logins: Logins,
     traffic: Traffic,
 }
 
@@ -54,6 +57,7 @@ pub struct Pool {
     counted_ns: u64,
     // Gathered for the next tick.
     samples: Vec<Sample>,
+    login_samples: u64,
     waiting: u32,
     latencies: Vec<Duration>,
 }
@@ -70,6 +74,7 @@ impl Pool {
             counts: Counts::read(budget),
             counted_ns: now_ns,
             samples: Vec::new(),
+            login_samples: 0,
             waiting: 0,
             latencies: Vec::new(),
         }
@@ -100,6 +105,10 @@ impl Pool {
         if sample.finished_ns < self.since_ns {
             return;
         }
+        if (self.knowledge.logins).take(sample.has(records::Sample::OPENING)) {
+            self.login_samples += 1;
+            return;
+        }
         self.samples.push(Sample {
             latency: Duration::from_nanos(sample.latency_ns),
             in_flight: sample.in_flight.into(),
@@ -109,7 +118,7 @@ impl Pool {
                 outcome::ABANDONED => Outcome::Abandoned,
                 _ => Outcome::Answered,
             },
-            outlived_lease: sample.outlived_lease != 0,
+            outlived_lease: sample.has(records::Sample::OUTLIVED_LEASE),
         });
     }
 
@@ -178,11 +187,12 @@ impl Pool {
 
     fn decide_limit(&mut self, new: &Counts, budget: &Budget, elapsed: Duration) {
         self.knowledge.clock += elapsed;
+        let logins = mem::take(&mut self.login_samples) << budget.sample_shift.load();
         let window = Window {
             now: self.knowledge.clock,
-            admitted: new.admitted,
+            admitted: new.admitted.saturating_sub(logins),
             refused: new.refused,
-            completed: new.completed,
+            completed: new.completed.saturating_sub(logins),
             in_flight: in_flight(budget) as u32,
             samples: &self.samples,
             waiting: mem::take(&mut self.waiting),

@@ -1,6 +1,6 @@
 //! Protocols that cannot be answered: TLS, plain TCP, and those whose turns cannot be timed.
 
-use throttle_tests::packet::{ACK, SYN};
+use throttle_tests::packet::{ACK, FIN, SYN};
 use throttle_tests::{CLIENT4, Packet, SERVER4};
 
 use crate::rig::{Connection, PORT, Rig};
@@ -107,6 +107,21 @@ fn plain_tcp_is_refused_at_the_syn_and_deferred_on_an_open_connection() {
     other.reply("+OK\r\n");
     assert!(open.send("HELO\r\n").is_passed());
     assert_eq!((rig.in_flight(), rig.samples().len()), (1, 1));
+}
+
+#[test]
+fn a_deferral_ends_in_time_unless_its_client_has_given_up() {
+    let rig = Rig::serving("tcp", "");
+    let [mut patient, mut gone] = [(); 2].map(|()| rig.connect());
+    patient.reply("220 hello\r\n");
+    gone.reply("220 hello\r\n");
+    let _other = rig.fill();
+    assert!(patient.send("HELO\r\n").is_dropped());
+    assert!(gone.client_says(ACK | FIN, b"HELO\r\n").is_dropped());
+
+    std::thread::sleep(std::time::Duration::from_millis(2600));
+    assert!(gone.client_says(ACK | FIN, b"HELO\r\n").is_dropped());
+    assert!(patient.send("HELO\r\n").is_passed());
 }
 
 #[test]

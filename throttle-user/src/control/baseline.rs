@@ -80,11 +80,15 @@ impl Baseline {
     }
 
     pub(super) fn is_trusted(&self) -> bool {
-        let (elasticity, error) = self.tally.elasticity();
-        let has_queue = elasticity - 2.0 * error > TRUSTED_ELASTICITY;
         let is_precise =
             self.tally.count() >= TRUSTED_SAMPLES && self.tally.error() <= TRUSTED_ERROR;
-        self.probed || is_precise && !has_queue
+        self.probed || is_precise && !self.has_queue()
+    }
+
+    /// Whether it is plainly too high, and more spread out than the work.
+    pub(super) fn has_queue(&self) -> bool {
+        let (elasticity, error) = self.tally.elasticity();
+        !self.probed && elasticity - 2.0 * error > TRUSTED_ELASTICITY
     }
 
     pub(super) fn is_probed(&self) -> bool {

@@ -15,9 +15,9 @@ use throttle_tests::Host;
 
 pub const TIMEOUT: Duration = Duration::from_secs(1);
 const CALM_SECONDS: Range<f64> = 0.0..1.5;
-const SURGE_SECONDS: Range<f64> = 1.5..7.0;
+const SURGE_SECONDS: Range<f64> = 1.5..11.0;
 /// By then the queue from the onset has drained.
-const JUDGED_SECONDS: Range<f64> = 4.5..7.0;
+const JUDGED_SECONDS: Range<f64> = 7.0..11.0;
 
 /// A server's capacity.
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@ mod reply;
 pub mod tombstone;
 
 pub use self::forge::Draft;
-use super::flow::Flow;
+use super::flow::{Flow, Parking};
 use super::judge::{self, tally};
 use super::kernel::{Kernel, Verdict};
 use super::records::Reason;
@@ -86,7 +86,9 @@ fn turn_away(
     // Waiting would not make an answer safe, or holds up the rest of an admitted request.
     let is_hopeless = is_http && is_busy && flow.server.reader.state == State::Lost;
     let is_bounded = is_busy || (is_http && !flow.client.reader.is_before_body());
-    let has_waited = work.now_ns.wrapping_sub(flow.held_since_ns) > MAX_DEFERRAL_NS;
+    // TCP goes on sending the request of a client that has given up, and that one needs room.
+    let has_waited = work.now_ns.wrapping_sub(flow.held_since_ns) > MAX_DEFERRAL_NS
+        && !(is_busy && flow.parking == Parking::Abandoned);
     if is_hopeless || (is_bounded && has_waited) {
         return None;
     }

@@ -19,7 +19,7 @@ pub(super) struct Epoch {
     settling_requests: f64,
     settling_s: f64,
     pub(super) tally: Tally,
-    span_s: f64,
+    pub(super) span_s: f64,
     replies: f64,
     offered: f64,
     refused: f64,

@@ -45,6 +45,9 @@ pub(super) struct Hold {
     throughput: f64,
     /// The capacity at engaging, during the first epoch and unless a backlog is out of sight.
     measured_capacity: Option<f64>,
+    /// Clients gave up before the first epoch ended, and the server may still be doing their work.
+    has_hidden_backlog: bool,
+    is_first_epoch: bool,
     flat_epochs: u32,
     /// Epochs in a row with latency clearly below the aim, or if negative, above it.
     off_epochs: i32,
@@ -73,6 +76,7 @@ impl Hold {
         let is_known = is_modest && matches!(capacity, Capacity::Measured(_));
         Self {
             measured_capacity: is_known.then_some(per_second),
+            is_first_epoch: true,
             ..hold
         }
     }
@@ -95,6 +99,8 @@ impl Hold {
             suspicion,
             throughput,
             measured_capacity: None,
+            has_hidden_backlog: false,
+            is_first_epoch: false,
             flat_epochs: 0,
             off_epochs: 0,
         }
@@ -112,9 +118,14 @@ impl Hold {
         self.epoch.add(tick, self.limit());
         if tick.window.ended(Outcome::Abandoned) > 0.0 {
             self.measured_capacity = None;
+            self.has_hidden_backlog |= self.is_first_epoch;
         }
         let reading = self.read(baseline.tally(), tick)?;
         let epoch = std::mem::take(&mut self.epoch);
+        self.is_first_epoch = false;
+        if std::mem::take(&mut self.has_hidden_backlog) && reading.slowdown > reading.aim {
+            return None;
+        }
         let is_binding = epoch.refused_share() > BINDING_SHARE;
 
         // Throughput fell with the limit, so the latency that is left is the work's own.

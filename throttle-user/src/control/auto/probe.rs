@@ -19,6 +19,9 @@ const AGREEMENT: f64 = 0.1;
 const TELLING_CUT: f64 = 0.15;
 /// Latency that falls by less than this share of the cut was mostly not queueing.
 const FLAT_SHARE: f64 = 0.4;
+/// After this long a probe makes do with an error of up to so many times the usual one.
+const PATIENCE_S: f64 = 0.5;
+const MAX_HASTE: f64 = 1.7;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Probe {
@@ -45,7 +48,7 @@ impl Probe {
             limit: tick
                 .settings
                 .bound((above.mean_in_flight() / 2.0 + 0.25).max(1.0)) as u32,
-            epoch: Epoch::after_change(tick, baseline.tally()),
+            epoch: Epoch::after_change(tick, guide(baseline, &above)),
             pace: above.pace(),
             above,
             throughput,
@@ -63,8 +66,8 @@ impl Probe {
 
     pub(super) fn update(&mut self, tick: &Tick<'_>, baseline: &mut Baseline) -> Option<Phase> {
         self.epoch.add(tick, self.limit);
-        let error = self.epoch.error(baseline.tally())?;
-        if !self.epoch.is_precise(error) {
+        let error = self.epoch.error(guide(baseline, &self.above))?;
+        if !self.epoch.is_precise(error / self.haste()) {
             return None;
         }
         let tally = &self.epoch.tally;
@@ -96,13 +99,27 @@ impl Probe {
         Some(Phase::Hold(hold))
     }
 
+    /// A probe idles workers, so the longer it lasts the less precision it waits for.
+    fn haste(&self) -> f64 {
+        (self.epoch.span_s / PATIENCE_S).clamp(1.0, MAX_HASTE)
+    }
+
     fn has_no_queue(&self) -> bool {
         let tally = &self.epoch.tally;
         let cut = (self.above.mean_in_flight() / tally.mean_in_flight()).ln();
         let latency_held =
             cut > TELLING_CUT && self.above.slowdown_over(tally).ln() < FLAT_SHARE * cut;
-        let pace_error = (2.0 * tally.variability() / tally.count()).sqrt();
-        let pace_fell = (self.pace / tally.pace()).ln() > TELLING_CUT + 2.0 * pace_error;
+        let pace_error = (tally.variability() / tally.count()).sqrt();
+        let pace_fell = (self.pace / tally.pace()).ln() > TELLING_CUT + pace_error;
         self.limit == 1 || latency_held || pace_fell
+    }
+}
+
+/// What to expect of latencies under the cut: how spread out they are, and how long they last.
+fn guide<'a>(baseline: &'a Baseline, above: &'a Tally) -> &'a Tally {
+    if baseline.has_queue() {
+        above
+    } else {
+        baseline.tally()
     }
 }

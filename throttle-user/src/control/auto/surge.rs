@@ -3,6 +3,8 @@
 //! After a burst or a pause the backlog shrinks. When work gets slower it grows less and less,
 //! as throughput catches up. Only under overload does it grow steadily with throughput flat.
 
+use std::collections::VecDeque;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Tick, hold::Capacity, watch::chance_queue};
@@ -19,6 +21,8 @@ const LENGTHENING: f64 = 0.25;
 const SIGNIFICANT: f64 = 1.5;
 /// The second round's growth must be this much of the first's.
 const STEADY: f64 = 0.6;
+/// Throughput catches up slowly with uneven work, so it is compared with this many rounds more.
+const EARLIER_ROUNDS: usize = 2;
 /// The two must add this share to what was in flight, or more than they answered.
 const SUBSTANTIAL: f64 = 0.25;
 /// A flood brings this many times the known capacity, and at most this share is answered.
@@ -28,6 +32,7 @@ const FLOOD_REPLIES: f64 = 0.2;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Surge {
     age_s: f64,
+    earlier: VecDeque<Round>,
     previous: Option<Round>,
     round: Round,
 }
@@ -60,6 +65,12 @@ impl Round {
             && self.replies < FLOOD_REPLIES * self.admitted
     }
 
+    /// For its length, and by more than chance.
+    fn answers_more_than(&self, other: &Self) -> bool {
+        let expected = other.replies * self.span_s / other.span_s;
+        self.replies > 1.1 * expected + 2.0 * expected.sqrt()
+    }
+
     fn grew(&self) -> bool {
         self.growth() > SIGNIFICANT * self.admitted.sqrt()
     }
@@ -69,6 +80,7 @@ impl Surge {
     pub(super) fn begin(tick: &Tick<'_>) -> Self {
         Self {
             age_s: 0.0,
+            earlier: VecDeque::new(),
             previous: None,
             round: Round::begin(tick),
         }
@@ -98,15 +110,22 @@ impl Surge {
             self.age_s = 0.0;
         }
         let first = self.previous.replace(second)?;
+        // With demand as it was, the server has either lost workers or got slower work.
+        let is_usual_demand = second.admitted < baseline.known_capacity() * second.span_s;
+        let may_be_easing = self.earlier.len() < EARLIER_ROUNDS
+            || self.earlier.iter().any(|it| second.answers_more_than(it));
+        if self.earlier.len() == EARLIER_ROUNDS {
+            self.earlier.pop_front();
+        }
+        self.earlier.push_back(first);
         let scale = second.span_s / first.span_s;
-        let expected_replies = first.replies * scale;
-        let leeway = 0.1 * expected_replies + 2.0 * expected_replies.sqrt();
         let falls_behind = first.grew()
             && second.grew()
             && second.growth() >= STEADY * first.growth() * scale
             && first.growth() + second.growth()
                 >= (SUBSTANTIAL * first.in_flight_before).min(first.replies + second.replies)
-            && second.replies <= expected_replies + leeway;
+            && !second.answers_more_than(&first)
+            && !(is_usual_demand && may_be_easing);
         let throughput = (first.replies + second.replies) / (first.span_s + second.span_s);
         if first.is_flood(baseline) && second.is_flood(baseline) {
             return falls_behind

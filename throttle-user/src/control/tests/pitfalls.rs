@@ -92,6 +92,24 @@ fn slower_work_with_workers_to_spare_is_a_new_baseline() {
 }
 
 #[test]
+fn uneven_work_that_gets_ten_times_slower_is_no_overload() {
+    for (millis, per_second) in [(10, 600.0), (20, 200.0), (50, 1000.0)] {
+        let stage = |seconds, millis| {
+            let mean = Duration::from_millis(millis);
+            Stage::new(
+                seconds,
+                5000,
+                ServiceTime::LogNormal { mean, sigma: 0.5 },
+                per_second,
+            )
+        };
+        for trace in patient([stage(3.0, millis), stage(11.0, 10 * millis)]) {
+            assert_within(trace.between(6.0..14.0).refused_share(), ..0.002, "refused");
+        }
+    }
+}
+
+#[test]
 fn a_thousand_in_flight_are_reached_in_seconds() {
     let stage = |seconds, workers, per_second| {
         Stage::new(seconds, workers, ServiceTime::millis(100), per_second)

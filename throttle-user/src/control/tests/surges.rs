@@ -1,6 +1,7 @@
 //! Overloads that come and go, and servers that change under them.
 
 use super::*;
+use crate::control::{Controller, Sample, Window, simulation::TICK};
 
 #[test]
 fn a_surge_is_in_hand_within_a_second() {
@@ -29,6 +30,39 @@ fn a_baseline_learned_from_a_first_burst_is_not_believed() {
             }
         }
     }
+}
+
+#[test]
+fn quick_errors_do_not_hide_a_queue() {
+    let answered = |millis, in_flight| Sample {
+        latency: Duration::from_millis(millis),
+        in_flight,
+        ..Sample::default()
+    };
+    let (mut controller, mut in_flight) = (Controller::new(Settings::default()), 2);
+    let is_limited_at = |tick: u32| {
+        let (admitted, mut samples) = if tick < 60 {
+            (5, vec![answered(20, 2); 5])
+        } else {
+            (50, vec![answered(1, in_flight); 25])
+        };
+        if tick >= 60 {
+            samples.extend([answered(5 * u64::from(in_flight), in_flight); 10]);
+            in_flight += 15;
+        }
+        let window = Window {
+            now: TICK * tick,
+            admitted,
+            completed: samples.len() as u64,
+            in_flight,
+            waiting: in_flight,
+            samples: &samples,
+            ..Window::default()
+        };
+        controller.update(&window).limit.is_some()
+    };
+    let first = (0..200).position(is_limited_at).unwrap();
+    assert_within(first as f64, 60.0..80.0, "the first tick with a limit");
 }
 
 #[test]

@@ -16,8 +16,8 @@ const SETTLING: f64 = 16.0;
 const MEASURED: f64 = 12.0;
 /// With no more workers than this, the two targets can rule each other out.
 const FEW_WORKERS: u32 = 4;
-/// The misses that docs/control.md reports, with room for another platform's rounding.
-const KNOWN_MISSES: f64 = 30.0;
+/// The misses that docs/performance.md reports, with room for another platform's rounding.
+const KNOWN_MISSES: f64 = 20.0;
 const NEAR_MISS: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

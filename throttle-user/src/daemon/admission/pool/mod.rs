@@ -202,6 +202,15 @@ impl Pool {
         };
         self.knowledge.limiter.update(&window, &self.latencies);
         self.decision = self.knowledge.limiter.decision();
+        log::trace!(
+            "{}: admitted {}, refused {}, ended {}, in flight {}, {:?}",
+            self.name,
+            window.admitted,
+            window.refused,
+            window.completed,
+            window.in_flight,
+            self.decision
+        );
         self.samples.clear();
         self.latencies.clear();
     }

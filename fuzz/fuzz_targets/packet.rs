@@ -26,6 +26,9 @@ thread_local! {
 }
 
 libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
+    if let Some(plain) = packet::parse_plain_ipv4(frame).or(packet::parse_plain_ipv6(frame)) {
+        assert_eq!(packet::parse(frame, Link::Ethernet), Ok(plain));
+    }
     for link in [Link::Ethernet, Link::Ip] {
         if let Ok(packet) = packet::parse(frame, link) {
             assert!(packet.ip_offset < packet.transport_offset);

@@ -56,3 +56,11 @@ fn a_line_that_could_be_misread_is_refused_with_its_place() {
         );
     }
 }
+
+#[test]
+fn an_empty_list_is_a_warning() {
+    let list = tempfile::NamedTempFile::new().unwrap();
+    let output = crate::check(format!("block_files = ['{}']", list.path().display()));
+    assert!(output.status.success());
+    assert!(throttle_tests::stderr(&output).contains("is empty"));
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use throttle::policy::Policy;
 use throttle::replay::Replay;
+use throttle_common::gate::Verdict;
 use throttle_common::packet::Link;
 use throttle_tests::packet::{ACK, FIN, RST, SYN};
 use throttle_tests::{Packet, SERVER4, SERVER6, client4, client6};
@@ -72,9 +73,22 @@ fn arriving(random: &mut Rng, client: IpAddr) -> Vec<u8> {
 }
 
 #[test]
-fn replay_and_the_kernel_agree_on_every_packet() {
-    let rig = Rig::new(EVERY_RULE);
-    let policy = Policy::parse(EVERY_RULE).unwrap();
+fn replay_and_the_kernel_agree_under_every_rule() {
+    // Only a daemon sets limits on SYNs; every other rule must have had its say.
+    assert_eq!(rules_that_drop_alike(EVERY_RULE), Verdict::ALL.len() - 3);
+}
+
+/// The kernel takes its lean path here, and `replay` never does.
+#[test]
+fn replay_and_the_kernel_agree_under_one_rate() {
+    let (one_rate, _) = EVERY_RULE.split_once("bytes").unwrap();
+    assert!(rules_that_drop_alike(one_rate) >= 3);
+}
+
+/// Asserts the same verdict on each packet, and returns how many rules dropped some.
+fn rules_that_drop_alike(config: &str) -> usize {
+    let rig = Rig::new(config);
+    let policy = Policy::parse(config).unwrap();
     let host = [SERVER4.into(), SERVER6.into()];
     let mut replay = Replay::new(&policy, rig.gate.maps().key(), &host);
     let mut random = Rng::with_seed(3);
@@ -111,13 +125,8 @@ fn replay_and_the_kernel_agree_on_every_packet() {
     }
     let replayed = replay.finish().reasons;
     for (reason, dropped) in rig.gate.report().reasons {
-        // Only a daemon sets limits on SYNs; every other rule must have had its say.
-        if !reason.ends_with("syn_limit") {
-            assert_eq!(
-                replayed.get(reason.as_str()),
-                Some(&dropped.packets),
-                "{reason}"
-            );
-        }
+        let count = replayed.get(reason.as_str()).unwrap_or(&0);
+        assert_eq!(*count, dropped.packets, "{reason}");
     }
+    replayed.len()
 }

@@ -104,6 +104,18 @@ fn a_frame_under_more_tags_than_are_read_passes_only_while_there_is_no_rule() {
 }
 
 #[test]
+fn a_header_that_overlaps_its_ports_cannot_pose_as_an_exempt_one() {
+    const VERSION_AND_LENGTH: usize = 14;
+    let rig = Rig::new(TEN_PACKETS);
+    for words in 0..5 {
+        let mut frame = tcp(CLIENT4, 22).frame();
+        frame[VERSION_AND_LENGTH] = 0x40 | words;
+        assert!(!rig.passes_frame(&frame));
+    }
+    assert_eq!(rig.dropped_for("unreadable"), 5);
+}
+
+#[test]
 fn a_later_fragment_is_charged_and_its_payload_is_not_read_as_ports() {
     let rig = Rig::new(&format!("{TEN_PACKETS}new_connections = \"1/s\""));
     for source in [CLIENT4, CLIENT6] {

@@ -154,6 +154,10 @@ fn skip_ethernet<B: Bytes + ?Sized>(bytes: &B) -> Option<(u16, u32)> {
 #[inline(always)]
 fn parse_ipv4<B: Bytes + ?Sized>(bytes: &B, ip_offset: u32) -> Option<Packet> {
     let header = bytes.read::<Ipv4>(ip_offset)?;
+    // Or its own fields would be read as ports.
+    if header.header_length() < size_of::<Ipv4>() as u32 {
+        return None;
+    }
     Some(Packet {
         source: Address::from_ipv4_word(header.source),
         destination: Address::from_ipv4_word(header.destination),

@@ -163,6 +163,7 @@ impl Layers {
 
         let lists = &mut draft.policy.lists;
         lists.files = self.list_files.prefixes.clone();
+        lists.empty_files = self.list_files.empty_files();
         entries.retain(|prefix, _| lists.exactly(prefix).is_none());
         draft.listed_locally = self
             .fleet_blocks

@@ -74,6 +74,11 @@ impl Loaded {
         };
         Ok(Self { prefixes, versions })
     }
+
+    pub fn empty_files(&self) -> Vec<PathBuf> {
+        let empty = self.versions.iter().filter(|it| it.size == 0);
+        empty.map(|it| it.path.clone()).collect()
+    }
 }
 
 fn version(file: &ListFile) -> Result<Version, Error> {

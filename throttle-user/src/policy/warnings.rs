@@ -2,6 +2,7 @@
 
 use super::error::quoted;
 use super::{Limit, Policy, Tenant, Verdict};
+use crate::text::printable;
 
 impl Policy {
     /// One printable sentence each.
@@ -22,6 +23,12 @@ impl Policy {
                     "service {name} ignores X-Forwarded-For until `proxies` lists its senders"
                 ));
             }
+        }
+        for path in &self.lists.empty_files {
+            warnings.push(format!(
+                "the list {} is empty",
+                printable(&path.to_string_lossy())
+            ));
         }
         let blocked_proxy = self.proxies.iter().find_map(|proxy| {
             let (block, listing) = self.lists.lookup(*proxy)?;

@@ -1,6 +1,7 @@
 //! Blocked and allowed prefixes.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -14,6 +15,8 @@ pub struct Lists {
     /// The same `Arc` for as long as the files hold the same prefixes, so `Arc::ptr_eq` tells
     /// whether the large table needs writing again.
     pub files: Arc<ListFiles>,
+    /// Those of no length, as a failed download leaves them.
+    pub empty_files: Vec<PathBuf>,
     /// From `block`, `allow` and run-time changes.
     pub entries: BTreeMap<IpNet, Listing>,
 }

@@ -134,6 +134,15 @@ impl Daemon {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
 
+    /// Apart from the maps that it shares with the kernel.
+    pub fn resident_megabytes(&self) -> f64 {
+        let mappings = fs::read_to_string(format!("/proc/{}/smaps", self.id())).unwrap();
+        // Each mapping's description ends with its flags.
+        let ordinary = (mappings.split("VmFlags:")).filter(|it| !it.contains("bpf-map"));
+        let sizes = ordinary.filter_map(|it| it.split_once("\nRss:")?.1.split_whitespace().next());
+        sizes.map(|it| it.parse::<f64>().unwrap()).sum::<f64>() * 1024.0 / 1e6
+    }
+
     /// Sends SIGTERM, and waits for a clean exit.
     #[track_caller]
     pub fn stop(self) {

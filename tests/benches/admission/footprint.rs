@@ -33,19 +33,9 @@ pub fn measure_memory(report: &mut Report, bed: &Testbed, daemon: &Daemon) {
     let _connections = bed.client.enter(connect_all);
     let name = format!("maps, with {OPEN_CONNECTIONS} connections open");
     report.check(&name, map_megabytes(daemon), "MB", Target::AtMost(64.0));
-    let resident = resident_megabytes(daemon);
+    let resident = daemon.resident_megabytes();
     let name = "daemon resident, maps apart";
     report.check(name, resident, "MB", Target::AtMost(30.0));
-}
-
-fn resident_megabytes(daemon: &Daemon) -> f64 {
-    let mappings = fs::read_to_string(format!("/proc/{}/smaps", daemon.id())).unwrap();
-    // Each mapping's description ends with its flags.
-    let ordinary = mappings
-        .split("VmFlags:")
-        .filter(|it| !it.contains("bpf-map"));
-    let kibibytes: u64 = ordinary.filter_map(|it| number(it, "Rss:")).sum();
-    kibibytes as f64 * 1024.0 / 1e6
 }
 
 fn map_megabytes(daemon: &Daemon) -> f64 {

@@ -117,7 +117,7 @@ fn judge_requests(report: &mut Report, results: &Results, read_by_server: u64) {
 
 fn judge_footprint(report: &mut Report, warm: Footprint, last: Footprint) {
     report.check(
-        "resident memory",
+        "resident memory, maps apart",
         last.resident_mb,
         "MB",
         Target::AtMost(30.0),

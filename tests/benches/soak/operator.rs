@@ -82,18 +82,16 @@ impl<'a> Operator<'a> {
     }
 
     pub fn footprint(&self) -> Footprint {
-        let process = format!("/proc/{}", self.daemon.as_ref().unwrap().id());
-        let status = fs::read_to_string(format!("{process}/status")).unwrap();
-        let mut words = status
-            .split_whitespace()
-            .skip_while(|word| *word != "VmRSS:");
+        let daemon = self.daemon.as_ref().unwrap();
         // The least of a few counts leaves out files that are open for a moment.
         let counts = (0..5).map(|_| {
             thread::sleep(Duration::from_millis(20));
-            fs::read_dir(format!("{process}/fd")).unwrap().count()
+            fs::read_dir(format!("/proc/{}/fd", daemon.id()))
+                .unwrap()
+                .count()
         });
         Footprint {
-            resident_mb: words.nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6,
+            resident_mb: daemon.resident_megabytes(),
             descriptors: counts.min().unwrap(),
         }
     }

@@ -1,6 +1,7 @@
 //! One CPU's time for each packet of a flood, end to end, since nftables has no test run.
 
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use throttle_tests::{Report, Target, Testbed};
 
@@ -8,8 +9,9 @@ use crate::flood::{FLOODER, Flood, add_nftables_meter, gate_config, pin_to_cpu};
 use crate::median;
 use crate::programs::{XDP_DROP, XDP_PASS, Xdp};
 
-const ROUNDS: usize = 5;
-const PACKETS_PER_ROUND: u32 = 500_000;
+const ROUNDS: usize = 9;
+const PAUSE: Duration = Duration::from_millis(50);
+const PACKETS_PER_ROUND: u32 = 200_000;
 
 pub fn measure(report: &mut Report) {
     for (case, sources, verdict) in [
@@ -46,6 +48,8 @@ fn time<T>(sources: u32, protect: impl FnOnce(&Testbed) -> T) -> f64 {
     bed.client.enter(|| {
         pin_to_cpu(0);
         let rounds = (0..ROUNDS).map(|_| {
+            // A stray packet can start the receiver polling on another CPU, where a flood keeps it.
+            thread::sleep(PAUSE);
             let began = Instant::now();
             let sent = flood.send(PACKETS_PER_ROUND);
             began.elapsed().as_nanos() as f64 / f64::from(sent)

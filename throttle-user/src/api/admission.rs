@@ -42,6 +42,8 @@ pub struct Level {
 
 /// One budget. A service outside any `[[pool]]` has its own, under its own name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// During an upgrade, this command line reads an older daemon's answer.
+#[serde(default)]
 pub struct Pool {
     pub name: Arc<str>,
     /// The algorithm that moves the limit, or `fixed`.
@@ -53,12 +55,21 @@ pub struct Pool {
     pub latency_ms: Option<f64>,
     /// The latency without queueing.
     pub baseline_ms: Option<f64>,
+    /// Recent mean times from a request's last byte to its response's first and last.
+    pub first_byte_ms: Option<f64>,
+    pub last_byte_ms: Option<f64>,
     /// Work offered, admitted and answered, each request counting for its route's cost.
     pub offered_per_second: f64,
     pub admitted_per_second: f64,
     pub goodput_per_second: f64,
     /// What the pool can answer. None until there has been enough load to tell.
     pub capacity_per_second: Option<f64>,
+    /// How many requests the server works on at once, if that can be told.
+    pub workers: Option<u32>,
+    /// The share of its capacity that is in use, from 0 to 1.
+    pub utilisation: Option<f64>,
+    /// In `capacity_per_second`, `workers` and `utilisation`.
+    pub confidence: Confidence,
     /// The gauge for autoscalers: at 2, twice the servers are needed. 0 while capacity is unknown.
     pub demand_over_capacity: f64,
     /// The value of `demand_over_capacity` at which `over_soft_limit` turns on.
@@ -66,11 +77,60 @@ pub struct Pool {
     pub over_soft_limit: bool,
     /// Whether the limit is refusing work, or would be but for a dry run.
     pub shedding: bool,
+    /// Whether the server is overloaded by work that no limit can refuse, or refusing does not help.
+    pub overload_unrelieved: bool,
     /// What a principal of weight 1 may have while the pool is shedding.
     pub fair_share_per_second: Option<f64>,
     /// None unless a holding queue is configured.
     pub queue: Option<Queue>,
+    /// Those of all its services, in no order. Shared between reports, since there may be hundreds.
+    pub classes: Arc<[Class]>,
 }
+
+/// How far a pool's capacity can be trusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Confidence {
+    #[default]
+    Unknown,
+    /// A first estimate, from a server that has not been overloaded.
+    Low,
+    /// An estimate that further traffic has borne out.
+    High,
+    /// The server was seen working at its capacity, or at a configured limit.
+    Measured,
+}
+
+/// Requests of one service with the same method and shape of path.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Class {
+    pub service: Arc<str>,
+    /// Such as `GET /items/*`. It is a client's text, and is unique within its service.
+    pub name: Arc<str>,
+    pub treatment: Treatment,
+    /// Requests that arrive, refused ones included.
+    pub per_second: f64,
+    pub latency_ms: Option<f64>,
+    pub baseline_ms: Option<f64>,
+    /// Requests since the class was learned. A dry run counts what it would have done.
+    pub admitted: u64,
+    pub refused: u64,
+}
+
+/// What a limit does with the requests of a class.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Treatment {
+    /// They need a worker, so they take a slot and may be refused.
+    #[default]
+    Queues,
+    /// They wait for an event, as long polls do, so they take no slot.
+    Waits,
+    /// They are quick and rare, as health checks are, so they pass over the limit.
+    Cheap,
+}
+
+display_as_in_json!(Confidence, Treatment);
 
 /// What a limit counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

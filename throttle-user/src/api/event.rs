@@ -35,12 +35,7 @@ pub enum EventKind {
     Warning,
 }
 
-impl fmt::Display for EventKind {
-    /// Writes the name that JSON uses.
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
+display_as_in_json!(EventKind);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {

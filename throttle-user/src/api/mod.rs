@@ -1,5 +1,16 @@
 //! The control API: its JSON types and its client.
 
+/// Implements `Display` for enums without data, by the names that JSON uses.
+macro_rules! display_as_in_json {
+    ($($name:ty),+) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, formatter)
+            }
+        }
+    )+};
+}
+
 pub mod admission;
 mod change;
 mod client;

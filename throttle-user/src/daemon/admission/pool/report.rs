@@ -45,6 +45,7 @@ impl Pool {
                 waiting: (budget.queued.load() as i64).max(0) as u64,
                 length: queue.length.into(),
             }),
+            ..api::Pool::default()
         }
     }
 

@@ -134,6 +134,10 @@ fn a_value_means_the_same_however_it_is_typed() {
             "block = [@]",
             &["'2001:db8::1/128'", "'2001:DB8:0::1'", "'[2001:db8::1]'"],
         ),
+        (
+            "[[service]]\nport = 80\nroute = { path = '/a' }\nprotocol = @",
+            &["'http2'", "'grpc'", "'gRPC'"],
+        ),
         ("dry_run = @", &["true", "'True'", "'yes'"]),
     ];
     for (template, spellings) in table {
@@ -156,17 +160,6 @@ fn names_may_be_in_any_script() {
         ("東京", "Müller & Söhne")
     );
     assert_eq!(policy.services[0].routes[0].path, "/caf%C3%A9");
-}
-
-#[test]
-fn what_has_no_effect_is_valid_with_a_warning() {
-    let output = check("[[service]]\nport = 80\n[[tenant]]\nname = 'gold'\nkeys = ['k']");
-    assert!(output.status.success());
-    assert!(
-        stderr(&output).contains("no service has a `tenant_header`"),
-        "{}",
-        stderr(&output)
-    );
 }
 
 #[test]

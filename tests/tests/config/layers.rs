@@ -53,6 +53,46 @@ fn each_layer_overrides_only_the_keys_that_it_names() {
 }
 
 #[test]
+fn set_means_what_the_same_key_means_in_a_file() {
+    let config = |top: &str, service: &str, route: &str| {
+        format!(
+            "{top}\n[[service]]\nname = 'api'\nport = 80\n{service}\n[[service.route]]\npath = '/a'\n{route}"
+        )
+    };
+    let plain = layers(
+        &FleetLayer::default(),
+        &config("", "", ""),
+        &Flags::default(),
+    );
+    for (table, key, value) in [
+        ("", "gate", "tc"),
+        ("", "forwarded_header", "Forwarded"),
+        ("", "passthrough_proxies", "192.0.2.0/28"),
+        ("", "allow_wins", "true"),
+        ("service.api.", "protocol", "auto"),
+        ("service.api.", "strict", "true"),
+        ("service.api.", "cors", "false"),
+        ("service.api.route./a.", "strict", "false"),
+        ("service.api.route./a.", "match", "segments"),
+    ] {
+        let line = format!("{key} = '{value}'");
+        let [top, service, route] = ["", "service.api.", "service.api.route./a."]
+            .map(|it| if it == table { &*line } else { "" });
+        let changed = plain.policy(&[set(&format!("{table}{key}"), value)], SystemTime::now());
+        assert_eq!(
+            changed,
+            Policy::parse(&config(top, service, route)),
+            "{key}"
+        );
+        assert_ne!(
+            changed.unwrap(),
+            Policy::parse(&config("", "", "")).unwrap(),
+            "{key}"
+        );
+    }
+}
+
+#[test]
 fn a_hosts_own_word_on_a_prefix_beats_the_fleets_and_timed_blocks_lapse() {
     let (now, minute) = (SystemTime::now(), Duration::from_mins(1));
     let prefixes =

@@ -5,6 +5,7 @@ mod layers;
 mod limits;
 mod list_files;
 mod mistakes;
+mod warnings;
 
 use std::fs;
 use std::path::Path;

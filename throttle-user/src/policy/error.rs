@@ -27,7 +27,7 @@ pub(super) fn quoted(text: &str) -> String {
 pub(super) fn suggestion<'a>(typed: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
     /// Below this, two words of a few letters have little more in common than chance gives.
     const LEAST_SIMILARITY: f64 = 0.8;
-    const MOST_LISTED: usize = 24;
+    const MOST_LISTED: usize = 32;
 
     let typed = text::excerpt(typed, 60).to_lowercase();
     let choices: Vec<&str> = choices.into_iter().collect();

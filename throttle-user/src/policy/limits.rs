@@ -15,6 +15,7 @@ pub const MAX_HOOKS: usize = 64;
 pub const MAX_INTERFACES: usize = 64;
 pub const MAX_PORT_RULES: usize = 256;
 pub const MAX_OVERRIDES: usize = 256;
+/// `proxies` and `passthrough_proxies` together.
 pub const MAX_PROXIES: usize = 4_096;
 pub const MAX_MANAGEMENT_PORTS: usize = 16;
 /// Distinct prefixes over all list files.

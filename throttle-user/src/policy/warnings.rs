@@ -1,7 +1,7 @@
 //! What is valid, but probably not what was meant.
 
 use super::error::quoted;
-use super::{Limit, Policy, Tenant, Verdict};
+use super::{Limit, Policy, Service, Tenant, Verdict};
 use crate::text::printable;
 
 impl Policy {
@@ -14,6 +14,11 @@ impl Policy {
             if adaptive && !service.protocol.takes_turns() && service.probe.is_none() {
                 warnings.push(format!(
                     "service {name} is not limited until it has a `probe`, a fixed `limit` or latency from `throttle report`"
+                ));
+            }
+            if let Some(cap) = self.lapsing_cap(service) {
+                warnings.push(format!(
+                    "service {name}: {cap} stops counting a request that is slow or streamed; add strict = true to count it until its response ends, or strict = false to keep this"
                 ));
             }
             if service.tenant_header.as_deref() == Some("x-forwarded-for")
@@ -30,7 +35,7 @@ impl Policy {
                 printable(&path.to_string_lossy())
             ));
         }
-        let blocked_proxy = self.proxies.iter().find_map(|proxy| {
+        let blocked_proxy = self.all_proxies().find_map(|proxy| {
             let (block, listing) = self.lists.lookup(*proxy)?;
             (listing.verdict == Verdict::Block).then_some((proxy, block))
         });
@@ -38,6 +43,21 @@ impl Policy {
             warnings.push(format!("the proxy {proxy} is inside the block of {block}"));
         }
         warnings
+    }
+
+    /// The fixed cap on a service that leaves `strict` unsaid.
+    fn lapsing_cap(&self, service: &Service) -> Option<String> {
+        if service.strict.is_some() || !service.protocol.takes_turns() {
+            return None;
+        }
+        if let Limit::Fixed(limit) = self.pool_of(service).limit {
+            return Some(format!("`limit = {limit}`"));
+        }
+        let capped = self.tenants.iter().find(|it| it.concurrency.is_some())?;
+        Some(format!(
+            "the `concurrency` of tenant {}",
+            quoted(&capped.name)
+        ))
     }
 
     /// Names the first tenant of each kind, since there may be thousands.

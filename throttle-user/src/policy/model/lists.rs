@@ -19,6 +19,8 @@ pub struct Lists {
     pub empty_files: Vec<PathBuf>,
     /// From `block`, `allow` and run-time changes.
     pub entries: BTreeMap<IpNet, Listing>,
+    /// Whether an allowed prefix beats the blocks inside it too.
+    pub allow_wins: bool,
 }
 
 /// The contents of `block_files` and `allow_files`: sorted, with no prefix twice or in both.

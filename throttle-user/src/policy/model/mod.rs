@@ -12,20 +12,47 @@ use ipnet::IpNet;
 pub use host::{Fleet, Hook, HookAction, HookEvent, Metrics};
 pub use lists::{ListFiles, Listing, Lists, Verdict};
 pub use service::{
-    Algorithm, Direction, Level, Limit, Pool, Probe, Protocol, Queue, Route, Service,
+    Algorithm, Direction, Level, Limit, Matching, Pool, Probe, Protocol, Queue, Route, Service,
 };
 pub use source::{Aggregate, Override, PerNetwork, PerSource, PortRule, Transport};
 pub use tenant::{Tenant, Totals};
+use values::keywords;
 pub use values::{Priority, Rate, Secret};
+
+keywords! {
+    /// Where the gate runs.
+    #[derive(Default)]
+    GateMode {
+        #[default]
+        Auto = "auto",
+        Xdp = "xdp",
+        Tc = "tc",
+    }
+}
+
+keywords! {
+    /// The header in which proxies name the client.
+    #[derive(Default)]
+    ForwardedHeader {
+        #[default]
+        XForwardedFor = "x-forwarded-for",
+        Forwarded = "forwarded",
+    }
+}
 
 /// The merge of all layers. Every prefix in it has its host bits cleared.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     /// May be empty: only a daemon needs one.
     pub interfaces: Vec<String>,
+    pub gate: GateMode,
     pub dry_run: bool,
-    /// Load balancers, which are never singled out and may set `X-Forwarded-For`.
+    /// Load balancers: never singled out, and believed when they name the client.
     pub proxies: Vec<IpNet>,
+    /// Those that leave headers as clients wrote them, so that only their PROXY header is
+    /// believed. No prefix is also in `proxies`.
+    pub passthrough_proxies: Vec<IpNet>,
+    pub forwarded_header: ForwardedHeader,
     pub management_ports: Vec<u16>,
     /// Who besides root may use the socket and the state.
     pub group: Option<String>,
@@ -52,8 +79,11 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             interfaces: Vec::new(),
+            gate: GateMode::default(),
             dry_run: false,
             proxies: Vec::new(),
+            passthrough_proxies: Vec::new(),
+            forwarded_header: ForwardedHeader::default(),
             management_ports: vec![22],
             group: None,
             // Far above what one server answers, and a small part of one core.
@@ -76,6 +106,11 @@ impl Default for Policy {
 }
 
 impl Policy {
+    /// `proxies` and `passthrough_proxies`: all that speak for many clients.
+    pub fn all_proxies(&self) -> impl Iterator<Item = &IpNet> + Clone {
+        self.proxies.iter().chain(&self.passthrough_proxies)
+    }
+
     /// The pool of one of this policy's services.
     pub fn pool_of(&self, service: &Service) -> &Pool {
         self.pools

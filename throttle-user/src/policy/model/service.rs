@@ -15,13 +15,24 @@ keywords! {
         Tcp = "tcp",
         Opaque = "opaque",
         Udp = "udp",
+        /// HTTP/2 without TLS, and so gRPC.
+        #[serde(alias = "grpc")]
+        #[value(alias = "grpc")]
+        Http2 = "http2",
+        /// Whatever each connection turns out to speak.
+        Auto = "auto",
     }
 }
 
 impl Protocol {
     /// Whether requests can be timed. If not, a limit is a rate per second.
     pub const fn takes_turns(self) -> bool {
-        matches!(self, Self::Http | Self::Tls | Self::Tcp)
+        !matches!(self, Self::Opaque | Self::Udp)
+    }
+
+    /// Whether paths and headers can be read, as routes and `tenant_header` need.
+    pub const fn has_headers(self) -> bool {
+        matches!(self, Self::Http | Self::Http2 | Self::Auto)
     }
 
     pub const fn transport(self) -> Transport {
@@ -95,7 +106,7 @@ impl Default for Queue {
 }
 
 /// No two services have the same direction, transport, port and address.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Service {
     pub name: String,
     pub port: u16,
@@ -113,6 +124,30 @@ pub struct Service {
     pub tenant_header: Option<String>,
     pub probe: Option<Probe>,
     pub routes: Vec<Route>,
+    /// Whether fixed caps count a request until its response ends. `None` is no, with a warning.
+    pub strict: Option<bool>,
+    /// Whether a refusal lets the page that made the request read it.
+    pub cors: bool,
+}
+
+impl Default for Service {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            port: 0,
+            address: None,
+            protocol: Protocol::default(),
+            direction: Direction::default(),
+            pool: String::new(),
+            priority: Priority::default(),
+            off_at: None,
+            tenant_header: None,
+            probe: None,
+            routes: Vec::new(),
+            strict: None,
+            cors: true,
+        }
+    }
 }
 
 /// Times an HTTP `GET` of `path`, or without one the first reply on a new connection.
@@ -135,6 +170,18 @@ impl Default for Probe {
     }
 }
 
+keywords! {
+    /// How a route's path is compared with a request's.
+    #[derive(Default)]
+    Matching {
+        /// Byte by byte: `/health` takes `/healthcare` too.
+        #[default]
+        Prefix = "prefix",
+        /// `/health` takes `/health`, `/health/db` and `/health?full`.
+        Segments = "segments",
+    }
+}
+
 /// No two routes of a service have the same method and path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
@@ -144,6 +191,11 @@ pub struct Route {
     pub method: Option<String>,
     /// A prefix in ASCII that begins with `/`.
     pub path: String,
+    pub matching: Matching,
+    /// Whether the config chose `matching`, so that it needs no warning.
+    pub is_matching_stated: bool,
+    /// `None` is the service's.
+    pub strict: Option<bool>,
     /// `None` is the service's.
     pub priority: Option<Priority>,
     /// At least 1.
@@ -158,6 +210,9 @@ impl Default for Route {
             name: String::new(),
             method: None,
             path: "/".into(),
+            matching: Matching::default(),
+            is_matching_stated: false,
+            strict: None,
             priority: None,
             cost: 1,
             exempt: false,

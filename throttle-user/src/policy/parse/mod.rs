@@ -65,7 +65,7 @@ pub(super) fn keyword<T: clap::ValueEnum>(text: &str) -> Result<T, Error> {
 pub(super) fn protocol(text: &str) -> Result<super::Protocol, Error> {
     let ours = match text.to_ascii_lowercase().as_str() {
         "https" | "ssl" => "`tls`, or `opaque` if clients speak HTTP/2",
-        "grpc" | "http2" | "http/2" | "h2" | "h2c" => "`opaque`",
+        "http/2" | "h2" | "h2c" => "`http2`, or `opaque` inside TLS",
         "quic" | "http3" | "http/3" | "dns" => "`udp`",
         "redis" | "postgres" | "postgresql" | "mysql" => "`tcp`",
         _ => return keyword(text),

@@ -19,8 +19,12 @@ use super::parse::{self, Unit};
 use super::{Verdict, limits};
 
 /// Keys that TOML puts into the last table when they are written below it.
-const TOP_LEVEL_KEYS: [&str; 10] = [
+const TOP_LEVEL_KEYS: [&str; 14] = [
     "interfaces",
+    "gate",
+    "passthrough_proxies",
+    "forwarded_header",
+    "allow_wins",
     "dry_run",
     "proxies",
     "management_ports",
@@ -74,8 +78,13 @@ pub(super) fn layer(root: Node<'_>, origin: Origin<'_>, draft: &mut Draft) -> Re
         "interfaces" => {
             policy.interfaces = distinct(node.list(limits::MAX_INTERFACES, parse::interface)?);
         },
+        "gate" => policy.gate = node.keyword()?,
         "dry_run" => policy.dry_run = node.parse(parse::boolean)?,
         "proxies" => policy.proxies = sorted(node.list(limits::MAX_PROXIES, parse::prefix)?),
+        "passthrough_proxies" => {
+            policy.passthrough_proxies = sorted(node.list(limits::MAX_PROXIES, parse::prefix)?);
+        },
+        "forwarded_header" => policy.forwarded_header = node.keyword()?,
         "management_ports" => {
             policy.management_ports = sorted(node.list(limits::MAX_MANAGEMENT_PORTS, parse::port)?);
         },
@@ -83,6 +92,7 @@ pub(super) fn layer(root: Node<'_>, origin: Origin<'_>, draft: &mut Draft) -> Re
         "replies" => policy.replies = node.rate(Unit::Count, Some(policy.replies))?,
         "block" => source::list(node, Verdict::Block, None, &mut policy.lists)?,
         "allow" => source::list(node, Verdict::Allow, root.field("block"), &mut policy.lists)?,
+        "allow_wins" => policy.lists.allow_wins = node.parse(parse::boolean)?,
         "block_files" => list_files.extend(host::list_files(node, Verdict::Block, directory)?),
         "allow_files" => list_files.extend(host::list_files(node, Verdict::Allow, directory)?),
         "per_source" => source::per_source(node, &mut policy.per_source)?,

@@ -102,6 +102,8 @@ fn service(table: Node<'_>, draft: &mut ServiceDraft) -> Read<()> {
         "off_at" => service.off_at = node.optional(Node::name)?,
         "tenant_header" => service.tenant_header = node.optional(|node| node.parse(header_name))?,
         "probe" => service.probe = node.optional(|node| probe(node, service.probe.clone()))?,
+        "strict" => service.strict = node.optional(|node| node.parse(parse::boolean))?,
+        "cors" => service.cors = node.parse(parse::boolean)?,
         "route" => {
             let routes = &mut service.routes;
             node.merge_by_name(limits::MAX_ROUTES, routes, route_name, |r| &mut r.name, route)?;
@@ -181,7 +183,13 @@ fn route(table: Node<'_>, route: &mut Route) -> Read<()> {
     for_each_key!(table, |node| {
         "name" => {},
         "method" => route.method = method(node)?,
-        "path" => route.path = node.parse(route_path)?,
+        "path" => {
+            route.path = node.parse(route_path)?;
+            // `/api*` can only mean a prefix.
+            route.is_matching_stated |= node.text()?.ends_with('*');
+        },
+        "match" => (route.matching, route.is_matching_stated) = (node.keyword()?, true),
+        "strict" => route.strict = node.optional(|node| node.parse(parse::boolean))?,
         "priority" => route.priority = node.optional(Node::keyword)?,
         "cost" => route.cost = node.count(limits::MAX_COST)?,
         "exempt" => route.exempt = node.parse(parse::boolean)?,

@@ -47,6 +47,7 @@ pub(super) fn finish(draft: Draft) -> Result<Policy, Flaw> {
     add_services(services, &mut policy)?;
     sizes::check(&policy)?;
     check_tiers(&policy)?;
+    check_proxies(&policy)?;
     services::check(&policy)?;
     tenants::check(&policy.tenants)?;
     Ok(policy)
@@ -127,6 +128,19 @@ fn add_services(drafts: Vec<ServiceDraft>, policy: &mut Policy) -> Result<(), Fl
     });
     policy.pools.extend(own_pools);
     Ok(())
+}
+
+fn check_proxies(policy: &Policy) -> Result<(), Flaw> {
+    let mut passthrough = policy.passthrough_proxies.iter();
+    match passthrough.find(|prefix| policy.proxies.binary_search(prefix).is_ok()) {
+        None => Ok(()),
+        Some(prefix) => Err(Flaw {
+            path: vec![Step::Key("passthrough_proxies")],
+            error: Error::new(format!(
+                "`{prefix}` is in both `proxies` and `passthrough_proxies`; keep it in `proxies` only if it sets the header itself"
+            )),
+        }),
+    }
 }
 
 fn check_tiers(

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Flaw;
 use crate::policy::error::{quoted, suggestion};
-use crate::policy::{Direction, Policy, Pool, Protocol, Service};
+use crate::policy::{Direction, Policy, Pool, Service};
 
 pub(super) fn check(policy: &Policy) -> Result<(), Flaw> {
     (policy.services.iter()).try_for_each(|service| check_service(service, policy))?;
@@ -22,10 +22,10 @@ fn check_service(service: &Service, policy: &Policy) -> Result<(), Flaw> {
         ("tenant_header", service.tenant_header.is_some()),
     ];
     if let Some((key, _)) = reads_requests.into_iter().find(|(_, used)| *used)
-        && service.protocol != Protocol::Http
+        && !service.protocol.has_headers()
     {
         let message = format!(
-            "`{key}` needs plain HTTP, not `{}`; remove it",
+            "`{key}` needs plain HTTP (`http`, `http2` or `auto`), not `{}`; remove it",
             service.protocol
         );
         return Err(flaw(key, &message));
@@ -111,7 +111,7 @@ fn check_pool(pool: &Pool, policy: &Policy) -> Result<(), Flaw> {
     if pool.queue.is_some() && kind(first) != (Direction::Inbound, true) {
         return flaw(
             "queue",
-            "only inbound http, tls and tcp can wait in a `queue`; remove it",
+            "outbound, opaque and udp services cannot wait in a `queue`; remove it",
         );
     }
     Ok(())

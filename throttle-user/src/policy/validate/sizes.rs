@@ -30,6 +30,12 @@ pub(super) fn check(policy: &Policy) -> Result<(), Flaw> {
             policy.services.len(),
             limits::MAX_SERVICES,
         ),
+        (
+            "passthrough_proxies",
+            "proxies of both kinds",
+            policy.all_proxies().count(),
+            limits::MAX_PROXIES,
+        ),
         ("pool", "pools", policy.pools.len(), limits::MAX_POOLS),
         ("service", "routes", routes, limits::MAX_ROUTES),
         ("level", "levels", policy.levels.len(), limits::MAX_LEVELS),

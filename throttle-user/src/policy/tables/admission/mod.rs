@@ -139,14 +139,14 @@ fn service_rules(
         unreadable: classes::unreadable(service, policy, ids),
         pool: ids.pools.id(&service.pool),
         protocol: match service.protocol {
-            Protocol::Http => protocol::HTTP,
+            Protocol::Http | Protocol::Http2 | Protocol::Auto => protocol::HTTP,
             Protocol::Tls => protocol::TLS,
             Protocol::Tcp => protocol::TCP,
             Protocol::Opaque => protocol::OPAQUE,
             Protocol::Udp => protocol::UDP,
         },
         has_routes: (!service.routes.is_empty()).into(),
-        reads_forwarded_for: (reads_forwarded_for && service.protocol == Protocol::Http).into(),
+        reads_forwarded_for: (reads_forwarded_for && service.protocol.has_headers()).into(),
         tenant_header_is_host: (header == "host").into(),
     }
 }

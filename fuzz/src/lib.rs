@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 use throttle_common::address::Address;
-use throttle_common::admission::rules::{MAX_HEADER_NAME_BYTES, Origin};
+use throttle_common::admission::layout::rules::{MAX_HEADER_NAME_BYTES, Origin};
 use throttle_common::admission::scan::{Grammar, Scan, Source, State, Window};
 use throttle_common::hash::Key;
 

@@ -1,7 +1,7 @@
 //! Tenants and routes: no way of writing a request improves its treatment.
 
-use throttle_common::admission::budgets::{RANKS, Standing, rank};
-use throttle_common::admission::rules::priority;
+use throttle_common::admission::layout::budgets::{RANKS, Standing, rank};
+use throttle_common::admission::layout::rules::priority;
 use throttle_tests::{CLIENT4, client4};
 
 use crate::rig::{GET, OK, Rig, service};
@@ -88,7 +88,7 @@ fn a_route_is_matched_by_the_path_that_the_server_will_see() {
             rig.pool()
                 .ranks
                 .iter()
-                .map(|it| it.admitted_cost.load())
+                .map(|it| it.admitted_work_milli.load() / 1000)
                 .sum::<u64>()
         };
         let before = admitted();

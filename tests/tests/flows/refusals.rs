@@ -1,6 +1,6 @@
 //! The kernel's replies, and what is left of a refused connection.
 
-use throttle_common::admission::records::Reason;
+use throttle_common::admission::layout::records::Reason;
 use throttle_tests::packet::{ACK, FIN, PSH, RST};
 use throttle_tests::{CLIENT4, CLIENT6, Packet};
 

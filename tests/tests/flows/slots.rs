@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use throttle_common::admission::records::outcome;
+use throttle_common::admission::layout::records::outcome;
 use throttle_tests::CLIENT4;
 use throttle_tests::packet::{ACK, FIN, PSH, RST};
 
@@ -169,7 +169,7 @@ fn without_a_heartbeat_the_limit_lapses() {
     let rig = Rig::serving("http", "");
     let _other = rig.fill();
     assert_eq!(rig.connect().ask(GET), 503);
-    let lapse_ns = throttle_common::admission::settings::HEARTBEAT_LAPSE_NS;
+    let lapse_ns = throttle_common::admission::layout::settings::HEARTBEAT_LAPSE_NS;
     let long_ago = throttle::kernel::monotonic_ns().wrapping_sub(lapse_ns);
     rig.budgets.settings().heartbeat_ns.store(long_ago);
     assert_eq!(rig.connect().ask(GET), 200);

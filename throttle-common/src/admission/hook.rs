@@ -1,8 +1,8 @@
 //! Where the programs enter the logic.
 
-use super::flow::{FlowKey, REAP_KEY_OFFSET};
 use super::kernel::{Kernel, Maps, Verdict, Way};
-use super::rules::port_kind::{INBOUND_TCP, INBOUND_UDP, OUTBOUND_TCP, OUTBOUND_UDP};
+use super::layout::flow::{FlowKey, REAP_KEY_OFFSET};
+use super::layout::rules::port_kind::{INBOUND_TCP, INBOUND_UDP, OUTBOUND_TCP, OUTBOUND_UDP};
 use super::segment::Segment;
 pub use super::work::Work;
 use super::{refuse, track};

@@ -5,13 +5,13 @@
 
 pub use bytemuck::Pod;
 
-use super::flow::{Flow, FlowKey};
-use super::records::{Meter, MeterKey, Refused, Sample, Service};
-use super::rules::{
+use super::layout::flow::{Flow, FlowKey};
+use super::layout::records::{Meter, MeterKey, Refused, Sample, Service};
+use super::layout::rules::{
     ClassRules, CredentialKey, Origin, OriginKey, Ports, ServiceKey, ServiceRules, TenantRules,
 };
+use super::layout::settings::{HostRules, Settings};
 use super::scan::{RouteQuery, Window};
-use super::settings::{HostRules, Settings};
 use super::slots::Ledger;
 use crate::{address::Address, atomic::Word, packet::Bytes};
 
@@ -23,7 +23,7 @@ pub trait Maps: Ledger {
     fn host_rules(&self, half: u32) -> Option<&HostRules>;
     fn ports(&self, half: u32) -> Option<&Ports>;
     fn service_id(&self, key: &ServiceKey) -> Option<&u32>;
-    /// `None` for [`NO_SERVICE`](super::records::NO_SERVICE).
+    /// `None` for [`NO_SERVICE`](super::layout::records::NO_SERVICE).
     fn service_rules(&self, half: u32, id: u16) -> Option<&ServiceRules>;
     fn tenant_rules(&self, half: u32, id: u16) -> Option<&TenantRules>;
     fn route(&self, query: &RouteQuery) -> Option<&ClassRules>;

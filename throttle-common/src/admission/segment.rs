@@ -2,8 +2,8 @@
 
 use bytemuck::Zeroable;
 
-use super::flow::FlowKey;
 use super::kernel::Way;
+use super::layout::flow::FlowKey;
 
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
@@ -17,7 +17,7 @@ pub struct Segment {
     pub payload_start: u32,
     pub payload_end: u32,
     pub flags: u8,
-    /// One of [`port_kind`](super::rules::port_kind).
+    /// One of [`port_kind`](super::layout::rules::port_kind).
     pub kind: u8,
     pub is_ipv6: bool,
     pub is_from_client: bool,

@@ -5,7 +5,8 @@
 
 use bytemuck::Zeroable;
 
-use super::budgets::{Pool, Tenant};
+use super::layout::budgets::{Pool, Tenant};
+use super::layout::classes::Class;
 use crate::atomic::Word;
 
 /// The length of the mmapped array `SLOTS`.
@@ -25,6 +26,7 @@ pub trait Ledger {
     fn slot(&self, index: u32) -> Option<&Slot>;
     fn pool(&self, id: u32) -> Option<&Pool>;
     fn tenant(&self, id: u32) -> Option<&Tenant>;
+    fn class(&self, id: u32) -> Option<&Class>;
     /// A slot of a pool with parked requests is free.
     fn wake_queue(&self, _pool: u32) {}
 }
@@ -32,15 +34,32 @@ pub trait Ledger {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Stage {
-    /// Complete and unanswered: the only stage that tells of the server, and has the long lease.
+    /// Complete and unanswered.
     Waiting,
-    /// More of it is to come.
+    /// The response has begun, and the server is making the rest.
+    Responding,
+    /// More of the request is to come.
     Arriving,
-    /// The client has gone, or the reply cannot be told from other bytes.
+    /// The client has gone, but the server may not know.
+    Abandoned,
+    /// The reply cannot be told from other bytes, or it is the network that holds it up.
     Uncertain,
 }
 
-const STAGE_MASK: u64 = 3;
+/// What a lease runs from, and by which rule.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms(u64);
+
+impl Terms {
+    const STAGE: u64 = 7;
+    const STRICT: u64 = 8;
+    const FLAGS: u64 = Self::STAGE | Self::STRICT;
+
+    #[inline(always)]
+    pub const fn new(stage: Stage, since_ns: u64, is_strict: bool) -> Self {
+        Self(since_ns & !Self::FLAGS | stage as u64 | (is_strict as u64 * Self::STRICT))
+    }
+}
 
 /// Names one tenure of one slot, and what it is charged to. Zero is no ticket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,8 +67,8 @@ pub struct Ticket(pub u64);
 
 impl Ticket {
     const HELD: u64 = 1 << 63;
-    const TENURE_SHIFT: u32 = 51;
-    const TENURE_MASK: u64 = 0xfff << Self::TENURE_SHIFT;
+    const TENURE_SHIFT: u32 = 52;
+    const TENURE_MASK: u64 = 0x7ff << Self::TENURE_SHIFT;
 
     /// What to ask [`take`] for.
     #[inline(always)]
@@ -57,7 +76,7 @@ impl Ticket {
         Self(
             (pool as u64 & 0xff) << 16
                 | (tenant as u64 & 0x3fff) << 24
-                | (class as u64 & 0x1fff) << 38,
+                | (class as u64 & 0x3fff) << 38,
         )
     }
 
@@ -81,9 +100,10 @@ impl Ticket {
         (self.0 >> 24) as u32 & 0x3fff
     }
 
+    /// An index into `CLASSES`.
     #[inline(always)]
     pub const fn class(self) -> u16 {
-        (self.0 >> 38) as u16 & 0x1fff
+        (self.0 >> 38) as u16 & 0x3fff
     }
 }
 
@@ -91,15 +111,14 @@ impl Ticket {
 #[repr(C)]
 pub struct Slot {
     ticket: Word,
-    /// When the lease began, with the [`Stage`] in the lowest bits.
-    since: Word,
+    terms: Word,
 }
 
 /// A held slot, as it was at one moment.
 #[derive(Clone, Copy, Debug)]
 pub struct Lease {
     pub ticket: Ticket,
-    since: u64,
+    terms: u64,
 }
 
 impl Slot {
@@ -108,31 +127,62 @@ impl Slot {
         let ticket = Ticket(self.ticket.load());
         ticket.is_held().then(|| Lease {
             ticket,
-            since: self.since.load(),
+            terms: self.terms.load(),
         })
-    }
-
-    #[inline(always)]
-    fn begin_lease(&self, stage: Stage, since_ns: u64) {
-        self.since.store(since_ns & !STAGE_MASK | stage as u64);
     }
 }
 
 impl Lease {
     #[inline(always)]
-    pub fn is_waiting(&self) -> bool {
-        self.since & STAGE_MASK == Stage::Waiting as u64
+    pub fn stage(&self) -> Stage {
+        match self.terms & Terms::STAGE {
+            0 => Stage::Waiting,
+            1 => Stage::Responding,
+            2 => Stage::Arriving,
+            3 => Stage::Abandoned,
+            _ => Stage::Uncertain,
+        }
     }
 
-    /// From the request's latest byte.
+    /// Whether its client waits for nothing but the server.
+    #[inline(always)]
+    pub fn is_waiting(&self) -> bool {
+        self.terms & Terms::STAGE <= Stage::Responding as u64
+    }
+
+    /// Whether it is to be held for as long as the server has the request.
+    #[inline(always)]
+    pub fn is_strict(&self) -> bool {
+        self.terms & Terms::STRICT != 0
+    }
+
+    /// From the request's last byte while it [waits](Self::is_waiting), and otherwise from when its
+    /// stage began.
     #[inline(always)]
     pub fn age_ns(&self, now_ns: u64) -> u64 {
-        now_ns.saturating_sub(self.since & !STAGE_MASK)
+        now_ns.saturating_sub(self.terms & !Terms::FLAGS)
     }
 
     #[inline(always)]
-    pub fn is_expired(&self, pool: &Pool, now_ns: u64) -> bool {
-        self.age_ns(now_ns) > lease_ns(pool, self.is_waiting())
+    pub fn is_expired(&self, ledger: &impl Ledger, now_ns: u64) -> bool {
+        self.length_ns(ledger)
+            .is_some_and(|length_ns| self.age_ns(now_ns) > length_ns)
+    }
+
+    #[inline(always)]
+    fn length_ns(&self, ledger: &impl Ledger) -> Option<u64> {
+        let pool = ledger.pool(self.ticket.pool())?;
+        let set_ns = match (self.is_waiting(), self.is_strict()) {
+            (true, true) => return None,
+            (true, false) => ledger.class(self.ticket.class().into())?.lease_ns.load(),
+            (false, true) => DEFAULT_LEASE_NS,
+            _ if self.stage() == Stage::Abandoned => pool.abandoned_lease_ns.load(),
+            _ => 0,
+        };
+        Some(match set_ns {
+            0 => lease_ns(pool, self.is_waiting()),
+            _ => set_ns,
+        })
     }
 }
 
@@ -175,7 +225,7 @@ pub fn force_entry(ledger: &impl Ledger, claim: Ticket) -> u64 {
 /// Finds a slot for a request that has [entered](enter) its pool and its tenant. If the table is
 /// full the request leaves them again, and gets no ticket.
 #[inline(never)]
-pub fn take(ledger: &impl Ledger, claim: Ticket, stage: Stage, now_ns: u64, random: u64) -> Ticket {
+pub fn take(ledger: &impl Ledger, claim: Ticket, terms: Terms, random: u64) -> Ticket {
     for probe in 0..PROBES {
         let index = probe_index(random, probe);
         let Some(slot) = ledger.slot(index) else {
@@ -187,7 +237,7 @@ pub fn take(ledger: &impl Ledger, claim: Ticket, stage: Stage, now_ns: u64, rand
         }
         // Before the swap, or a sweep could read the last tenure's time. A rival that loses the
         // swap may overwrite it, with a time just as fresh.
-        slot.begin_lease(stage, now_ns);
+        slot.terms.store(terms.0);
         let tenure = free.wrapping_add(1 << Ticket::TENURE_SHIFT) & Ticket::TENURE_MASK;
         let ticket = Ticket::HELD | tenure | claim.0 | u64::from(index);
         if slot.ticket.compare_exchange(free, ticket).is_ok() {
@@ -206,10 +256,10 @@ pub fn is_live(ledger: &impl Ledger, ticket: Ticket) -> bool {
 
 /// Begins the lease anew; false if the ticket has been freed.
 #[inline(never)]
-pub fn renew(ledger: &impl Ledger, ticket: Ticket, stage: Stage, since_ns: u64) -> bool {
+pub fn renew(ledger: &impl Ledger, ticket: Ticket, terms: Terms) -> bool {
     match ledger.slot(ticket.index()) {
         Some(slot) if ticket.is_held() && slot.ticket.load() == ticket.0 => {
-            slot.begin_lease(stage, since_ns);
+            slot.terms.store(terms.0);
             true
         }
         _ => false,
@@ -247,10 +297,7 @@ pub fn expire_any(ledger: &impl Ledger, now_ns: u64, random: u64) -> bool {
     else {
         return false;
     };
-    ledger
-        .pool(lease.ticket.pool())
-        .is_some_and(|pool| lease.is_expired(pool, now_ns))
-        && release(ledger, lease.ticket)
+    lease.is_expired(ledger, now_ns) && release(ledger, lease.ticket)
 }
 
 #[inline(always)]

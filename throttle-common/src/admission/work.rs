@@ -2,13 +2,13 @@
 
 use bytemuck::Zeroable;
 
-use super::flow::Flow;
 use super::judge::Request;
 use super::kernel::Maps;
+use super::layout::flow::Flow;
+use super::layout::settings::HostRules;
 use super::refuse::Draft;
 use super::scan::Scan;
 use super::segment::Segment;
-use super::settings::HostRules;
 
 #[derive(Zeroable)]
 #[repr(C)]

@@ -5,21 +5,22 @@ use aya_ebpf::bindings::{
 };
 use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, PerCpuArray, RingBuf, lpm_trie::Key};
 use aya_ebpf::macros::btf_map;
-use throttle_common::admission::budgets::{Pool, SHARE_CELLS, Tenant};
-use throttle_common::admission::flow::{Flow, FlowKey, MAX_FLOWS};
 use throttle_common::admission::hook::Work;
 use throttle_common::admission::kernel::{HALF_OPEN_CELLS, Maps, Way};
-use throttle_common::admission::records::{
+use throttle_common::admission::layout::budgets::{Pool, SHARE_CELLS, Tenant};
+use throttle_common::admission::layout::classes::{Class, MAX_LEARNED_CLASSES};
+use throttle_common::admission::layout::flow::{Flow, FlowKey, MAX_FLOWS};
+use throttle_common::admission::layout::records::{
     MAX_METERS, Meter, MeterKey, REFUSED_ENTRIES, Refused, SAMPLE_RING_BYTES, Sample, Service,
     WAKE_RING_BYTES,
 };
-use throttle_common::admission::rules::{
+use throttle_common::admission::layout::rules::{
     CREDENTIAL_ENTRIES, ClassRules, CredentialKey, MAX_POOLS, MAX_SERVICES, MAX_TENANTS,
     ORIGIN_ENTRIES, Origin, OriginKey, Ports, ROUTE_ENTRIES, RouteKey, ServiceKey, ServiceRules,
     TenantRules,
 };
+use throttle_common::admission::layout::settings::{HostRules, Settings};
 use throttle_common::admission::scan::RouteQuery;
-use throttle_common::admission::settings::{HostRules, Settings};
 use throttle_common::admission::slots::{Ledger, MAX_SLOTS, Slot};
 use throttle_common::{address::Address, atomic::Word};
 
@@ -52,6 +53,8 @@ static CREDENTIALS: HashMap<CredentialKey, u32, CREDENTIAL_ENTRIES, SPARSE> = Ha
 static POOLS: Array<Pool, MAX_POOLS, SHARED> = Array::new();
 #[btf_map]
 static TENANTS: Array<Tenant, MAX_TENANTS, SHARED> = Array::new();
+#[btf_map]
+static CLASSES: Array<Class, MAX_LEARNED_CLASSES, SHARED> = Array::new();
 #[btf_map]
 static SHARES: Array<Word, SHARE_CELLS, SHARED> = Array::new();
 #[btf_map]
@@ -110,6 +113,11 @@ impl Ledger for Run {
     #[inline(always)]
     fn tenant(&self, id: u32) -> Option<&Tenant> {
         TENANTS.get(id)
+    }
+
+    #[inline(always)]
+    fn class(&self, id: u32) -> Option<&Class> {
+        CLASSES.get(id)
     }
 
     #[inline(always)]

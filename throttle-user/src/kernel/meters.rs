@@ -4,8 +4,8 @@ use std::io;
 use std::mem::offset_of;
 
 use anyhow::Result;
-use throttle_common::admission::budgets::Tenant;
-use throttle_common::admission::records::{Meter, MeterKey};
+use throttle_common::admission::layout::budgets::Tenant;
+use throttle_common::admission::layout::records::{Meter, MeterKey};
 
 use super::{Kernel, SharedArray, Table};
 

@@ -3,10 +3,10 @@
 use bytemuck::Zeroable;
 
 use super::{Need, Request};
-use crate::admission::flow::Flow;
 use crate::admission::kernel::Maps;
-use crate::admission::records::Reason;
-use crate::admission::rules::{ClassRules, Origin, RouteKey, ServiceRules, protocol};
+use crate::admission::layout::flow::Flow;
+use crate::admission::layout::records::Reason;
+use crate::admission::layout::rules::{ClassRules, Origin, RouteKey, ServiceRules, protocol};
 use crate::admission::scan::{GET, HEAD};
 use crate::admission::work::Work;
 

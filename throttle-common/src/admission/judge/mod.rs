@@ -7,10 +7,10 @@ pub mod tally;
 
 use bytemuck::Zeroable;
 
-use super::budgets::{Pool, RANKS};
 use super::kernel::Kernel;
-use super::records::{Reason, Refusal};
-use super::rules::ClassRules;
+use super::layout::budgets::{Pool, RANKS};
+use super::layout::records::{Reason, Refusal};
+use super::layout::rules::ClassRules;
 use super::slots::{self, Ticket};
 use super::work::Work;
 use crate::{address::Address, gcra};
@@ -198,7 +198,7 @@ fn take_place(kernel: &impl Kernel, request: &mut Request, pool: &Pool, ceiling:
 }
 
 #[inline(always)]
-fn rank_of<'a>(pool: &'a Pool, request: &Request) -> Option<&'a super::budgets::Rank> {
+fn rank_of<'a>(pool: &'a Pool, request: &Request) -> Option<&'a super::layout::budgets::Rank> {
     let index = super::scan::masked(request.rank.into(), RANKS.next_power_of_two());
     pool.ranks.get(index)
 }

@@ -4,10 +4,10 @@
 //! that race may overdraw by one request each, which the tenant repays.
 
 use super::{BUSY_RETRY_NS, Need};
-use crate::admission::budgets::{Tenant, WHOLE_PPM};
 use crate::admission::kernel::Kernel;
-use crate::admission::records::Reason;
-use crate::admission::rules::TenantRules;
+use crate::admission::layout::budgets::{Tenant, WHOLE_PPM};
+use crate::admission::layout::records::Reason;
+use crate::admission::layout::rules::TenantRules;
 use crate::admission::slots;
 use crate::admission::work::Work;
 use crate::{atomic::Word, gcra};

@@ -4,9 +4,9 @@
 //! quiet source is mistaken for a loud one only if it collides in both.
 
 use super::quota;
-use crate::admission::budgets::{self, Pool, SHARE_CELLS, Standing};
 use crate::admission::kernel::Kernel;
-use crate::admission::rules::{TenantRules, priority};
+use crate::admission::layout::budgets::{self, Pool, SHARE_CELLS, Standing};
+use crate::admission::layout::rules::{TenantRules, priority};
 use crate::admission::work::Work;
 
 /// Keep a tenant's two debts apart from each other, and from every address's.
@@ -44,8 +44,8 @@ pub fn rank(kernel: &impl Kernel, work: &mut Work, is_offered: bool) -> Option<(
     request.rank = rank as u8;
     if is_offered {
         request.is_repeat = true;
-        let offered_cost = &super::rank_of(pool, request)?.offered_cost;
-        offered_cost.add(request.cost(request.begun));
+        let offered_cost = &super::rank_of(pool, request)?.offered_work_milli;
+        offered_cost.add(request.cost(request.begun) * 1000);
     }
     Some(())
 }

@@ -2,7 +2,7 @@
 
 use super::quota;
 use crate::admission::kernel::Kernel;
-use crate::admission::records::{
+use crate::admission::layout::records::{
     LastRefusal, MeterKey, NO_SERVICE, REASONS, Reason, Refused, Service,
 };
 use crate::admission::scan::masked;
@@ -15,7 +15,8 @@ pub(super) fn admission(kernel: &impl Kernel, work: &Work) -> Option<()> {
     if request.begun != 0 {
         let pool = kernel.pool(request.pool.into())?;
         pool.admitted.add(request.begun.into());
-        (super::rank_of(pool, request)?.admitted_cost).add(request.cost(request.begun));
+        (super::rank_of(pool, request)?.admitted_work_milli)
+            .add(request.cost(request.begun) * 1000);
         kernel
             .service(request.service)?
             .admitted
@@ -49,7 +50,7 @@ pub fn turned_away(kernel: &impl Kernel, work: &mut Work) -> Option<()> {
     match request.refusal.reason {
         Reason::Busy | Reason::Paused => drop(pool.refused.add(request.begun.into())),
         Reason::SwitchedOff => drop(pool.switched_off_cost.add(cost)),
-        Reason::OverQuota | Reason::Connections => {}
+        Reason::OverQuota | Reason::Connections | Reason::Blocked => {}
     }
     if request.tenant != 0 {
         kernel.tenant(request.tenant.into())?.offered_cost.add(cost);

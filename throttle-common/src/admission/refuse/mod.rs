@@ -6,11 +6,11 @@ mod reply;
 pub mod tombstone;
 
 pub use self::forge::Draft;
-use super::flow::{Flow, Parking};
 use super::judge::{self, tally};
 use super::kernel::{Kernel, Verdict};
-use super::records::Reason;
-use super::rules::protocol;
+use super::layout::flow::{Flow, Parking};
+use super::layout::records::Reason;
+use super::layout::rules::protocol;
 use super::scan::State;
 use super::track;
 use super::work::Work;

@@ -1,10 +1,10 @@
 //! The kernel's half of the holding queue: a request's first segment waits in the daemon's TAP.
 
-use crate::admission::budgets::{Pool, STANDINGS};
-use crate::admission::flow::{Flow, Parking};
 use crate::admission::judge::Need;
 use crate::admission::kernel::{Kernel, Verdict, Way};
-use crate::admission::records::Reason;
+use crate::admission::layout::budgets::{Pool, STANDINGS};
+use crate::admission::layout::flow::{Flow, Parking};
+use crate::admission::layout::records::Reason;
 use crate::admission::work::Work;
 
 const ETHERNET_BYTES: u32 = 14;

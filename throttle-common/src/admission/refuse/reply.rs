@@ -1,6 +1,6 @@
 //! The text of the kernel's HTTP replies.
 
-use crate::admission::records::Refusal;
+use crate::admission::layout::records::Refusal;
 use crate::admission::scan::masked;
 
 const HEAD_BYTES: usize = 128;
@@ -40,7 +40,7 @@ macro_rules! template {
     }};
 }
 
-/// By [`Reason`](crate::admission::records::Reason); too many connections are reset instead.
+/// By [`Reason`](crate::admission::layout::records::Reason); too many connections are reset instead.
 static TEMPLATES: [Template; 4] = [
     template!("503 Service Unavailable", 12, "server busy\n"),
     template!("429 Too Many Requests", 16, "over your quota\n"),
@@ -84,7 +84,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::admission::records::Reason;
+    use crate::admission::layout::records::Reason;
 
     proptest! {
         #[test]

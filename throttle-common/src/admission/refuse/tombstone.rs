@@ -2,8 +2,8 @@
 //! the reply. Silence would hang an upload, and a reset would discard the reply unread.
 
 use super::{forge, may_reply, reply};
-use crate::admission::flow::{Flow, Mode};
 use crate::admission::kernel::{Kernel, Verdict};
+use crate::admission::layout::flow::{Flow, Mode};
 use crate::admission::segment::{REORDERING_BYTES, is_after, is_near, is_within};
 use crate::admission::track;
 use crate::admission::work::Work;

@@ -6,7 +6,7 @@ use super::forwarded::AddressText;
 use super::{Grammar, Scan, Source, State, masked};
 use crate::address::Address;
 use crate::admission::credential::Digest;
-use crate::admission::rules::MAX_HEADER_NAME_BYTES;
+use crate::admission::layout::rules::MAX_HEADER_NAME_BYTES;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 #[repr(u8)]

@@ -19,7 +19,7 @@ pub use self::fields::Identity;
 pub use self::path::{Path, RouteQuery};
 pub use self::reader::{Reader, State};
 pub use self::start_line::{CONNECT, GET, HEAD};
-use super::rules::{MAX_HEADER_NAME_BYTES, Origin};
+use super::layout::rules::{MAX_HEADER_NAME_BYTES, Origin};
 use crate::{address::Address, hash::Key};
 
 const WINDOW_WORDS: usize = 32;

@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::{hex_digit, masked};
-use crate::admission::rules::{MAX_PATH_BYTES, RouteKey};
+use crate::admission::layout::rules::{MAX_PATH_BYTES, RouteKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
 #[repr(u8)]

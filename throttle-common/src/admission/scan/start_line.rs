@@ -1,7 +1,7 @@
 //! The first line of a request or a response, which tells HTTP/1.x from other protocols.
 
 use super::{Identity, Scan, State};
-use crate::admission::rules::{method_id, method_step};
+use crate::admission::layout::rules::{method_id, method_step};
 
 pub const CONNECT: u32 = method_id(b"CONNECT");
 pub const GET: u32 = method_id(b"GET");

@@ -2,10 +2,10 @@
 
 use super::turn;
 use crate::address::Address;
-use crate::admission::flow::{Flow, Mode};
 use crate::admission::kernel::{Kernel, Maps};
-use crate::admission::records::NO_SERVICE;
-use crate::admission::rules::{Origin, OriginKey, ServiceKey, protocol};
+use crate::admission::layout::flow::{Flow, Mode};
+use crate::admission::layout::records::NO_SERVICE;
+use crate::admission::layout::rules::{Origin, OriginKey, ServiceKey, protocol};
 use crate::admission::work::Work;
 
 /// The service that names the server's address, else the one that names none.

@@ -1,11 +1,11 @@
 //! New bytes from a client: where requests begin, are judged, and become complete.
 
 use super::{reading, turn};
-use crate::admission::flow::Flow;
 use crate::admission::judge::{self, Need};
 use crate::admission::kernel::{Kernel, Verdict};
+use crate::admission::layout::flow::Flow;
+use crate::admission::layout::rules::protocol;
 use crate::admission::refuse;
-use crate::admission::rules::protocol;
 use crate::admission::scan::{Grammar, State};
 use crate::admission::work::Work;
 use crate::packet::tcp_flags::PSH;

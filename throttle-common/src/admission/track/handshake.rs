@@ -7,12 +7,12 @@
 use bytemuck::Zeroable;
 
 use super::{binding, connections};
-use crate::admission::flow::Flow;
 use crate::admission::judge::{self, Need};
 use crate::admission::kernel::{HALF_OPEN_CELLS, Kernel, Verdict};
-use crate::admission::records::NO_SERVICE;
+use crate::admission::layout::flow::Flow;
+use crate::admission::layout::records::NO_SERVICE;
+use crate::admission::layout::rules::protocol;
 use crate::admission::refuse::{self, forge};
-use crate::admission::rules::protocol;
 use crate::admission::work::Work;
 use crate::packet::tcp_flags::{ACK, FIN, RST};
 

@@ -10,10 +10,10 @@ mod stream;
 mod turn;
 
 pub use self::handshake::syn;
-use super::flow::{Flow, FlowKey, Mode};
 use super::judge::{self, Need};
 use super::kernel::{Kernel, Verdict};
-use super::records::MeterKey;
+use super::layout::flow::{Flow, FlowKey, Mode};
+use super::layout::records::MeterKey;
 use super::refuse;
 use super::work::Work;
 

@@ -3,7 +3,7 @@
 use super::binding;
 use crate::address::Address;
 use crate::admission::kernel::{Kernel, Steps};
-use crate::admission::rules::{CredentialKey, MAX_HEADER_NAME_BYTES, Origin, ServiceRules};
+use crate::admission::layout::rules::{CredentialKey, MAX_HEADER_NAME_BYTES, Origin, ServiceRules};
 use crate::admission::scan::{Grammar, Scan, Source, Window};
 use crate::admission::work::Work;
 use crate::hash::Key;

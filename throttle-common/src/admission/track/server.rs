@@ -1,10 +1,10 @@
 //! New bytes from a server: where requests are answered.
 
 use super::{reading, turn};
-use crate::admission::flow::{Flow, Mode};
 use crate::admission::kernel::Kernel;
-use crate::admission::records::outcome;
-use crate::admission::rules::protocol;
+use crate::admission::layout::flow::{Flow, Mode};
+use crate::admission::layout::records::outcome;
+use crate::admission::layout::rules::protocol;
 use crate::admission::scan::{CONNECT, Grammar, Reader, State};
 use crate::admission::work::Work;
 

@@ -1,10 +1,10 @@
 //! Sequence numbers: which segments are believed, which bytes are new, and when a flow is over.
 
 use super::{client, server, turn};
-use crate::admission::flow::{Flow, Half, Mode};
 use crate::admission::judge;
 use crate::admission::kernel::{Kernel, Verdict};
-use crate::admission::records::{MeterKey, NO_SERVICE};
+use crate::admission::layout::flow::{Flow, Half, Mode};
+use crate::admission::layout::records::{MeterKey, NO_SERVICE};
 use crate::admission::refuse::queue;
 use crate::admission::segment::{REORDERING_BYTES, Segment, is_after, is_near, is_within};
 use crate::admission::work::Work;

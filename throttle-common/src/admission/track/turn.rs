@@ -1,10 +1,10 @@
 //! One request's slot and clock, from its admission to its reply.
 
-use crate::admission::flow::{Flow, Mode, Parking};
 use crate::admission::judge::Need;
 use crate::admission::kernel::Kernel;
-use crate::admission::records::{Sample, outcome};
-use crate::admission::rules::protocol;
+use crate::admission::layout::flow::{Flow, Mode, Parking};
+use crate::admission::layout::records::{Sample, outcome};
+use crate::admission::layout::rules::protocol;
 use crate::admission::scan::State;
 use crate::admission::slots::{self, Stage, Ticket};
 use crate::admission::work::Work;
@@ -50,9 +50,17 @@ pub fn progress(kernel: &impl Kernel, work: &Work, flow: &mut Flow, is_complete:
     let ticket = Ticket(turn.ticket.load());
     if !is_complete {
         if was_complete {
-            slots::renew(kernel, ticket, Stage::Arriving, work.now_ns);
+            slots::renew(
+                kernel,
+                ticket,
+                slots::Terms::new(Stage::Arriving, work.now_ns, false),
+            );
         }
-    } else if !slots::renew(kernel, ticket, Stage::Waiting, work.now_ns) {
+    } else if !slots::renew(
+        kernel,
+        ticket,
+        slots::Terms::new(Stage::Waiting, work.now_ns, false),
+    ) {
         flow.turn.in_flight = slots::force_entry(kernel, claim(flow)) as u16;
         take_slot(kernel, flow, Stage::Waiting, work.now_ns);
     }
@@ -132,19 +140,27 @@ fn doubt(kernel: &impl Kernel, flow: &Flow, now_ns: u64) {
     slots::renew(
         kernel,
         Ticket(flow.turn.ticket.load()),
-        Stage::Uncertain,
-        now_ns,
+        slots::Terms::new(Stage::Uncertain, now_ns, false),
     );
 }
 
 #[inline(always)]
 fn claim(flow: &Flow) -> Ticket {
-    Ticket::claim(flow.turn.pool, flow.turn.tenant, flow.turn.class.class)
+    Ticket::claim(
+        flow.turn.pool,
+        flow.turn.tenant,
+        flow.service.wrapping_mul(64),
+    )
 }
 
 #[inline(always)]
 fn take_slot(kernel: &impl Kernel, flow: &Flow, stage: Stage, now_ns: u64) {
-    let ticket = slots::take(kernel, claim(flow), stage, now_ns, kernel.random());
+    let ticket = slots::take(
+        kernel,
+        claim(flow),
+        slots::Terms::new(stage, now_ns, false),
+        kernel.random(),
+    );
     slots::release(kernel, Ticket(flow.turn.ticket.swap(ticket.0)));
 }
 
@@ -163,9 +179,11 @@ fn sample(kernel: &impl Kernel, flow: &mut Flow, finished_ns: u64, outcome: u8) 
         kernel.emit(&Sample {
             finished_ns,
             latency_ns,
+            first_byte_ns: latency_ns,
+            last_byte_ns: latency_ns,
             in_flight: turn.in_flight,
             pool: turn.pool,
-            class: turn.class.class,
+            class: flow.service.wrapping_mul(64),
             outcome,
             flags: (u8::from(latency_ns > slots::lease_ns(pool, true)) * Sample::OUTLIVED_LEASE)
                 | (u8::from(is_opening) * Sample::OPENING),

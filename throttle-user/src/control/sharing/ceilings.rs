@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use throttle_common::admission::budgets::{RANKS, STANDINGS};
+use throttle_common::admission::layout::budgets::{RANKS, STANDINGS};
 
 use super::demand::{AT_SHARE, Demand, OVER_SHARE, QUIET};
 

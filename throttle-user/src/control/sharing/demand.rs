@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use throttle_common::admission::budgets::{RANKS, Standing};
+use throttle_common::admission::layout::budgets::{RANKS, Standing};
 
 pub(super) const QUIET: usize = Standing::Quiet as usize;
 pub(super) const AT_SHARE: usize = Standing::AtShare as usize;

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use throttle_common::admission::budgets::STANDINGS;
+use throttle_common::admission::layout::budgets::STANDINGS;
 
 use super::demand::{AT_SHARE, Demand, OVER_SHARE, QUIET, Tally};
 

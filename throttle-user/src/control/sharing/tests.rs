@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use throttle_common::admission::budgets::{RANKS, Standing, rank};
-use throttle_common::admission::rules::priority::{HIGH, LOW, NORMAL};
+use throttle_common::admission::layout::budgets::{RANKS, Standing, rank};
+use throttle_common::admission::layout::rules::priority::{HIGH, LOW, NORMAL};
 
 use super::*;
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use throttle_common::address::Address;
-use throttle_common::admission::budgets::{STANDINGS, Standing};
-use throttle_common::admission::records::{Reason, Refused};
+use throttle_common::admission::layout::budgets::{STANDINGS, Standing};
+use throttle_common::admission::layout::records::{Reason, Refused};
 use tokio::sync::broadcast;
 
 use super::pool::Pools;

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use throttle_common::admission::records::{self, Refused};
-use throttle_common::admission::settings::HostRules;
+use throttle_common::admission::layout::records::{self, Refused};
+use throttle_common::admission::layout::settings::HostRules;
 
 use super::escalation::source_prefix;
 use crate::api::admission::{LastRefusal, Reason, Report};
@@ -91,6 +91,7 @@ pub fn last_refusal(
             records::Reason::SwitchedOff => Reason::Degraded,
             records::Reason::Paused => Reason::RetryAfter,
             records::Reason::Connections => Reason::Connections,
+            records::Reason::Blocked => return None,
         },
         seconds_ago: monotonic_ns().saturating_sub(last_ns) as f64 / 1e9,
     })

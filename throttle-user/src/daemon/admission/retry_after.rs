@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use throttle_common::admission::budgets::Pool as Budget;
+use throttle_common::admission::layout::budgets::Pool as Budget;
 use throttle_common::atomic::Word;
 
 /// None if it is neither seconds nor a date to come.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use throttle_common::admission::records::{self, REASONS, Reason};
+use throttle_common::admission::layout::records::{self, REASONS, Reason};
 use throttle_common::atomic::Word;
 
 use super::pool::Pool;

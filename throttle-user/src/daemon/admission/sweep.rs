@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use throttle_common::admission::rules::{MAX_POOLS, MAX_TENANTS};
+use throttle_common::admission::layout::rules::{MAX_POOLS, MAX_TENANTS};
 use throttle_common::admission::slots::{self, Slot};
 use throttle_common::atomic::Word;
 
@@ -88,7 +88,7 @@ fn visit_slots(
 ) {
     for lease in budgets.slots.iter().filter_map(Slot::lease) {
         let ticket = lease.ticket;
-        if lease.is_expired(&budgets.pools[ticket.pool() as usize], now_ns) {
+        if lease.is_expired(budgets, now_ns) {
             slots::release(budgets, ticket);
             continue;
         }

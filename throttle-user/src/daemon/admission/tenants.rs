@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use throttle_common::admission::budgets::{Tenant as Budget, WHOLE_PPM};
-use throttle_common::admission::rules::TenantRules;
+use throttle_common::admission::layout::budgets::{Tenant as Budget, WHOLE_PPM};
+use throttle_common::admission::layout::rules::TenantRules;
 use throttle_common::atomic::Word;
 use throttle_common::gcra::Rate;
 

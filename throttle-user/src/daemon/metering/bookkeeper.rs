@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use throttle_common::admission::records::{MAX_METERS, MeterKey};
+use throttle_common::admission::layout::records::{MAX_METERS, MeterKey};
 use tokio::sync::{broadcast, watch};
 
 use super::Names;

@@ -1,7 +1,7 @@
 //! Turns what is left of a tenant's totals into the counts at which the programs refuse it.
 
 use jiff::Timestamp;
-use throttle_common::admission::budgets::Tenant;
+use throttle_common::admission::layout::budgets::Tenant;
 use throttle_common::atomic::Word;
 
 use super::totals::Allowance;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use throttle_common::admission::budgets::RANKS;
+use throttle_common::admission::layout::budgets::RANKS;
 
 /// Why a request leaves the line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

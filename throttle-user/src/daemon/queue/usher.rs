@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use throttle_common::admission::budgets::{Pool, STANDINGS};
+use throttle_common::admission::layout::budgets::{Pool, STANDINGS};
 
 use super::line::Line;
 use crate::kernel::monotonic_ns;

@@ -1,9 +1,10 @@
 //! The words that programs and daemon share in memory.
 
 use anyhow::Result;
-use throttle_common::admission::budgets::{Pool, Tenant};
-use throttle_common::admission::records::{Refused, Service};
-use throttle_common::admission::settings::Settings;
+use throttle_common::admission::layout::budgets::{Pool, Tenant};
+use throttle_common::admission::layout::classes::Class;
+use throttle_common::admission::layout::records::{Refused, Service};
+use throttle_common::admission::layout::settings::Settings;
 use throttle_common::admission::slots::{Ledger, Slot};
 
 use crate::kernel::{Kernel, SharedArray};
@@ -13,6 +14,7 @@ pub struct Budgets {
     pub pools: SharedArray<Pool>,
     pub tenants: SharedArray<Tenant>,
     pub services: SharedArray<Service>,
+    pub classes: SharedArray<Class>,
     pub slots: SharedArray<Slot>,
     pub refused: SharedArray<Refused>,
 }
@@ -24,6 +26,7 @@ impl Budgets {
             pools: kernel.shared_array("POOLS")?,
             tenants: kernel.shared_array("TENANTS")?,
             services: kernel.shared_array("SERVICES")?,
+            classes: kernel.shared_array("CLASSES")?,
             slots: kernel.shared_array("SLOTS")?,
             refused: kernel.shared_array("REFUSED")?,
         })
@@ -41,6 +44,10 @@ impl Ledger for Budgets {
 
     fn pool(&self, id: u32) -> Option<&Pool> {
         self.pools.get(id as usize)
+    }
+
+    fn class(&self, id: u32) -> Option<&Class> {
+        self.classes.get(id as usize)
     }
 
     fn tenant(&self, id: u32) -> Option<&Tenant> {

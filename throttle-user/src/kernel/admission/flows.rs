@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use throttle_common::admission::flow::{FLOW_BYTES, FlowHead, FlowKey, REAP_KEY_OFFSET};
+use throttle_common::admission::layout::flow::{FLOW_BYTES, FlowHead, FlowKey, REAP_KEY_OFFSET};
 
 use crate::kernel::{Kernel, Program, Table, monotonic_ns};
 

@@ -1,11 +1,13 @@
 //! The maps of the TC programs.
 
 mod budgets;
+mod classes;
 mod flows;
 mod rulebook;
 mod samples;
 
 pub use budgets::Budgets;
+pub use classes::LearnedClass;
 pub use flows::Flows;
 pub use rulebook::Rulebook;
 pub use samples::Samples;

@@ -6,11 +6,11 @@ use std::io;
 
 use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
-use throttle_common::admission::rules::{
+use throttle_common::admission::layout::rules::{
     ClassRules, CredentialKey, MAX_SERVICES, MAX_TENANTS, Origin, Ports, ServiceKey, ServiceRules,
     TenantRules,
 };
-use throttle_common::admission::settings::{HostRules, Settings};
+use throttle_common::admission::layout::settings::{HostRules, Settings};
 
 use crate::kernel::{Kernel, SharedArray, Table};
 use crate::policy::tables::admission::{OriginPrefix, RoutePrefix, Tables};

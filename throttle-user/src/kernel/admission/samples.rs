@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
-use throttle_common::admission::records::Sample;
+use throttle_common::admission::layout::records::Sample;
 
 use crate::kernel::Kernel;
 

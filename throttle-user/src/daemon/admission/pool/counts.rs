@@ -4,7 +4,7 @@ use std::array;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use throttle_common::admission::budgets::Pool as Budget;
+use throttle_common::admission::layout::budgets::Pool as Budget;
 
 use crate::control::sharing::Tally;
 
@@ -33,8 +33,14 @@ impl Counts {
             switched_off_cost: budget.switched_off_cost.load(),
             retry_afters: budget.retry_after_count.load(),
             ranks: Tally {
-                admitted: budget.ranks.each_ref().map(|it| it.admitted_cost.load()),
-                offered: budget.ranks.each_ref().map(|it| it.offered_cost.load()),
+                admitted: budget
+                    .ranks
+                    .each_ref()
+                    .map(|it| it.admitted_work_milli.load() / 1000),
+                offered: budget
+                    .ranks
+                    .each_ref()
+                    .map(|it| it.offered_work_milli.load() / 1000),
             },
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use throttle_common::admission::budgets::{Pool as Budget, RANKS};
+use throttle_common::admission::layout::budgets::{Pool as Budget, RANKS};
 
 use super::Pool;
 use crate::api::admission::Unit;

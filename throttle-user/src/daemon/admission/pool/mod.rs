@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use throttle_common::admission::budgets::Pool as Budget;
-use throttle_common::admission::records::{self, outcome};
+use throttle_common::admission::layout::budgets::Pool as Budget;
+use throttle_common::admission::layout::records::{self, outcome};
 
 use self::counts::{Counts, Traffic};
 pub use self::enforce::open_wide;

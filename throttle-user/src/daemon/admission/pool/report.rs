@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use throttle_common::admission::budgets::Pool as Budget;
+use throttle_common::admission::layout::budgets::Pool as Budget;
 
 use super::{Pool, in_flight};
 use crate::api::admission::{self as api, Unit};

@@ -1,6 +1,6 @@
 //! Services and their routes, as classes of request.
 
-use throttle_common::admission::rules::{ClassRules, MAX_PATH_BYTES, RouteKey, method_id};
+use throttle_common::admission::layout::rules::{ClassRules, MAX_PATH_BYTES, RouteKey, method_id};
 
 use super::{Ids, RoutePrefix, priority_number};
 use crate::policy::{Policy, Route, Service};

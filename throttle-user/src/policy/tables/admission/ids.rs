@@ -7,7 +7,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use throttle_common::admission::rules::{MAX_CLASSES, MAX_POOLS, MAX_SERVICES, MAX_TENANTS};
+use throttle_common::admission::layout::rules::{
+    MAX_CLASSES, MAX_POOLS, MAX_SERVICES, MAX_TENANTS,
+};
 
 use crate::policy::{Policy, Route, Service};
 

@@ -10,13 +10,13 @@ use std::collections::HashMap;
 
 use bytemuck::{Pod, Zeroable};
 use throttle_common::address::{Address, IPV4_PREFIX_OFFSET};
-use throttle_common::admission::budgets::WHOLE_PPM;
 use throttle_common::admission::credential::digest;
-use throttle_common::admission::rules::{
+use throttle_common::admission::layout::budgets::WHOLE_PPM;
+use throttle_common::admission::layout::rules::{
     ClassRules, CredentialKey, MAX_HEADER_NAME_BYTES, Origin, OriginKey, RouteKey, ServiceKey,
     ServiceRules, TenantRules, port_kind, priority, protocol,
 };
-use throttle_common::admission::settings::HostRules;
+use throttle_common::admission::layout::settings::HostRules;
 use throttle_common::gcra;
 use throttle_common::hash::Key;
 

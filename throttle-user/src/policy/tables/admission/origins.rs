@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
 use throttle_common::address::{Address, IPV4_PREFIX_OFFSET};
-use throttle_common::admission::rules::{Origin, OriginKey};
+use throttle_common::admission::layout::rules::{Origin, OriginKey};
 
 use super::{Ids, OriginPrefix};
 use crate::policy::Policy;

@@ -33,9 +33,10 @@ pub const WHOLE_PPM: u64 = 1_000_000;
 pub struct Rank {
     /// Set by the daemon: a request is admitted while the pool holds fewer than this. 0 is open.
     pub ceiling: Word,
-    /// Of requests that passed levels and quotas. One that is deferred counts once.
-    pub offered_cost: Word,
-    pub admitted_cost: Word,
+    /// In thousandths of a usual request: a route's cost, or else its class's work. They count
+    /// requests that passed levels and quotas, and one that is deferred counts once.
+    pub offered_work_milli: Word,
+    pub admitted_work_milli: Word,
 }
 
 /// The mmapped array `POOLS`, indexed by id.
@@ -48,8 +49,14 @@ pub struct Pool {
     // Set by the daemon.
     /// How long a complete, unanswered request keeps its slot; 0 for a default.
     pub lease_ns: Word,
-    /// The same for one that is still arriving, or whose client has gone.
+    /// The same for one that is still arriving, or whose end cannot be seen.
     pub short_lease_ns: Word,
+    /// The same for one whose client has gone, from when it left; 0 is the short lease.
+    pub abandoned_lease_ns: Word,
+    /// The bucket that all cheap classes share: one request over the limit in each interval, and
+    /// a burst of so many. An interval of 0 spares none.
+    pub spared_interval_ns: Word,
+    pub spared_burst: Word,
     /// Added to the ceiling for the first request of a `tls` or `tcp` connection, which was
     /// already let in at its SYN. Keep it 0 for a fixed limit.
     pub fresh_headroom: Word,
@@ -59,14 +66,14 @@ pub struct Pool {
     pub interval_is_fixed: Word,
     /// One in 2 to this power of finished requests gives a sample.
     pub sample_shift: Word,
-    /// The debt that one unit of cost adds at weight 1; a debt shrinks with the clock. 0 leaves
+    /// The debt that a usual request adds at weight 1; a debt shrinks with the clock. 0 leaves
     /// everyone [`Standing::Quiet`]. Work that is over its share adds no debt.
     pub fair_cost_ns: Word,
     /// The most debt of a quiet principal, and of one at its share. A debt is cut down to the
     /// second plus one request's, so that none lingers from a lower fair rate.
     pub quiet_debt_ns: Word,
     pub share_debt_ns: Word,
-    /// The time that the whole pool takes per unit of cost, for reserved shares; 0 reserves nothing.
+    /// The time that the whole pool takes for a usual request, for reserved shares; 0 reserves nothing.
     pub capacity_cost_ns: Word,
     /// Everything is refused until then, with the time left as `Retry-After`.
     pub paused_until_ns: Word,
@@ -81,6 +88,7 @@ pub struct Pool {
     // Kept by the programs.
     pub in_flight: Word,
     pub bucket: Word,
+    pub spared_bucket: Word,
     /// Rises with each frame sent to the TAP. The daemon lowers it after it is done with one.
     pub queued: Word,
     /// Requests, connections or packets. `refused` counts those that found the pool full or

@@ -29,6 +29,8 @@ pub mod protocol {
     pub const TCP: u8 = 3;
     pub const OPAQUE: u8 = 4;
     pub const UDP: u8 = 5;
+    pub const HTTP2: u8 = 6;
+    pub const AUTO: u8 = 7;
 }
 
 /// Priorities, best first. A request's is its class's, moved by as many steps as its tenant's is
@@ -58,7 +60,7 @@ impl Ports {
     /// Linux 6.1 forgets that a byte swap leaves 16 bits, so the index needs a mask.
     #[inline(always)]
     pub fn of(&self, port: u16) -> u8 {
-        self.0[super::scan::masked(port.into(), self.0.len())]
+        self.0[crate::admission::scan::masked(port.into(), self.0.len())]
     }
 }
 

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::records::Refusal;
 use super::rules::{ClassRules, Origin};
-use super::scan::{Identity, Reader};
+use crate::admission::scan::{Identity, Reader};
 use crate::{address::Address, atomic::Word};
 
 /// The capacity of the hash maps `FLOWS` and `CONNECTIONS`. Entries are allocated as needed.
@@ -68,30 +68,30 @@ impl FlowHead {
 #[repr(C)]
 pub struct Flow {
     pub head: FlowHead,
-    pub(super) client: Half,
-    pub(super) server: Half,
-    pub(super) turn: Turn,
-    pub(super) identity: Identity,
-    pub(super) tombstone: Tombstone,
+    pub(crate) client: Half,
+    pub(crate) server: Half,
+    pub(crate) turn: Turn,
+    pub(crate) identity: Identity,
+    pub(crate) tombstone: Tombstone,
     /// 1 while the connection counts against `counted_source`.
-    pub(super) is_counted: Word,
-    pub(super) counted_source: Address,
+    pub(crate) is_counted: Word,
+    pub(crate) counted_source: Address,
     /// When the next request was first deferred or parked; 0 if it was not.
-    pub(super) held_since_ns: u64,
+    pub(crate) held_since_ns: u64,
     /// This host's first sequence number after its SYN.
-    pub(super) first_sequence: u32,
+    pub(crate) first_sequence: u32,
     /// Of the policy that gave `service`, `protocol` and `origin`.
-    pub(super) generation: u32,
-    pub(super) origin: Origin,
-    pub(super) service: u16,
-    pub(super) protocol: u8,
-    pub(super) mode: Mode,
-    pub(super) parking: Parking,
+    pub(crate) generation: u32,
+    pub(crate) origin: Origin,
+    pub(crate) service: u16,
+    pub(crate) protocol: u8,
+    pub(crate) mode: Mode,
+    pub(crate) parking: Parking,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
 #[repr(u8)]
-pub(super) enum Mode {
+pub(crate) enum Mode {
     /// Only its bytes and its end are of interest.
     Untimed = 0,
     Timed,
@@ -100,7 +100,7 @@ pub(super) enum Mode {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
 #[repr(u8)]
-pub(super) enum Parking {
+pub(crate) enum Parking {
     Allowed = 0,
     /// The next copy of the parked segment is the daemon's.
     Released,
@@ -111,7 +111,7 @@ pub(super) enum Parking {
 /// What one end has sent.
 #[derive(Debug, Zeroable)]
 #[repr(C)]
-pub(super) struct Half {
+pub(crate) struct Half {
     pub reader: Reader,
     /// The sequence number of the first byte not yet read.
     pub next: u32,
@@ -125,7 +125,7 @@ pub(super) struct Half {
 /// The latest request.
 #[derive(Debug, Zeroable)]
 #[repr(C)]
-pub(super) struct Turn {
+pub(crate) struct Turn {
     /// A [`Ticket`](super::slots::Ticket).
     pub ticket: Word,
     /// When its latest byte came.
@@ -146,7 +146,7 @@ pub(super) struct Turn {
 /// What is left of a refused connection.
 #[derive(Debug, Zeroable)]
 #[repr(C)]
-pub(super) struct Tombstone {
+pub(crate) struct Tombstone {
     pub since_ns: u64,
     pub refusal: Refusal,
     /// The client's highest sequence end.
@@ -158,7 +158,7 @@ pub(super) struct Tombstone {
 impl Flow {
     /// HTTP requests whose response has not begun.
     #[inline(always)]
-    pub(super) fn unanswered(&self) -> u32 {
+    pub(crate) fn unanswered(&self) -> u32 {
         let difference = (self.client.reader.count).wrapping_sub(self.server.reader.count);
         (difference as i32).max(0) as u32
     }

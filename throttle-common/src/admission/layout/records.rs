@@ -22,12 +22,17 @@ pub mod outcome {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Sample {
+    /// When the server finished making the response. A slow reader does not move it.
     pub finished_ns: u64,
-    /// From the request's last byte to the reply's first.
+    /// From the request's last byte to `finished_ns`.
     pub latency_ns: u64,
+    /// From the request's last byte to the response's first, and to its last; 0 if it had none.
+    pub first_byte_ns: u64,
+    pub last_byte_ns: u64,
     /// In its pool when it was admitted, itself included.
     pub in_flight: u16,
     pub pool: u16,
+    /// An index into `CLASSES`.
     pub class: u16,
     pub outcome: u8,
     pub flags: u8,
@@ -38,6 +43,11 @@ impl Sample {
     pub const OUTLIVED_LEASE: u8 = 1 << 0;
     /// It was the first turn of a plain TCP connection, and so may be a login.
     pub const OPENING: u8 = 1 << 1;
+    /// Its response came in several segments.
+    pub const STREAMED: u8 = 1 << 2;
+    /// The server has answered a request that was reported as abandoned. Its pool and class do not
+    /// count it as completed again.
+    pub const LATE: u8 = 1 << 3;
 
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
@@ -58,9 +68,11 @@ pub enum Reason {
     Paused,
     /// The source has all its connections.
     Connections,
+    /// The client behind a proxy is on the block list.
+    Blocked,
 }
 
-pub const REASONS: usize = 5;
+pub const REASONS: usize = 6;
 
 impl Reason {
     pub const ALL: [Self; REASONS] = [
@@ -69,13 +81,14 @@ impl Reason {
         Self::SwitchedOff,
         Self::Paused,
         Self::Connections,
+        Self::Blocked,
     ];
 }
 
 /// What a refused client is told.
 #[derive(Clone, Copy, Debug, Default, Zeroable)]
 #[repr(C)]
-pub(super) struct Refusal {
+pub(crate) struct Refusal {
     pub retry_after_s: u32,
     pub reason: Reason,
     /// The answer to a `HEAD`.
@@ -108,6 +121,29 @@ pub struct Service {
     pub syn_acks: Word,
     /// Of TLS session tickets, as last seen.
     pub ticket_length: Word,
+    /// Connections that were followed, and responses seen on them.
+    pub connections: Word,
+    pub replies: Word,
+    /// Connections by what their first bytes showed, whatever is declared.
+    pub spoken: Spoken,
+    /// Connections with HTTP/2 inside TLS. They are among the `foreign` too.
+    pub multiplexed_tls: Word,
+    /// HTTP/2 calls that could have been refused, and those that could not.
+    pub covered_calls: Word,
+    pub uncovered_calls: Word,
+    /// 1 once a listed proxy has sent a PROXY header.
+    pub has_proxy_headers: Word,
+    /// Under direct server return: where the latest connection came in, and where replies left.
+    pub detour: [[Word; 2]; 2],
+}
+
+#[derive(Debug, Default, Zeroable)]
+#[repr(C)]
+pub struct Spoken {
+    pub http: Word,
+    pub http2: Word,
+    pub tls: Word,
+    pub unknown: Word,
 }
 
 /// The capacity of the hash map `METERS`.
@@ -138,17 +174,18 @@ pub struct Meter {
 /// The length of the mmapped array `REFUSED`.
 pub const REFUSED_ENTRIES: usize = 1 << 12;
 
-/// A source that was refused lately. Sources compete for an entry, and the one refused most often
-/// keeps it; the counts start again when it changes hands.
+/// A client that made requests lately: behind a proxy, the forwarded one. Clients compete for an
+/// entry, and the busiest keeps it; the counts start again when it changes hands.
 #[derive(Debug, Default, Zeroable)]
 #[repr(C)]
 pub struct Refused {
     source: [Word; 2],
     score: Word,
     pub refused: Word,
-    /// Counted only while the pool has a fair rate.
     pub admitted: Word,
-    /// 0 in an entry that was never used.
+    /// Of its latest request; 0 in an entry that was never used.
+    pub seen_ns: Word,
+    /// Of its latest refusal; 0 if it has had none.
     pub last_ns: Word,
     last: Word,
 }
@@ -185,27 +222,45 @@ impl Refused {
         bytemuck::cast(self.last.load())
     }
 
-    /// Plain stores: CPUs that race lose a count or mix two refusals, until the next one.
     #[inline(always)]
     pub fn record(&self, source: Address, refusal: LastRefusal, now_ns: u64) {
+        if self.contend(source, now_ns) {
+            self.refused.add_unlocked(1);
+            self.last_ns.store(now_ns);
+            self.last.store(bytemuck::cast(refusal));
+        }
+    }
+
+    #[inline(always)]
+    pub fn record_admission(&self, source: Address, now_ns: u64) {
+        if self.contend(source, now_ns) {
+            self.admitted.add_unlocked(1);
+        }
+    }
+
+    /// Whether the entry is now this source's. Plain stores: CPUs that race lose a count or mix two
+    /// requests, until the next one.
+    #[inline(always)]
+    fn contend(&self, source: Address, now_ns: u64) -> bool {
         /// Bounds how long a source that has calmed down can keep a louder one out.
         const MAX_SCORE: u64 = 1024;
         const STALE_NS: u64 = 2_000_000_000;
 
         let mut score = self.score.load();
         if self.source() != source {
-            if score > 1 && now_ns < self.last_ns.load().wrapping_add(STALE_NS) {
-                return self.score.store(score - 1);
+            if score > 1 && now_ns < self.seen_ns.load().wrapping_add(STALE_NS) {
+                self.score.store(score - 1);
+                return false;
             }
             self.source[0].store(source.words[0]);
             self.source[1].store(source.words[1]);
             self.refused.store(0);
             self.admitted.store(0);
+            self.last_ns.store(0);
             score = 0;
         }
         self.score.store(score.wrapping_add(1).min(MAX_SCORE));
-        self.refused.add_unlocked(1);
-        self.last_ns.store(now_ns);
-        self.last.store(bytemuck::cast(refusal));
+        self.seen_ns.store(now_ns);
+        true
     }
 }

@@ -1,0 +1,61 @@
+//! Classes of request that the programs learn from traffic, by method and the shape of the path.
+
+use bytemuck::Zeroable;
+
+use super::rules::MAX_SERVICES;
+use crate::atomic::Word;
+
+/// A service's first class takes TLS, plain TCP, and requests that find no room in another.
+pub const CLASSES_PER_SERVICE: usize = 64;
+
+/// The length of the mmapped array `CLASSES`, indexed by `service * CLASSES_PER_SERVICE + n`.
+pub const MAX_LEARNED_CLASSES: usize = MAX_SERVICES * CLASSES_PER_SERVICE;
+
+/// A longer shape is cut.
+pub const SHAPE_BYTES: usize = 64;
+
+/// The work of a request whose class has not been weighed.
+pub const USUAL_WORK_MILLI: u64 = 1000;
+
+#[inline(always)]
+pub const fn first_class(service: u16) -> u16 {
+    service.wrapping_mul(CLASSES_PER_SERVICE as u16)
+}
+
+/// Values of [`Class::treatment`].
+pub mod treatment {
+    /// Takes a slot, and is refused when there is none.
+    pub const QUEUES: u64 = 0;
+    /// Waits for an event and not for a worker: takes no slot, but is timed.
+    pub const WAITS: u64 = 1;
+    /// Takes a slot over the limit, while its pool's bucket of spared requests lasts.
+    pub const CHEAP: u64 = 2;
+}
+
+/// An entry that has been idle is given to another shape, with a new `key` and the daemon's words
+/// set to zero.
+#[derive(Debug, Default, Zeroable)]
+#[repr(C)]
+pub struct Class {
+    // Set by the daemon.
+    /// One of [`treatment`].
+    pub treatment: Word,
+    /// A request's weight in ranks and fair shares, unless its route has a cost; 0 is the usual.
+    pub work_milli: Word,
+    /// How long a request keeps its slot while the server has it; 0 is as its pool says.
+    pub lease_ns: Word,
+
+    // Kept by the programs.
+    /// Of the method and the shape; 0 in a first class and in an entry that was never used.
+    pub key: Word,
+    /// When the entry may be given away.
+    pub kept_until_ns: Word,
+    /// As the counters of [`Pool`](super::budgets::Pool). They run on when `key` changes.
+    pub admitted: Word,
+    pub refused: Word,
+    pub completed: Word,
+    /// From [`method_id`](super::rules::method_id).
+    pub method: Word,
+    /// Such as `/items/*`: bytes in memory order, up to the first zero.
+    pub shape: [Word; SHAPE_BYTES / 8],
+}

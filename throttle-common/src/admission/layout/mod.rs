@@ -1,0 +1,8 @@
+//! The keys and values of the maps, which the programs and the daemon share.
+
+pub mod budgets;
+pub mod classes;
+pub mod flow;
+pub mod records;
+pub mod rules;
+pub mod settings;

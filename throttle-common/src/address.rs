@@ -9,6 +9,8 @@ pub const IPV4_PREFIX_OFFSET: u32 = 96;
 
 /// The third quarter of `::ffff:0:0/96`, as it lies in the second word.
 const IPV4_MARK: u64 = u64::from_ne_bytes([0, 0, 0xff, 0xff, 0, 0, 0, 0]);
+/// The first half of `64:ff9b::/96`, under which NAT64 presents IPv4 addresses (RFC 6052).
+const NAT64_PREFIX: u64 = 0x0064_ff9b_0000_0000_u64.to_be();
 const IPV4_MARK_MASK: u64 = u64::from_ne_bytes([0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0]);
 
 /// Sixteen bytes in network order; IPv4 is mapped into `::ffff:0:0/96`.
@@ -38,6 +40,23 @@ impl Address {
     #[inline(always)]
     pub const fn is_ipv4(self) -> bool {
         self.words[0] == 0 && self.words[1] & IPV4_MARK_MASK == IPV4_MARK
+    }
+
+    #[inline(always)]
+    pub const fn is_nat64(self) -> bool {
+        self.words[0] == NAT64_PREFIX && self.words[1] & IPV4_MARK_MASK == 0
+    }
+
+    /// The IPv4 address that an address of `64:ff9b::/96` embeds; any other address as it is.
+    /// Call it before masking, or all clients of a translator become one source.
+    #[inline(always)]
+    #[must_use]
+    pub const fn without_nat64(self) -> Self {
+        if self.is_nat64() {
+            Self::from_ipv4_word(self.ipv4_word())
+        } else {
+            self
+        }
     }
 
     /// The mask that keeps the first `bits` of all 128.
@@ -129,6 +148,15 @@ mod tests {
             prop_assert!(address.is_ipv4());
             prop_assert_eq!(address.ipv4_word(), word);
             prop_assert_eq!(IpAddr::from(address), IpAddr::from(octets));
+        }
+
+        #[test]
+        fn only_the_nat64_prefix_embeds_an_ipv4_address(ipv4: u32, flipped in 32..128u32) {
+            let address = |bits: u128| Address::from(IpAddr::V6(bits.into()));
+            let translated = 0x0064_ff9b << 96 | u128::from(ipv4);
+            prop_assert_eq!(address(translated).without_nat64(), IpAddr::V4(ipv4.into()).into());
+            let other = address(translated ^ 1 << flipped);
+            prop_assert_eq!(other.without_nat64(), other);
         }
 
         #[test]

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::atomic::Word;
+use crate::hash::SPREAD;
 
 /// Fractional bits of a unit's cost: a byte at 400 Gbit/s, 0.02 ns, is still exact to 0.1%.
 const FRACTION_BITS: u32 = 16;
@@ -62,6 +63,12 @@ impl Rate {
         whole.wrapping_add(fraction.wrapping_add(FRACTION_ONE / 2) >> FRACTION_BITS)
     }
 
+    /// A number that differs from one rate or burst to the next.
+    pub const fn fingerprint(&self) -> u64 {
+        (self.unit_cost.wrapping_mul(SPREAD).rotate_left(32) ^ self.tolerance_ns)
+            .wrapping_mul(SPREAD)
+    }
+
     /// Infinite when unlimited.
     pub fn units_per_second(&self) -> f64 {
         1e9 * FRACTION_ONE as f64 / self.unit_cost as f64
@@ -97,12 +104,6 @@ pub fn charge(cell: &Word, now_ns: u64, cost_ns: u64, tolerance_ns: u64) -> Resu
     check(full_at_ns, now_ns, cost_ns, tolerance_ns)?;
     cell.add(cost_ns);
     Ok(())
-}
-
-/// Gives back a successful [`charge`], when a later budget refuses the same work.
-#[inline(always)]
-pub fn refund(cell: &Word, cost_ns: u64) {
-    cell.sub(cost_ns);
 }
 
 #[cfg(test)]

@@ -281,7 +281,7 @@ fn lists(bench: &mut Bench, report: &mut Report) {
         bench.apply(&policy),
         "ms",
     );
-    let words = Ranges::flatten(&policy.lists.files).words;
+    let words = Ranges::flatten(&policy.lists.files, false).words;
     report.note("their map", size_of_val(&words[..]) as f64 / MIB, "MiB");
     let listing = Listing {
         verdict: Verdict::Block,

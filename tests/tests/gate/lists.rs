@@ -82,6 +82,30 @@ fn the_kernel_agrees_with_the_policy_on_nested_lists() {
 }
 
 #[test]
+fn an_allow_that_wins_beats_the_blocks_inside_it_until_it_expires() {
+    let prefixes = |texts: &[&str]| texts.iter().map(|it| it.parse().unwrap()).collect();
+    let mut policy = Policy::default();
+    policy.lists.files = Arc::new(ListFiles {
+        block: prefixes(&["10.1.0.1/32", "10.2.0.1/32"]),
+        allow: prefixes(&["10.1.0.0/16"]),
+    });
+    list(&mut policy, "10.2.0.0/16", Verdict::Allow, Some(1000));
+    list(&mut policy, "10.1.0.2/32", Verdict::Block, None);
+    list(&mut policy, "10.2.0.2/32", Verdict::Block, None);
+    let mut rig = Rig::new("");
+    let verdicts = |rig: &Rig| {
+        ["10.1.0.1", "10.1.0.2", "10.2.0.1", "10.2.0.2"].map(|it| rig.passes(&udp(ip(it))))
+    };
+    rig.apply(&policy);
+    assert_eq!(verdicts(&rig), [false; 4]);
+    policy.lists.allow_wins = true;
+    rig.apply(&policy);
+    assert_eq!(verdicts(&rig), [true; 4]);
+    rig.advance(Duration::from_secs(2000));
+    assert_eq!(verdicts(&rig), [true, true, false, false]);
+}
+
+#[test]
 fn a_block_of_one_family_leaves_the_other_and_covers_management_ports() {
     let mut rig = Rig::new("block = [\"::/0\"]");
     assert!(rig.passes(&udp(CLIENT4)) && !rig.passes(&tcp(CLIENT6, 22)));

@@ -3,7 +3,9 @@
 mod differential;
 mod floods;
 mod lists;
+mod nat64;
 mod packets;
+mod proxies;
 mod rates;
 mod replay;
 mod rig;

@@ -161,13 +161,36 @@ fn a_reload_keeps_buckets_and_a_staged_policy_changes_nothing() {
 }
 
 #[test]
-fn raising_a_rate_frees_a_source_at_the_new_pace() {
-    let mut rig = Rig::new("[per_source]\npackets = { rate = \"1/h\", burst = 5 }");
-    assert_eq!(rig.passed(&udp(CLIENT4), 20), 5);
-    rig.configure(TEN_PACKETS);
-    assert!(!rig.passes(&udp(CLIENT4)));
-    rig.advance(SECOND);
-    assert_eq!(rig.passed(&udp(CLIENT4), 20), 10);
+fn a_raised_rate_holds_at_once_whatever_the_old_debt() {
+    let keys = [
+        "[per_source]\npackets",
+        "[per_source]\nnew_connections",
+        "[per_network]\npackets",
+        "[per_network]\nnew_connections",
+        "[aggregate]\nunknown_sources",
+        "[aggregate]\nnew_connections",
+        "[[port_rule]]\nprotocol = \"tcp\"\nport = 8080\npackets",
+        "[[override]]\nsources = [\"198.19.0.0/16\"]\npackets",
+    ];
+    let mut rig = Rig::new("");
+    for (network, key) in (0..).zip(keys) {
+        let client = client4(network, 1);
+        for (old, new, burst) in [
+            ("3/h", "100/s", 100),
+            ("2/min", "10/s", 10),
+            ("1/h", "9/min", 9),
+        ] {
+            rig.configure(&format!("{key} = {{ rate = \"{old}\", burst = 5 }}"));
+            rig.passed(&syn(client), 20);
+            assert!(!rig.passes(&syn(client)));
+            rig.configure(&format!("{key} = {{ rate = \"{new}\", burst = {burst} }}"));
+            assert_eq!(
+                rig.passed(&syn(client), 200),
+                burst,
+                "{key}: {old} to {new}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -39,7 +39,6 @@ pub struct Charge {
     pub now_ns: u64,
     pub cost_ns: u64,
     pub tolerance_ns: u64,
-    pub max_debt_ns: u64,
 }
 
 /// Whether [`pay`] would succeed.
@@ -131,6 +130,9 @@ impl Line {
                 lightest = lane;
             }
         }
+        // It may have belonged to a far slower rate.
+        let empty_ns = charge.now_ns + charge.tolerance_ns;
+        lightest.1.store(lightest.1.load().min(empty_ns));
         lightest.0.store(charge.tag());
         lightest.1
     }
@@ -164,27 +166,11 @@ impl Charge {
 
     #[inline(always)]
     fn fits(&self, cell: &Word) -> bool {
-        let fits = gcra::check(cell.load(), self.now_ns, self.cost_ns, self.tolerance_ns).is_ok();
-        if !fits {
-            self.write_off_excess(cell);
-        }
-        fits
+        gcra::check(cell.load(), self.now_ns, self.cost_ns, self.tolerance_ns).is_ok()
     }
 
     #[inline(always)]
     fn take_from(&self, cell: &Word) -> bool {
-        let paid = gcra::charge(cell, self.now_ns, self.cost_ns, self.tolerance_ns).is_ok();
-        if !paid {
-            self.write_off_excess(cell);
-        }
-        paid
-    }
-
-    /// A bucket emptied at one an hour must not stay empty for hours once the rate is raised.
-    #[inline(always)]
-    fn write_off_excess(&self, cell: &Word) {
-        if cell.load().saturating_sub(self.now_ns) > self.max_debt_ns {
-            cell.store(self.now_ns + self.tolerance_ns);
-        }
+        gcra::charge(cell, self.now_ns, self.cost_ns, self.tolerance_ns).is_ok()
     }
 }

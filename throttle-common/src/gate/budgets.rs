@@ -53,6 +53,7 @@ impl<M: Maps> Budgets<'_, M> {
             self.one::<PAY>(Verdict::SourceNewConnections, source, budget)?;
         }
         if self.port_class != 0
+            && self.source.is_proxy == 0
             && let Some(rates) = self.gate.rates(self.port_class)
         {
             let port = self.payer(self.source_hash ^ self.port_salt(), false);
@@ -73,14 +74,21 @@ impl<M: Maps> Budgets<'_, M> {
     fn shared<const PAY: bool>(&self) -> Result<(), Verdict> {
         let rules = self.gate.rules;
         let privileged = self.known && !self.verified;
-        let network_hash = rules.hash(rules.network_of(self.arrival.remote));
-        let network = self.payer(network_hash, privileged);
+        if self.source.is_proxy == 0 {
+            let hash = rules.hash(rules.network_of(self.arrival.remote));
+            let (network, rates) = (self.payer(hash, privileged), &rules.network);
+            self.one::<PAY>(Verdict::NetworkPackets, network, &rates.packets)?;
+            self.one::<PAY>(Verdict::NetworkBytes, network, &rates.bytes)?;
+            if self.arrival.has(traits::SYN) {
+                self.one::<PAY>(
+                    Verdict::NetworkNewConnections,
+                    network,
+                    &rates.new_connections,
+                )?;
+            }
+        }
         let everyone = self.payer(rules.key.0[0], privileged);
-        self.one::<PAY>(Verdict::NetworkPackets, network, &rules.network.packets)?;
-        self.one::<PAY>(Verdict::NetworkBytes, network, &rules.network.bytes)?;
         if self.arrival.has(traits::SYN) {
-            let budget = &rules.network.new_connections;
-            self.one::<PAY>(Verdict::NetworkNewConnections, network, budget)?;
             self.one::<PAY>(Verdict::NewConnections, everyone, &rules.new_connections)?;
         }
         if self.verified {
@@ -176,11 +184,10 @@ fn charge<M: Maps, const PAY: bool>(
         return Ok(());
     }
     let charge = Charge {
-        bucket: Charge::bucket(payer.hash, refusal as u64),
+        bucket: Charge::bucket(payer.hash ^ budget.salt, refusal as u64),
         now_ns: gate.now_ns,
         cost_ns: budget.rate.cost_ns(units.into()),
         tolerance_ns: budget.rate.tolerance_ns << u32::from(payer.privileged),
-        max_debt_ns: budget.max_debt_ns,
     };
     let affordable = if PAY {
         gate.maps.pay(&charge)

@@ -8,8 +8,8 @@ use bytemuck::{Pod, Zeroable};
 use super::{Maps, feature};
 use crate::address::Address;
 
-/// Over both generations of both tables.
-pub const MAX_PREFIXES: u32 = 2 * 65_536;
+/// Over both generations: the blocks, allows and overrides, and the proxies.
+pub const MAX_PREFIXES: u32 = 2 * (65_536 + 4096);
 /// A new list is built beside the one in force.
 pub const FILE_SLOTS: u32 = 2;
 /// An IPv4 range is one word: its first address, and below that its [`Match`]. An IPv6 range is
@@ -41,29 +41,66 @@ impl Listed {
     }
 }
 
-/// What a prefix says, and how long it is. Zero is no prefix.
+/// What a prefix says, and above that its rank: its length plus one. Zero is no prefix.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Match(pub u32);
 
 impl Match {
     /// `bits` are of all 128.
     #[inline(always)]
-    pub fn new(listed: u32, bits: u32) -> Self {
-        Self((bits + 1) << 8 | listed)
+    pub fn new(value: u16, bits: u32) -> Self {
+        Self((bits + 1) << 16 | u32::from(value))
+    }
+
+    /// Makes it outrank every prefix, however long.
+    #[inline(always)]
+    #[must_use]
+    pub fn overriding(self) -> Self {
+        Self(self.0 | 1 << 24)
+    }
+
+    /// Itself, unless `other` outranks it.
+    #[inline(always)]
+    #[must_use]
+    pub fn unless_outranked(self, other: Self) -> Self {
+        if other.0 >> 16 > self.0 >> 16 {
+            other
+        } else {
+            self
+        }
     }
 
     #[inline(always)]
-    fn rank(self) -> u32 {
-        self.0 >> 8
+    fn value(self) -> u16 {
+        self.0 as u16
     }
 }
 
-#[derive(Clone, Copy)]
+/// All that prefixes say of one address. Zero is nothing.
+#[derive(Clone, Copy, Default)]
+pub struct Treatment(pub u32);
+
+impl Treatment {
+    #[inline(always)]
+    pub fn listed(self) -> Listed {
+        Listed::from_number(self.0 & 0xffff)
+    }
+
+    /// Zero stands for the rates of `[per_source]`.
+    #[inline(always)]
+    pub fn rate_set(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PrefixTable {
     /// Values are [`Listed`].
     Listings,
     /// Values number sets of rates.
     Overrides,
+    /// The allows, while they beat longer blocks.
+    WinningAllows,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -111,7 +148,7 @@ impl PrefixKey {
 pub struct PrefixEntry {
     /// In halves, since the trie aligns its values to four bytes.
     expires_ns: [u32; 2],
-    pub value: u16,
+    value: u16,
     bits: u16,
 }
 
@@ -122,6 +159,11 @@ impl PrefixEntry {
             value,
             bits: bits as u16,
         }
+    }
+
+    #[inline(always)]
+    fn found(&self) -> Match {
+        Match::new(self.value, self.bits.into())
     }
 
     #[inline(always)]
@@ -140,32 +182,57 @@ pub struct FileIndex {
     pub ipv6_ranges: u32,
 }
 
+/// A client behind NAT64 has two addresses, and the longest prefix over either decides.
 #[inline(always)]
-pub fn find<M: Maps>(maps: &M, address: Address, generation: u32, now_ns: u64) -> Listed {
+pub fn treatment<M: Maps>(maps: &M, address: Address, generation: u32, now_ns: u64) -> Treatment {
+    let [mut listed, mut rates] = maps.matches(address, generation, now_ns);
+    if address.is_nat64() {
+        let embedded = maps.matches(address.without_nat64(), generation, now_ns);
+        listed = embedded[0].unless_outranked(listed);
+        rates = embedded[1].unless_outranked(rates);
+    }
+    Treatment(u32::from(rates.value()) << 16 | u32::from(listed.value()))
+}
+
+/// The block or allow that decides, and the override that does.
+#[inline(always)]
+pub fn matches<M: Maps>(maps: &M, address: Address, generation: u32, now_ns: u64) -> [Match; 2] {
+    let [mut listed, mut rates] = [Match::default(); 2];
     let Some(rules) = maps.rules(generation) else {
-        return Listed::Neither;
+        return [listed, rates];
     };
-    let mut longest = Match::default();
+    let in_table = |table| {
+        in_trie(
+            maps,
+            PrefixKey::new(table, generation, address, 128),
+            now_ns,
+        )
+    };
+    if rules.has(feature::ALLOW_WINS)
+        && let Some(allow) = in_table(PrefixTable::WinningAllows)
+    {
+        return [allow.overriding(), rates];
+    }
     if rules.has(feature::LISTED_PREFIXES) {
-        longest = in_trie(maps, address, generation, now_ns).unwrap_or_default();
+        listed = in_table(PrefixTable::Listings).unwrap_or_default();
     }
     if rules.has(feature::LIST_FILES) {
-        let filed = in_files(maps, &rules.files, address).unwrap_or_default();
-        if filed.rank() > longest.rank() {
-            longest = filed;
-        }
+        listed = listed.unless_outranked(in_files(maps, &rules.files, address).unwrap_or_default());
     }
-    Listed::from_number(longest.0 & 0xff)
+    if rules.has(feature::OVERRIDES) {
+        let key = PrefixKey::new(PrefixTable::Overrides, generation, address, 128);
+        rates = maps.prefix(&key).map_or(rates, PrefixEntry::found);
+    }
+    [listed, rates]
 }
 
 /// Expiry is checked here, so that it needs no daemon.
 #[inline(always)]
-fn in_trie<M: Maps>(maps: &M, address: Address, generation: u32, now_ns: u64) -> Option<Match> {
-    let mut key = PrefixKey::new(PrefixTable::Listings, generation, address, 128);
+fn in_trie<M: Maps>(maps: &M, mut key: PrefixKey, now_ns: u64) -> Option<Match> {
     for _ in 0..=MAX_EXPIRED {
         let entry = maps.prefix(&key)?;
         if now_ns < entry.expires_ns() {
-            return Some(Match::new(entry.value.into(), entry.bits.into()));
+            return Some(entry.found());
         }
         key.length = TABLE_BITS + u32::from(entry.bits) - 1;
     }

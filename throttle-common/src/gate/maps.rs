@@ -3,7 +3,7 @@
 use super::buckets::{self, Charge, Line};
 use super::connections::{self, Standing};
 use super::known::{self, Evidence};
-use super::listing::{self, Listed, PrefixEntry, PrefixKey};
+use super::listing::{self, Match, PrefixEntry, PrefixKey, Treatment};
 use super::talkers::{self, Sighting, Talker};
 use super::{Arrival, Counters, Rates, Rules, State, SynKey, SynLimit};
 use crate::address::Address;
@@ -37,8 +37,13 @@ pub trait Maps: Sized {
     // so that the verifier walks it once, and not once for each way to reach it.
 
     #[inline(always)]
-    fn listed(&self, address: Address, generation: u32, now_ns: u64) -> Listed {
-        listing::find(self, address, generation, now_ns)
+    fn treatment(&self, address: Address, generation: u32, now_ns: u64) -> Treatment {
+        listing::treatment(self, address, generation, now_ns)
+    }
+
+    #[inline(always)]
+    fn matches(&self, address: Address, generation: u32, now_ns: u64) -> [Match; 2] {
+        listing::matches(self, address, generation, now_ns)
     }
 
     #[inline(always)]

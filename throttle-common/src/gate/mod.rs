@@ -16,7 +16,7 @@ use self::connections::Standing;
 pub use self::frame::{Arrival, Departure, Offload};
 use self::frame::{Control, traits};
 use self::known::Evidence;
-use self::listing::{Listed, PrefixKey, PrefixTable};
+use self::listing::{Listed, Treatment};
 pub use self::maps::Maps;
 pub use self::rules::{
     Budget, GENERATIONS, MAX_SYN_LIMITS, PORT_EXEMPT, PORT_WORDS, RATE_SETS, Rates, Rules, State,
@@ -30,7 +30,7 @@ use crate::packet::{Bytes, Packet};
 const WARINESS_NS: u64 = 10_000_000_000;
 
 /// The features that [`admit_lean`] is compiled without.
-const HEAVY: u64 = feature::SEVERAL_BUDGETS | feature::SHARED_BUDGETS | feature::OVERRIDES;
+const HEAVY: u64 = feature::SEVERAL_BUDGETS | feature::SHARED_BUDGETS;
 
 /// Judges and counts one packet, and returns whether it may go on.
 #[inline(always)]
@@ -84,14 +84,27 @@ pub fn counts_connections<M: Maps>(maps: &M) -> bool {
 #[inline(always)]
 pub fn connection_budget<M: Maps>(maps: &M, address: Address, port: u16) -> Option<(Address, u32)> {
     let gate = Gate::new(maps, 0)?;
-    if !gate.has(feature::COUNT_CONNECTIONS)
-        || gate.port_class(traits::TCP, port) == PORT_EXEMPT
-        || gate.listed(address) == Listed::Allow
-    {
+    if !gate.has(feature::COUNT_CONNECTIONS) || gate.port_class(traits::TCP, port) == PORT_EXEMPT {
         return None;
     }
-    let limit = gate.source_rates(address).connections as u32;
-    Some((gate.rules.source_of(address), limit))
+    let treatment = gate.treatment(address);
+    if treatment.listed() == Listed::Allow {
+        return None;
+    }
+    let rates = gate.source_rates(treatment);
+    // A proxy must not use up the connections of clients that share its prefix.
+    let source = match rates.is_proxy {
+        0 => gate.rules.source_of(address),
+        _ => address.without_nat64(),
+    };
+    Some((source, rates.connections))
+}
+
+/// Whether the lists block `address`, in a dry run too.
+#[inline(always)]
+pub fn is_blocked<M: Maps>(maps: &M, address: Address) -> bool {
+    rules_have(maps, feature::LISTS)
+        && Gate::new(maps, 0).is_some_and(|gate| gate.treatment(address).listed() == Listed::Block)
 }
 
 #[inline(always)]
@@ -164,9 +177,11 @@ impl<'a, M: Maps> Gate<'a, M> {
 
     #[inline(always)]
     fn judge(&self, arrival: &Arrival, source_hash: u64) -> Verdict {
+        let mut treatment = Treatment::default();
         // An allow list under a block of everything must not cut the host off from its router.
         if arrival.has(traits::IP) && arrival.control != Control::Neighbour as u8 {
-            match self.listed(arrival.remote) {
+            treatment = self.treatment(arrival.remote);
+            match treatment.listed() {
                 Listed::Block => return Verdict::Blocked,
                 Listed::Allow => return Verdict::Pass,
                 Listed::Neither => {}
@@ -188,7 +203,7 @@ impl<'a, M: Maps> Gate<'a, M> {
             gate: self,
             arrival,
             source_hash,
-            source: self.source_rates(arrival.remote),
+            source: self.source_rates(treatment),
             port_class,
             verified,
             known: self.is_known(source_hash, verified),
@@ -210,11 +225,11 @@ impl<'a, M: Maps> Gate<'a, M> {
     }
 
     #[inline(always)]
-    fn listed(&self, address: Address) -> Listed {
-        if self.has(feature::LISTS) {
-            self.maps.listed(address, self.generation, self.now_ns)
+    fn treatment(&self, address: Address) -> Treatment {
+        if self.has(feature::LISTS | feature::OVERRIDES) {
+            self.maps.treatment(address, self.generation, self.now_ns)
         } else {
-            Listed::Neither
+            Treatment::default()
         }
     }
 
@@ -230,16 +245,11 @@ impl<'a, M: Maps> Gate<'a, M> {
     }
 
     #[inline(always)]
-    fn source_rates(&self, address: Address) -> &'a Rates {
-        if self.has(feature::OVERRIDES) {
-            let key = PrefixKey::new(PrefixTable::Overrides, self.generation, address, 128);
-            if let Some(entry) = self.maps.prefix(&key)
-                && let Some(rates) = self.rates(entry.value)
-            {
-                return rates;
-            }
+    fn source_rates(&self, treatment: Treatment) -> &'a Rates {
+        match treatment.rate_set() {
+            0 => &self.rules.source,
+            set => self.rates(set).unwrap_or(&self.rules.source),
         }
-        &self.rules.source
     }
 
     #[inline(always)]

@@ -11,8 +11,9 @@ use crate::hash::Key;
 
 /// Rules, rates, ports and prefixes are kept twice: one generation in force, one to write.
 pub const GENERATIONS: u32 = 2;
-/// Per generation: set zero is unused, then come port rules and overrides, 256 of each.
-pub const RATE_SETS: u32 = 513;
+/// Per generation: set zero is unused. Then come 256 port rules, one set for proxies, and 256
+/// overrides, each once for clients and once for proxies.
+pub const RATE_SETS: u32 = 2 + 3 * 256;
 /// Per generation: sixteen bits for each TCP and each UDP port.
 pub const PORT_WORDS: u32 = 2 * 65_536 / 4;
 /// The class of a management port.
@@ -37,6 +38,7 @@ pub mod feature {
     pub const LISTED_PREFIXES: u64 = 1 << 3;
     pub const LIST_FILES: u64 = 1 << 4;
     pub const LISTS: u64 = LISTED_PREFIXES | LIST_FILES;
+    /// The trie holds overrides or proxies.
     pub const OVERRIDES: u64 = 1 << 5;
     /// TCP connections are followed, to tell their segments from forgeries.
     pub const VERIFY: u64 = 1 << 6;
@@ -45,6 +47,8 @@ pub mod feature {
     /// There is a budget besides the packets of a source.
     pub const SEVERAL_BUDGETS: u64 = 1 << 8;
     pub const COUNT_CONNECTIONS: u64 = 1 << 9;
+    /// An allow beats every block inside it.
+    pub const ALLOW_WINS: u64 = 1 << 10;
 }
 
 /// What changes without a new generation.
@@ -119,6 +123,7 @@ impl Rules {
 
 #[inline(always)]
 fn masked(address: Address, [ipv4, ipv6]: &[Address; 2]) -> Address {
+    let address = address.without_nat64();
     address.and(if address.is_ipv4() { *ipv4 } else { *ipv6 })
 }
 
@@ -129,7 +134,9 @@ pub struct Rates {
     pub bytes: Budget,
     pub new_connections: Budget,
     /// Zero is unlimited.
-    pub connections: u64,
+    pub connections: u32,
+    /// Unless zero, the source speaks for many clients, so port and network rates spare it.
+    pub is_proxy: u32,
 }
 
 /// All zeros is unlimited.
@@ -137,20 +144,22 @@ pub struct Rates {
 #[repr(C)]
 pub struct Budget {
     pub rate: Rate,
-    /// No bucket gets further behind at this rate; one that is was filled at an earlier rate.
-    pub max_debt_ns: u64,
+    /// Part of the name of each of its buckets.
+    pub salt: u64,
 }
 
 impl Budget {
-    /// `largest` is the most units that one packet can cost.
-    pub fn new(rate: Rate, largest: u64) -> Self {
-        /// Covers CPUs that overdraw together, and one whose reading of the clock is old.
-        const SLACK_NS: u64 = 250_000_000;
-        let largest_ns = (largest as f64 * 1e9 / rate.units_per_second()) as u64;
+    /// Another rate has other buckets, so a debt run up at one an hour does not outlive that rate.
+    pub fn new(rate: Rate) -> Self {
         Self {
             rate,
-            max_debt_ns: (2 * rate.tolerance_ns + SLACK_NS).saturating_add(largest_ns),
+            salt: rate.fingerprint(),
         }
+    }
+
+    /// Keeps its buckets when the rate changes, for a rate that the daemon adjusts all the time.
+    pub fn adjustable(rate: Rate) -> Self {
+        Self { rate, salt: 0 }
     }
 }
 

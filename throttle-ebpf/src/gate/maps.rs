@@ -10,7 +10,7 @@ use throttle_common::atomic::{HalfWord, Word};
 use throttle_common::gate::buckets::{self, Charge};
 use throttle_common::gate::connections::{self, Standing};
 use throttle_common::gate::known::{self, Evidence};
-use throttle_common::gate::listing::{self, Listed, PrefixEntry, PrefixKey};
+use throttle_common::gate::listing::{self, Match, PrefixEntry, PrefixKey, Treatment};
 use throttle_common::gate::talkers::{self, Sighting, Talker};
 use throttle_common::gate::{
     Arrival, Counters, GENERATIONS, MAX_SYN_LIMITS, Maps, PORT_WORDS, RATE_SETS, Rates, Rules,
@@ -136,9 +136,16 @@ impl Maps for Kernel {
     }
 
     #[inline(always)]
-    fn listed(&self, address: Address, generation: u32, now_ns: u64) -> Listed {
+    fn treatment(&self, address: Address, generation: u32, now_ns: u64) -> Treatment {
         let [high, low] = address.words;
-        Listed::from_number(gate_listed(high, low, generation, now_ns))
+        Treatment(gate_treatment(high, low, generation, now_ns))
+    }
+
+    #[inline(always)]
+    fn matches(&self, address: Address, generation: u32, now_ns: u64) -> [Match; 2] {
+        let [high, low] = address.words;
+        let both = gate_matches(high, low, generation, now_ns);
+        [Match((both >> 32) as u32), Match(both as u32)]
     }
 
     #[inline(always)]
@@ -165,31 +172,27 @@ impl Maps for Kernel {
 
     #[inline(always)]
     fn can_pay(&self, it: &Charge) -> bool {
-        gate_can_pay(
-            it.bucket,
-            it.now_ns,
-            it.cost_ns,
-            it.tolerance_ns,
-            it.max_debt_ns,
-        ) != 0
+        gate_can_pay(it.bucket, it.now_ns, it.cost_ns, it.tolerance_ns) != 0
     }
 
     #[inline(always)]
     fn pay(&self, it: &Charge) -> bool {
-        gate_pay(
-            it.bucket,
-            it.now_ns,
-            it.cost_ns,
-            it.tolerance_ns,
-            it.max_debt_ns,
-        ) != 0
+        gate_pay(it.bucket, it.now_ns, it.cost_ns, it.tolerance_ns) != 0
     }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn gate_listed(high: u64, low: u64, generation: u32, now_ns: u64) -> u32 {
-    listing::find(&Kernel, Address { words: [high, low] }, generation, now_ns) as u32
+extern "C" fn gate_treatment(high: u64, low: u64, generation: u32, now_ns: u64) -> u32 {
+    listing::treatment(&Kernel, Address { words: [high, low] }, generation, now_ns).0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn gate_matches(high: u64, low: u64, generation: u32, now_ns: u64) -> u64 {
+    let address = Address { words: [high, low] };
+    let [listed, rates] = listing::matches(&Kernel, address, generation, now_ns);
+    u64::from(listed.0) << 32 | u64::from(rates.0)
 }
 
 #[unsafe(no_mangle)]
@@ -238,9 +241,8 @@ macro_rules! charging {
                 now_ns: u64,
                 cost_ns: u64,
                 tolerance_ns: u64,
-                max_debt_ns: u64,
             ) -> u32 {
-                let charge = Charge { bucket, now_ns, cost_ns, tolerance_ns, max_debt_ns };
+                let charge = Charge { bucket, now_ns, cost_ns, tolerance_ns };
                 $step(&Kernel, &charge).into()
             }
         )+

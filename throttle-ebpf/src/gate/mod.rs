@@ -139,6 +139,14 @@ pub fn connection_budget(mut address: Address, port: u16) -> Option<(Address, u3
     Some((address, limit))
 }
 
+/// Whether the lists block `address`, such as a client that a proxy names. A dry run changes
+/// nothing about the answer.
+#[inline(always)]
+#[allow(dead_code, reason = "admission is about to call it")]
+pub fn is_blocked(address: &Address) -> bool {
+    gate_is_blocked(address.words[0], address.words[1]) != 0
+}
+
 // Exported functions are global to the verifier: it walks each once, and knows nothing of its
 // arguments but that a pointer is null or leads to a whole value.
 
@@ -159,6 +167,12 @@ extern "C" fn gate_observe(departure: *const Departure) -> u32 {
     };
     gate::observe(&Kernel, departure);
     1
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn gate_is_blocked(high: u64, low: u64) -> u32 {
+    gate::is_blocked(&Kernel, Address { words: [high, low] }).into()
 }
 
 /// Turns `address` into its source, and returns the limit, or -1.

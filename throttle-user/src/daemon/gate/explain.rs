@@ -3,20 +3,29 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use ipnet::IpNet;
 use throttle_common::address::Address;
 use throttle_common::gate::feature;
 
 use super::Gate;
 use crate::api::gate::Explanation;
-use crate::policy::tables::gate::{overridden, source_name};
-use crate::policy::{Policy, Rate, Verdict};
+use crate::policy::tables::gate::{bits, overridden, source_name};
+use crate::policy::{Override, PerSource, Policy, Rate, Verdict};
 
 impl Gate {
     /// `policy` is the one in force.
     pub fn explain(&self, policy: &Policy, address: IpAddr) -> Result<Explanation> {
         let address = address.to_canonical();
         let source = self.maps.rules().source_of(address.into());
-        let listing = policy.lists.lookup(address);
+        // Of two matches of equal rank the later is taken, as the IPv4 one is in the kernel.
+        let forms = [address, Address::from(address).without_nat64().into()];
+        let listings = forms.iter().filter_map(|&form| policy.lists.lookup(form));
+        let listing = listings.max_by_key(|(prefix, listing)| {
+            (
+                policy.lists.allow_wins && listing.verdict == Verdict::Allow,
+                bits(*prefix),
+            )
+        });
         let mut applies = Vec::new();
         if let Some((prefix, listing)) = listing {
             let until = (listing.expires).map_or_else(String::new, |time| {
@@ -32,7 +41,7 @@ impl Gate {
             applies.push(format!("{effect} by {prefix}{place}{until}."));
         }
         if listing.is_none_or(|(_, listing)| listing.verdict == Verdict::Unlisted) {
-            let mut limits = configured_limits(policy, address);
+            let mut limits = configured_limits(policy, forms);
             limits.extend(self.present_limits(source)?);
             applies.extend(with_exemptions(policy, limits));
         }
@@ -68,18 +77,33 @@ impl Gate {
     }
 }
 
-fn configured_limits(policy: &Policy, address: IpAddr) -> Vec<String> {
+/// The longest of `prefixes` that holds either form of an address.
+fn longest<T>(
+    prefixes: impl Iterator<Item = (IpNet, T)>,
+    forms: [IpAddr; 2],
+) -> Option<(IpNet, T)> {
+    prefixes
+        .filter(|(prefix, _)| forms.iter().any(|form| prefix.contains(form)))
+        .max_by_key(|(prefix, _)| bits(*prefix))
+}
+
+fn configured_limits(policy: &Policy, forms: [IpAddr; 2]) -> Vec<String> {
+    let spared = Override::default();
+    let proxies = policy.all_proxies().map(|&prefix| (prefix, &spared));
     let overrides = (policy.overrides.iter())
-        .flat_map(|rule| rule.sources.iter().map(move |prefix| (prefix, rule)));
-    let longest = overrides
-        .filter(|(prefix, _)| prefix.contains(&address))
-        .max_by_key(|(prefix, _)| prefix.prefix_len());
-    let (heading, own) = match longest {
+        .flat_map(|rule| rule.sources.iter().map(move |&prefix| (prefix, rule)));
+    let is_proxy = longest(proxies.clone(), forms).is_some();
+    let defaults = if is_proxy {
+        &PerSource::default()
+    } else {
+        &policy.per_source
+    };
+    let (heading, own) = match longest(proxies.chain(overrides), forms) {
         Some((prefix, rule)) => (
             format!("Per source, by the override of {prefix}"),
-            overridden(&policy.per_source, rule),
+            overridden(defaults, rule),
         ),
-        None => ("Per source".to_owned(), policy.per_source.clone()),
+        None => ("Per source".to_owned(), defaults.clone()),
     };
     let mut own_limits = rates(own.packets, own.bytes, own.new_connections);
     own_limits.extend(own.connections.map(|count| format!("connections {count}")));
@@ -88,27 +112,28 @@ fn configured_limits(policy: &Policy, address: IpAddr) -> Vec<String> {
         let heading = format!("Per source, to {} port {}", rule.protocol, rule.port);
         (heading, rates(rule.packets, rule.bytes, None))
     });
-    let shared = [
-        (
-            "Shared with its network".to_owned(),
-            rates(network.packets, network.bytes, network.new_connections),
-        ),
-        (
-            "Shared with all sources".to_owned(),
-            named([
-                ("unknown_sources", aggregate.unknown_sources),
-                ("new_connections", aggregate.new_connections),
-                ("verified", aggregate.verified),
-            ]),
-        ),
-    ];
-    ([(heading, own_limits)]
+    let of_network = (
+        "Shared with its network".to_owned(),
+        rates(network.packets, network.bytes, network.new_connections),
+    );
+    let of_everyone = (
+        "Shared with all sources".to_owned(),
+        named([
+            ("unknown_sources", aggregate.unknown_sources),
+            ("new_connections", aggregate.new_connections),
+            ("verified", aggregate.verified),
+        ]),
+    );
+    let for_clients = port_rules.chain([of_network]).filter(|_| !is_proxy);
+    let limits = ([(heading, own_limits)]
         .into_iter()
-        .chain(port_rules)
-        .chain(shared))
+        .chain(for_clients)
+        .chain([of_everyone]))
     .filter(|(_, limits)| !limits.is_empty())
-    .map(|(heading, limits)| format!("{heading}: {}.", limits.join(", ")))
-    .collect()
+    .map(|(heading, limits)| format!("{heading}: {}.", limits.join(", ")));
+    let note =
+        is_proxy.then(|| "It is a proxy, so limits meant for one client spare it.".to_owned());
+    note.into_iter().chain(limits).collect()
 }
 
 fn with_exemptions(policy: &Policy, mut limits: Vec<String>) -> Vec<String> {

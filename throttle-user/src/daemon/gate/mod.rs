@@ -9,12 +9,13 @@ use std::time::Duration;
 use anyhow::Result;
 use throttle_common::address::Address;
 use throttle_common::gate::talkers::Talker;
-use throttle_common::gate::{self, MAX_SYN_LIMITS, SynKey, Verdict, feature};
+use throttle_common::gate::{self, Budget, MAX_SYN_LIMITS, SynKey, Verdict, feature};
+use throttle_common::gcra;
 
 use crate::api::gate::{LastDrop, Report, Source, Sources, Traffic};
 use crate::kernel::gate::{Counts, GateMaps};
 use crate::kernel::{Kernel, Table};
-use crate::policy::tables::gate::{COARSE_CLOCK_BURST_SECONDS, Tables, packet_budget, source_name};
+use crate::policy::tables::gate::{COARSE_CLOCK_BURST_SECONDS, Tables, source_name};
 use crate::policy::{Policy, Rate};
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -56,10 +57,10 @@ impl Gate {
     /// Prepares `policy`, and changes nothing for packets.
     pub fn stage(&mut self, policy: &Policy) -> Result<()> {
         let tables = Tables::compile(policy, self.maps.key());
-        self.maps.stage(&tables, &policy.lists.files)
+        self.maps.stage(&tables, &policy.lists)
     }
 
-    /// Puts the staged policy in force. Every bucket keeps its level.
+    /// Puts the staged policy in force. Buckets keep their level, unless their rate changed.
     pub fn flip(&mut self) {
         self.maps.flip();
     }
@@ -88,11 +89,9 @@ impl Gate {
                 None => SynKey::of_port(limit.port),
             };
             let least_burst = (limit.rate.per_second * COARSE_CLOCK_BURST_SECONDS) as u64 + 1;
+            let burst = limit.rate.burst.max(least_burst) as f64;
             let entry = gate::SynLimit {
-                budget: packet_budget(Some(Rate {
-                    burst: limit.rate.burst.max(least_burst),
-                    ..limit.rate
-                })),
+                budget: Budget::adjustable(gcra::Rate::new(limit.rate.per_second, burst)),
                 expires_ns: now_ns + limit.lasts.as_nanos() as u64,
             };
             (key, entry)

@@ -8,8 +8,8 @@ use throttle_common::gate::listing::{FILE_SLOTS, FileIndex};
 use throttle_common::gate::{Rules, feature};
 
 use crate::kernel::{Kernel, SharedArray};
-use crate::policy::ListFiles;
 use crate::policy::tables::gate::Ranges;
+use crate::policy::{ListFiles, Lists};
 
 const BPF_F_MMAPABLE: u32 = 1 << 10;
 /// Lets it differ in length from the map that the programs were verified with.
@@ -21,7 +21,11 @@ enum Slot {
     Empty,
     /// Filled by an earlier daemon.
     Adopted,
-    Filled(Arc<ListFiles>, FileIndex),
+    Filled {
+        files: Arc<ListFiles>,
+        allow_wins: bool,
+        index: FileIndex,
+    },
 }
 
 pub(super) struct Files {
@@ -39,24 +43,33 @@ impl Files {
         Ok(Self { maps, slots })
     }
 
-    /// Loads `files` beside the slot in force, unless that holds them.
-    pub fn stage(&mut self, files: &Arc<ListFiles>, in_force: u64) -> Result<FileIndex> {
-        if let Slot::Filled(loaded, index) = &self.slots[in_force as usize]
-            && Arc::ptr_eq(loaded, files)
+    /// Loads the files beside the slot in force, unless that holds them.
+    pub fn stage(&mut self, lists: &Lists, in_force: u64) -> Result<FileIndex> {
+        if let Slot::Filled {
+            files,
+            allow_wins,
+            index,
+        } = &self.slots[in_force as usize]
+            && Arc::ptr_eq(files, &lists.files)
+            && *allow_wins == lists.allow_wins
         {
             return Ok(*index);
         }
         let slot = (in_force + 1) % u64::from(FILE_SLOTS);
-        if **files == ListFiles::default() {
+        if *lists.files == ListFiles::default() {
             return Ok(FileIndex {
                 slot,
                 ..FileIndex::default()
             });
         }
-        let Ranges { words, index } = Ranges::flatten(files);
+        let Ranges { words, index } = Ranges::flatten(&lists.files, lists.allow_wins);
         let index = FileIndex { slot, ..index };
         self.fill(slot, &words)?;
-        self.slots[slot as usize] = Slot::Filled(Arc::clone(files), index);
+        self.slots[slot as usize] = Slot::Filled {
+            files: Arc::clone(&lists.files),
+            allow_wins: lists.allow_wins,
+            index,
+        };
         Ok(index)
     }
 
@@ -64,7 +77,7 @@ impl Files {
         let spare = (in_force + 1) % u64::from(FILE_SLOTS);
         match std::mem::take(&mut self.slots[spare as usize]) {
             Slot::Empty => Ok(()),
-            Slot::Adopted | Slot::Filled(..) => self.fill(spare, &[0]),
+            Slot::Adopted | Slot::Filled { .. } => self.fill(spare, &[0]),
         }
     }
 

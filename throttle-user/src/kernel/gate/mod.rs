@@ -5,7 +5,6 @@ mod prefixes;
 mod talkers;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, PerCpuArray};
@@ -21,7 +20,7 @@ use self::files::Files;
 use self::prefixes::Prefixes;
 pub use self::talkers::Talkers;
 use super::{Kernel, SharedArray, Table, monotonic_ns};
-use crate::policy::ListFiles;
+use crate::policy::Lists;
 use crate::policy::tables::gate::Tables;
 
 const COUNTER_WORDS: usize = size_of::<Counters>() / size_of::<u64>();
@@ -83,10 +82,10 @@ impl GateMaps {
     }
 
     /// Writes the generation that is not in force.
-    pub fn stage(&mut self, tables: &Tables, files: &Arc<ListFiles>) -> Result<()> {
+    pub fn stage(&mut self, tables: &Tables, lists: &Lists) -> Result<()> {
         let spare = self.spare_generation();
         let mut rules = tables.rules;
-        rules.files = (self.files.stage(files, self.rules().files.slot))
+        rules.files = (self.files.stage(lists, self.rules().files.slot))
             .context("cannot load the list files")?;
         (self.prefixes.stage(tables, spare)).context("cannot write the blocks and allows")?;
         for (index, rates) in ((spare * RATE_SETS) as usize..).zip(&tables.rates) {

@@ -2,6 +2,7 @@
 
 mod ranges;
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use bytemuck::Zeroable;
@@ -17,7 +18,7 @@ use throttle_common::hash::Key;
 pub use self::ranges::Ranges;
 use crate::policy::{Override, PerSource, Policy, Rate, Transport, Verdict, limits};
 
-const _: () = assert!(limits::MAX_PORT_RULES + limits::MAX_OVERRIDES < RATE_SETS as usize);
+const _: () = assert!(limits::MAX_PORT_RULES + 2 * limits::MAX_OVERRIDES + 1 < RATE_SETS as usize);
 
 /// Ample for each kind of control traffic on a large network, and nothing to the stack.
 const DEFAULT_CONTROL_PER_SECOND: f64 = 1000.0;
@@ -25,9 +26,6 @@ const DEFAULT_CONTROL_PER_SECOND: f64 = 1000.0;
 const CONTROL_SENDERS: f64 = 4.0;
 /// The cheap clock advances every 10 ms at worst. A burst of four such ticks rides over them.
 pub const COARSE_CLOCK_BURST_SECONDS: f64 = 0.04;
-/// The largest aggregate that GRO makes, in bytes and in segments.
-const LARGEST_BYTES: u64 = 512 << 10;
-const LARGEST_SEGMENTS: u64 = 512;
 
 /// One generation, but for the list files: see [`Ranges`].
 pub struct Tables {
@@ -59,18 +57,13 @@ impl Tables {
         for &port in &policy.management_ports {
             tables.classify(Transport::Tcp, port, PORT_EXEMPT);
         }
-        for rule in &policy.overrides {
-            let value = tables.add_rates(source_rates(&overridden(&policy.per_source, rule)));
-            (tables.prefixes).extend(rule.sources.iter().map(|&prefix| TrieEntry {
-                table: PrefixTable::Overrides,
-                prefix,
-                value,
-                expires: None,
-            }));
-        }
+        tables.add_overrides(policy);
         let listings = policy.lists.entries.iter();
         (tables.prefixes).extend(listings.map(|(&prefix, listing)| TrieEntry {
-            table: PrefixTable::Listings,
+            table: match listing.verdict {
+                Verdict::Allow if policy.lists.allow_wins => PrefixTable::WinningAllows,
+                _ => PrefixTable::Listings,
+            },
             prefix,
             value: listed(listing.verdict) as u16,
             expires: listing.expires,
@@ -93,6 +86,44 @@ impl Tables {
                 PrefixEntry::new(entry.value, bits, expires_ns),
             )
         })
+    }
+
+    /// A proxy has only the limits of an override that names it, or a part of it.
+    fn add_overrides(&mut self, policy: &Policy) {
+        let proxies: BTreeSet<IpNet> = policy.all_proxies().copied().collect();
+        let is_proxy = |prefix: IpNet| {
+            std::iter::successors(Some(prefix), IpNet::supernet).any(|it| proxies.contains(&it))
+        };
+        let mut spared = proxies.clone();
+        for rule in &policy.overrides {
+            let (of_proxies, of_clients): (Vec<_>, _) =
+                rule.sources.iter().partition(|&&prefix| is_proxy(prefix));
+            for prefix in &of_proxies {
+                spared.remove(prefix);
+            }
+            self.add_override(
+                of_clients,
+                source_rates(&overridden(&policy.per_source, rule)),
+            );
+            self.add_override(of_proxies, proxy_rates(rule));
+        }
+        if limits_clients(policy) {
+            let spared = spared.into_iter().collect();
+            self.add_override(spared, proxy_rates(&Override::default()));
+        }
+    }
+
+    fn add_override(&mut self, sources: Vec<IpNet>, rates: Rates) {
+        if sources.is_empty() {
+            return;
+        }
+        let value = self.add_rates(rates);
+        (self.prefixes).extend(sources.into_iter().map(|prefix| TrieEntry {
+            table: PrefixTable::Overrides,
+            prefix,
+            value,
+            expires: None,
+        }));
     }
 
     fn add_rates(&mut self, rates: Rates) -> u16 {
@@ -122,8 +153,8 @@ impl Tables {
 
         let default_control = is_limited.then(|| Rate::per_second(DEFAULT_CONTROL_PER_SECOND));
         if let Some(control) = policy.aggregate.control.or(default_control) {
-            rules.control = packet_budget(Some(control));
-            rules.control_sender = packet_budget(Some(Rate {
+            rules.control = budget(Some(control));
+            rules.control_sender = budget(Some(Rate {
                 per_second: control.per_second / CONTROL_SENDERS,
                 burst: control.burst.div_ceil(CONTROL_SENDERS as u64),
             }));
@@ -133,20 +164,22 @@ impl Tables {
         let files = &policy.lists.files;
         let has_files = !files.block.is_empty() || !files.allow.is_empty();
         let has_listings = !policy.lists.entries.is_empty();
-        let has_overrides = !policy.overrides.is_empty();
+        let has_overrides = (self.prefixes.iter()).any(|it| it.table == PrefixTable::Overrides);
         let is_shared = any(&shared);
         let meters_segments = own.iter().any(|rates| any(&[rates.packets, rates.bytes]));
         let has_several = is_shared
             || !policy.port_rules.is_empty()
             || (own.iter()).any(|rates| any(&[rates.bytes, rates.new_connections]));
-        let limits_sources =
-            has_overrides || any(&budgets(&rules.source)) || rules.source.connections != 0;
+        let limits_sources = !policy.overrides.is_empty()
+            || any(&budgets(&rules.source))
+            || rules.source.connections != 0;
         [
             (feature::DRY_RUN, policy.dry_run),
             (feature::PRECISE_CLOCK, all.iter().any(needs_precise_clock)),
             (feature::STRICT, is_limited || has_files || has_listings),
             (feature::LISTED_PREFIXES, has_listings),
             (feature::LIST_FILES, has_files),
+            (feature::ALLOW_WINS, policy.lists.allow_wins),
             (feature::OVERRIDES, has_overrides),
             (feature::VERIFY, meters_segments || is_shared),
             (feature::SHARED_BUDGETS, is_shared),
@@ -170,8 +203,15 @@ pub fn overridden(defaults: &PerSource, rule: &Override) -> PerSource {
     }
 }
 
-pub fn packet_budget(rate: Option<Rate>) -> Budget {
-    budget(rate, LARGEST_SEGMENTS)
+/// Whether any limit is meant for one client, or for one network of them.
+fn limits_clients(policy: &Policy) -> bool {
+    let (source, network) = (&policy.per_source, &policy.per_network);
+    let of_sources = [source.packets, source.bytes, source.new_connections];
+    let of_networks = [network.packets, network.bytes, network.new_connections];
+    of_sources.iter().chain(&of_networks).any(Option::is_some)
+        || source.connections.is_some()
+        || !policy.port_rules.is_empty()
+        || !policy.overrides.is_empty()
 }
 
 /// How a source is written: a whole address bare, and a prefix with its length.
@@ -198,9 +238,9 @@ fn rules(policy: &Policy, key: Key) -> Rules {
         network.new_connections,
         None,
     );
-    rules.unknown_sources = packet_budget(aggregate.unknown_sources);
-    rules.new_connections = packet_budget(aggregate.new_connections);
-    rules.verified = packet_budget(aggregate.verified);
+    rules.unknown_sources = budget(aggregate.unknown_sources);
+    rules.new_connections = budget(aggregate.new_connections);
+    rules.verified = budget(aggregate.verified);
     rules
 }
 
@@ -221,6 +261,18 @@ fn source_rates(limits: &PerSource) -> Rates {
     )
 }
 
+fn proxy_rates(rule: &Override) -> Rates {
+    Rates {
+        is_proxy: 1,
+        ..rates(
+            rule.packets,
+            rule.bytes,
+            rule.new_connections,
+            rule.connections,
+        )
+    }
+}
+
 fn rates(
     packets: Option<Rate>,
     bytes: Option<Rate>,
@@ -228,16 +280,17 @@ fn rates(
     connections: Option<u32>,
 ) -> Rates {
     Rates {
-        packets: packet_budget(packets),
-        bytes: budget(bytes, LARGEST_BYTES),
-        new_connections: budget(new_connections, 1),
-        connections: connections.unwrap_or(0).into(),
+        packets: budget(packets),
+        bytes: budget(bytes),
+        new_connections: budget(new_connections),
+        connections: connections.unwrap_or(0),
+        is_proxy: 0,
     }
 }
 
-fn budget(rate: Option<Rate>, largest: u64) -> Budget {
+fn budget(rate: Option<Rate>) -> Budget {
     rate.map_or_else(Budget::default, |rate| {
-        Budget::new(gcra::Rate::new(rate.per_second, rate.burst as f64), largest)
+        Budget::new(gcra::Rate::new(rate.per_second, rate.burst as f64))
     })
 }
 
@@ -255,6 +308,6 @@ fn listed(verdict: Verdict) -> Listed {
 }
 
 /// The length of `prefix` within all 128 bits of an [`Address`].
-fn bits(prefix: IpNet) -> u32 {
+pub fn bits(prefix: IpNet) -> u32 {
     u128::BITS - u32::from(prefix.max_prefix_len() - prefix.prefix_len())
 }

@@ -18,11 +18,16 @@ pub struct Ranges {
 }
 
 impl Ranges {
-    pub fn flatten(files: &ListFiles) -> Self {
+    pub fn flatten(files: &ListFiles, allow_wins: bool) -> Self {
+        let ranked = |(prefix, listed): (IpNet, Listed)| {
+            let found = Match::new(listed as u16, super::bits(prefix));
+            let wins = allow_wins && listed == Listed::Allow;
+            (prefix, if wins { found.overriding() } else { found })
+        };
         let mut words = Vec::new();
         let is_ipv4 = |(prefix, _): &(IpNet, Listed)| prefix.addr().is_ipv4();
         sweep(
-            merged(files).filter(is_ipv4),
+            merged(files).filter(is_ipv4).map(ranked),
             u32::MAX.into(),
             |first, found| {
                 words.push((first as u64) << 32 | u64::from(found.0));
@@ -30,7 +35,7 @@ impl Ranges {
         );
         let ipv4_ranges = words.len() as u32;
         sweep(
-            merged(files).filter(|it| !is_ipv4(it)),
+            merged(files).filter(|it| !is_ipv4(it)).map(ranked),
             u128::MAX,
             |first, found| {
                 words.extend([(first >> 64) as u64, first as u64, found.0.into()]);
@@ -55,9 +60,9 @@ fn merged(files: &ListFiles) -> impl Iterator<Item = (IpNet, Listed)> {
     })
 }
 
-/// Emits the first address of each range in `0..=highest`, with the longest prefix that holds it.
+/// Emits the first address of each range in `0..=highest`, with the prefix that decides there.
 fn sweep(
-    prefixes: impl Iterator<Item = (IpNet, Listed)>,
+    prefixes: impl Iterator<Item = (IpNet, Match)>,
     highest: u128,
     mut emit: impl FnMut(u128, Match),
 ) {
@@ -78,8 +83,10 @@ fn sweep(
                 open.last().map_or_else(Match::default, |outer| outer.1),
             );
         }
-        if let Some((prefix, listed)) = next {
-            let found = Match::new(listed as u32, super::bits(prefix));
+        if let Some((prefix, found)) = next {
+            let found = open
+                .last()
+                .map_or(found, |outer| found.unless_outranked(outer.1));
             begin(first, found);
             open.push((number(prefix.broadcast()), found));
         }

@@ -54,3 +54,10 @@ fn forged_handshakes_use_up_nothing() {
     assert!(both[0].clone().client_says(SYN, b"").is_passed());
     assert_eq!(rig.flows(), 2);
 }
+
+#[test]
+fn a_proxy_has_no_limit_and_uses_up_none_of_its_neighbours() {
+    let rig = Rig::new(&format!("proxies = [\"{}\"]\n{TWO_EACH}", client6(1, 1)));
+    let _open = [1, 1, 1, 1, 2, 3].map(|host| rig.connect_from(client6(1, host)));
+    assert!(rig.unopened(client6(1, 4)).shake_hands().answer().tcp.rst);
+}

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::{Duration, SystemTime};
 
 use throttle::policy::{
-    Change, Flags, FleetLayer, Layers, Limit, Policy, Priority, Protocol, Verdict,
+    Change, Discovered, Flags, FleetLayer, Layers, Limit, Policy, Priority, Protocol, Verdict,
 };
 
 fn layers(fleet: &FleetLayer, file: &str, flags: &Flags) -> Layers {
@@ -90,6 +90,59 @@ fn set_means_what_the_same_key_means_in_a_file() {
             "{key}"
         );
     }
+}
+
+#[test]
+fn what_is_discovered_yields_to_the_config_and_takes_run_time_changes() {
+    let found = |keys: String| {
+        let mut alone = Policy::parse(&format!("service = {{ {keys} }}")).unwrap();
+        (alone.services.remove(0), alone.pools.remove(0))
+    };
+    let clashes = [
+        "port = 80",
+        "port = 22",
+        "port = 81, name = 'api'",
+        "port = 82, name = 'db'",
+    ];
+    let crowd = [1000]
+        .into_iter()
+        .chain(1000..1300)
+        .map(|port| format!("port = {port}"));
+    let discovered = Discovered {
+        services: (clashes
+            .map(str::to_owned)
+            .into_iter()
+            .chain(crowd)
+            .map(found))
+        .collect(),
+        passthrough_proxies: ["10.0.0.1/32", "10.1.0.1/32"]
+            .map(|it| it.parse().unwrap())
+            .into(),
+        ..Discovered::default()
+    };
+    let file = "proxies = '10.0.0.0/24'\npool = { name = 'db' }\nservice = { name = 'api', port = 80, address = '::2' }";
+    let layers = layers(&FleetLayer::default(), file, &Flags::default());
+    let layers = layers
+        .with_discovered(discovered)
+        .unwrap()
+        .with_fleet(None)
+        .unwrap();
+    let changes = [set("service.http-1000.priority", "low")];
+    let policy = layers.policy(&changes, SystemTime::now()).unwrap();
+
+    let ports: Vec<_> = policy.services.iter().map(|it| it.port).collect();
+    assert_eq!(
+        ports,
+        [80].into_iter().chain(1000..1255).collect::<Vec<_>>()
+    );
+    assert_eq!(policy.services[1].priority, Priority::Low);
+    assert_eq!(policy.passthrough_proxies, ["10.1.0.1/32".parse().unwrap()]);
+    assert!(
+        policy
+            .warnings()
+            .concat()
+            .contains("45 of the services found")
+    );
 }
 
 #[test]

@@ -1,6 +1,12 @@
 //! `reload`, SIGHUP and `set`.
 
+use std::fmt::Write as _;
+use std::fs::{self, File};
+use std::{io, thread};
+
 use nix::sys::signal::Signal;
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
 use throttle::demo::{Outcome, Stream};
 use throttle_tests::{Testbed, client4, wait_until};
 
@@ -63,6 +69,36 @@ fn a_reload_refills_no_bucket_and_breaks_no_connection() {
     wait_until("every request to be counted", || {
         api_service(host).admitted == results.records.len() as u64
     });
+}
+
+/// Staging ends with writing the ids of new names. A pipe in that file's place, too small for
+/// them, holds it up for as long as the test likes.
+#[test]
+fn the_control_loop_runs_on_while_a_large_policy_is_staged() {
+    let bed = Testbed::new();
+    let host = &bed.server;
+    let _daemon = bed.start(API);
+    let mut config = API.to_owned();
+    for number in 0..2000 {
+        writeln!(config, "[[tenant]]\nname = '{number:0100}'").unwrap();
+    }
+    host.configure(&config);
+    let pipe = host.run_dir().join("ids.json.new");
+    mkfifo(&pipe, Mode::S_IRWXU).unwrap();
+    thread::scope(|scope| {
+        let reload = scope.spawn(|| host.try_throttle(&["reload"]));
+        let mut ids = File::open(&pipe).unwrap();
+        let last_round = || status(host).admission.tenants_read_at_ns;
+        let held_up_at = last_round();
+        wait_until("another round of ticks", || last_round() > held_up_at);
+        assert!(!reload.is_finished());
+        io::copy(&mut ids, &mut io::sink()).unwrap();
+        assert_fails_with(&reload.join().unwrap(), "nothing was changed");
+    });
+    assert!(status(host).admission.tenants.is_empty());
+    fs::remove_file(pipe).unwrap();
+    host.throttle(&["reload"]);
+    assert_eq!(status(host).admission.tenants.len(), 2000);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio::sync::{broadcast, watch};
 
-use super::admission::Admission;
+use super::admission::{self, Admission};
 use super::gate::Gate;
 use super::mailbox::Inbox;
 use super::metering::Metering;
@@ -19,7 +19,7 @@ use super::supervisor;
 use crate::api::admission::{LatencyReport, QuotaPart};
 use crate::api::gate::Sources;
 use crate::api::{Event, EventKind, Explanation, Status, fleet};
-use crate::kernel::{Interface, Kernel};
+use crate::kernel::{self, Interface, Kernel};
 use crate::policy::Policy;
 
 /// Twenty corrections within the second in which a surge must be met, at a negligible idle cost.
@@ -32,6 +32,28 @@ pub enum Ending {
     Detach,
     /// Leaves the programs in force for the next process.
     Restart,
+}
+
+/// The part of a change of policy that grows with the policy: compiling it, and writing it into
+/// the spare halves of the maps. It runs on the thread that makes the change, so ticks go on.
+pub struct Stager {
+    gate: kernel::gate::Stager,
+    admission: admission::Stager,
+}
+
+impl Stager {
+    /// Changes nothing for packets until [`Engine::apply_staged`].
+    pub fn stage(&self, policy: &Arc<Policy>) -> Result<()> {
+        self.gate.stage(policy)?;
+        self.admission.stage(policy)
+    }
+
+    /// Frees what only earlier policies used.
+    pub fn tidy(&self) {
+        if let Err(error) = self.gate.release_spare_files() {
+            log::warn!("cannot free the old list files: {error:#}");
+        }
+    }
 }
 
 pub struct Engine {
@@ -77,8 +99,9 @@ impl Engine {
             policy_warnings: Vec::new(),
             ending: None,
         };
-        let staged = engine.stage(&policy)?;
-        engine.flip(policy, staged);
+        let metrics = engine.open_devices(&policy)?;
+        engine.stager().stage(&policy)?;
+        engine.flip(policy, metrics);
         engine.attach(&engine.policy().interfaces)?;
         engine.tick();
         Ok(engine)
@@ -106,11 +129,18 @@ impl Engine {
         }
     }
 
-    /// Puts `policy` in force, or fails and leaves the running one.
-    pub fn apply(&mut self, policy: Arc<Policy>) -> Result<()> {
-        let staged = self.stage(&policy)?;
+    pub fn stager(&self) -> Stager {
+        Stager {
+            gate: self.gate.maps().stager().clone(),
+            admission: self.admission.stager(),
+        }
+    }
+
+    /// Puts `policy` in force, or fails and leaves the running one. It must have been staged.
+    pub fn apply_staged(&mut self, policy: Arc<Policy>) -> Result<()> {
+        let metrics = self.open_devices(&policy)?;
         self.attach(&policy.interfaces)?;
-        self.flip(policy, staged);
+        self.flip(policy, metrics);
         Ok(())
     }
 
@@ -206,11 +236,10 @@ impl Engine {
         supervisor::alive();
     }
 
-    fn stage(&mut self, policy: &Arc<Policy>) -> Result<metrics::Staged> {
+    /// The port of the metrics and the device of the queue, if `policy` is the first to need them.
+    fn open_devices(&mut self, policy: &Policy) -> Result<metrics::Staged> {
         let metrics = self.metrics.stage(policy)?;
         self.queue.stage(&self.kernel, policy)?;
-        self.gate.stage(policy)?;
-        self.admission.stage(policy)?;
         Ok(metrics)
     }
 

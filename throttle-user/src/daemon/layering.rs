@@ -33,7 +33,7 @@ pub fn merge(layers: &Layers, changes: &Changes, new_id: Option<u64>) -> Result<
         ));
     }
     ensure!(
-        !policy.interfaces.is_empty(),
+        !policy.interfaces.is_empty() || layers.discovers(),
         "no interface is named: pass --interface, or set `interfaces` in the config"
     );
     warnings.extend(overridden_dry_run(layers, changes, &policy));

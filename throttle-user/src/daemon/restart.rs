@@ -9,14 +9,15 @@ use anyhow::{Context, Result, bail};
 use crate::text;
 
 /// Set for the trial start. A variable rather than a flag, so that it suits any command line.
-pub const REHEARSAL_VARIABLE: &str = "THROTTLE_REHEARSAL";
+/// Older daemons set it for their successors, so its name must stay.
+pub const TRIAL_VARIABLE: &str = "THROTTLE_REHEARSAL";
 
 /// Makes sure that the installed binary runs and accepts the config, the state and the kernel.
-pub async fn rehearse() -> Result<()> {
+pub async fn trial_start() -> Result<()> {
     let mut command = same_command();
     let program = command.get_program().display().to_string();
     command
-        .env(REHEARSAL_VARIABLE, "1")
+        .env(TRIAL_VARIABLE, "1")
         .env("RUST_LOG", "off")
         .env_remove("NOTIFY_SOCKET")
         .stdin(Stdio::null());

@@ -1,4 +1,5 @@
-//! Merges the layers of a policy: fleet, file, flags, run-time changes. Later wins.
+//! Merges the layers of a policy: fleet, file, flags, run-time changes. Later wins. What is
+//! discovered goes under run-time changes, wherever the others leave room.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use super::draft::Draft;
 use super::list_file::Loaded;
 use super::read::{Mistake, Origin};
 use super::validate::{self, Flaw};
-use super::{Change, Error, Flags, Policy};
+use super::{Change, Discovered, Error, Flags, Policy};
 
 /// The lowest layer, as the fleet's store holds it. It has no `Debug`: `config` may hold keys.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +31,7 @@ pub struct Layers {
     path: Option<PathBuf>,
     file: Option<Document>,
     flags: Flags,
+    discovered: Option<Arc<Discovered>>,
     list_files: Loaded,
     merged: Arc<Draft>,
 }
@@ -74,6 +76,20 @@ impl Layers {
             ..self.clone()
         }
         .merge(|layers, _| Ok(layers.list_files.clone()))
+    }
+
+    /// The same with what `run --auto` has found now. Reads no file.
+    pub fn with_discovered(&self, found: Discovered) -> Result<Self, Error> {
+        Self {
+            discovered: Some(found.into()),
+            ..self.clone()
+        }
+        .merge(|layers, _| Ok(layers.list_files.clone()))
+    }
+
+    /// Whether interfaces and services are being found, so that none need be named.
+    pub fn discovers(&self) -> bool {
+        self.discovered.is_some()
     }
 
     /// The validated policy with `changes` on top, in order, but for those expired at `now`.
@@ -159,6 +175,9 @@ impl Layers {
             file.apply(Origin::File { directory }, &mut draft)?;
         }
         self.flags.apply(&mut draft)?;
+        if let Some(discovered) = &self.discovered {
+            discovered.apply(&mut draft);
+        }
         self.list_files = list_files(&self, &draft)?;
 
         let lists = &mut draft.policy.lists;

@@ -3,6 +3,7 @@
 //! Each layer is read onto one `Draft`, which `validate` turns into a [`Policy`].
 
 mod change;
+mod discovered;
 mod document;
 mod draft;
 mod error;
@@ -19,6 +20,7 @@ mod validate;
 mod warnings;
 
 pub use change::Change;
+pub use discovered::Discovered;
 pub use document::read_config;
 pub use error::Error;
 pub use flags::Flags;

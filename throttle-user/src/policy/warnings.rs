@@ -8,6 +8,11 @@ impl Policy {
     /// One printable sentence each.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = self.tenant_warnings();
+        warnings.extend(
+            self.discovery_warnings
+                .iter()
+                .map(|it| printable(it).into_owned()),
+        );
         for service in &self.services {
             let name = quoted(&service.name);
             let adaptive = self.pool_of(service).limit == Limit::Adaptive;

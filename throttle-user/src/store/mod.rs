@@ -1,5 +1,6 @@
 //! The versioned files of the state directory.
 
 pub mod changes;
+pub mod ids;
 pub mod usage;
 pub mod versioned;

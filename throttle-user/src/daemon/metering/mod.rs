@@ -1,9 +1,9 @@
 //! Metering: a thread that stores the kernel's usage counters, and holds tenants to their daily
 //! and monthly totals. The control loop never waits for it, so a slow disk delays no tick.
 
-mod bookkeeper;
 mod caps;
 mod totals;
+mod worker;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -13,7 +13,7 @@ use std::thread;
 use anyhow::Result;
 use tokio::sync::{broadcast, watch};
 
-use self::bookkeeper::Bookkeeper;
+use self::worker::MeterWorker;
 use super::mailbox::{self, Mailbox, Stopping};
 use crate::api::Event;
 use crate::api::usage::{Flushed, Row};
@@ -43,7 +43,7 @@ impl Names {
 /// The way to the thread, which ends with the last clone.
 #[derive(Clone)]
 pub struct Metering {
-    bookkeeper: Mailbox<Bookkeeper>,
+    worker: Mailbox<MeterWorker>,
     warning: watch::Receiver<Option<String>>,
 }
 
@@ -54,21 +54,21 @@ impl Metering {
         state_dir: &Path,
         events: broadcast::Sender<Event>,
     ) -> Result<Self> {
-        let bookkeeper = Bookkeeper::new(kernel, state_dir, events)?;
-        let warning = bookkeeper.watch_warning();
+        let worker = MeterWorker::new(kernel, state_dir, events)?;
+        let warning = worker.watch_warning();
         let (mailbox, inbox) = mailbox::pair();
         thread::Builder::new()
             .name("metering".to_owned())
-            .spawn(move || bookkeeper.run(&inbox))?;
+            .spawn(move || worker.run(&inbox))?;
         Ok(Self {
-            bookkeeper: mailbox,
+            worker: mailbox,
             warning,
         })
     }
 
     /// Takes up a policy that has come into force.
     pub fn follow(&self, policy: Arc<Policy>, ids: Arc<Ids>) {
-        (self.bookkeeper).tell(move |it| it.follow(policy, Names::of(&ids)));
+        (self.worker).tell(move |it| it.follow(policy, Names::of(&ids)));
     }
 
     /// Why usage is not being recorded in full, if it is not.
@@ -78,21 +78,21 @@ impl Metering {
 
     /// Stores what the kernel has counted so far.
     pub async fn flush(&self) -> Result<Flushed, Stopping> {
-        self.bookkeeper.ask(Bookkeeper::flush).await
+        self.worker.ask(MeterWorker::flush).await
     }
 
     /// [`Self::flush`], for the daemon's last act. It works after a detach.
     pub fn finish(self) {
-        self.bookkeeper.ask_blocking(Bookkeeper::flush).ok();
+        self.worker.ask_blocking(MeterWorker::flush).ok();
     }
 
     /// This host's use today and this month, as of the last second.
     pub async fn current(&self) -> Result<Vec<Row>, Stopping> {
-        self.bookkeeper.ask(|it| it.current()).await
+        self.worker.ask(|it| it.current()).await
     }
 
     /// Counts the other hosts' [`Self::current`] rows against the totals too.
     pub fn set_used_elsewhere(&self, rows: Vec<Row>) {
-        self.bookkeeper.tell(|it| it.set_used_elsewhere(rows));
+        self.worker.tell(|it| it.set_used_elsewhere(rows));
     }
 }

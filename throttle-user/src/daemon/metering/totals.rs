@@ -22,7 +22,7 @@ pub struct Allowance {
 }
 
 /// One period's use.
-struct Tally {
+struct PeriodUse {
     period: Period,
     start: Timestamp,
     /// By tenant, then by service.
@@ -31,7 +31,7 @@ struct Tally {
     elsewhere: HashMap<String, Counts>,
 }
 
-impl Tally {
+impl PeriodUse {
     fn new(period: Period, now: Timestamp) -> Self {
         Self {
             period,
@@ -58,7 +58,7 @@ impl Tally {
 
 pub struct Totals {
     /// Of the day and of the month.
-    tallies: [Tally; 2],
+    periods: [PeriodUse; 2],
     /// None until the first reading, if there was no database to start from.
     counted: Option<Baseline>,
 }
@@ -67,16 +67,16 @@ impl Totals {
     /// Starts from nothing. What the kernel counted earlier is of unknown age, and is forgiven.
     pub fn new(now: Timestamp) -> Self {
         Self {
-            tallies: [Period::Day, Period::Month].map(|period| Tally::new(period, now)),
+            periods: [Period::Day, Period::Month].map(|period| PeriodUse::new(period, now)),
             counted: None,
         }
     }
 
     pub fn from_ledger(ledger: &Ledger, now: Timestamp) -> Result<Self> {
         let mut totals = Self::new(now);
-        for tally in &mut totals.tallies {
-            for row in ledger.rows(&Query::during(tally.period, now))? {
-                tally.add(row.tenant.into(), row.service.into(), row.counts);
+        for used in &mut totals.periods {
+            for row in ledger.rows(&Query::during(used.period, now))? {
+                used.add(row.tenant.into(), row.service.into(), row.counts);
             }
         }
         totals.counted = Some(ledger.stored().clone());
@@ -87,7 +87,7 @@ impl Totals {
     pub fn advance(&mut self, now: Timestamp, readings: &[Reading]) {
         let earlier = self.counted.replace(Baseline::of(readings));
         let growth = earlier.map(|it| it.growth(readings)).unwrap_or_default();
-        for tally in &mut self.tallies {
+        for used in &mut self.periods {
             for (
                 Reading {
                     tenant, service, ..
@@ -95,21 +95,21 @@ impl Totals {
                 added,
             ) in &growth
             {
-                tally.add(Arc::clone(tenant), Arc::clone(service), *added);
+                used.add(Arc::clone(tenant), Arc::clone(service), *added);
             }
-            if tally.period.start(now) != tally.start {
-                *tally = Tally::new(tally.period, now);
+            if used.period.start(now) != used.start {
+                *used = PeriodUse::new(used.period, now);
             }
         }
     }
 
     /// Replaces what other hosts have used. Rows of other periods are ignored.
     pub fn set_elsewhere(&mut self, rows: &[Row]) {
-        for tally in &mut self.tallies {
-            let label = tally.period.label(tally.start);
-            tally.elsewhere.clear();
+        for used in &mut self.periods {
+            let label = used.period.label(used.start);
+            used.elsewhere.clear();
             for row in rows.iter().filter(|row| row.period == label) {
-                *tally.elsewhere.entry(row.tenant.clone()).or_default() += row.counts;
+                *used.elsewhere.entry(row.tenant.clone()).or_default() += row.counts;
             }
         }
     }
@@ -117,9 +117,9 @@ impl Totals {
     /// This host's use, today's and then this month's, in order of tenant and service.
     pub fn rows(&self) -> Vec<Row> {
         let mut rows = Vec::new();
-        for tally in &self.tallies {
-            let (first, period) = (rows.len(), tally.period.label(tally.start));
-            for (tenant, services) in &tally.here {
+        for used in &self.periods {
+            let (first, period) = (rows.len(), used.period.label(used.start));
+            for (tenant, services) in &used.here {
                 rows.extend(services.iter().map(|(service, counts)| Row {
                     period: period.clone(),
                     tenant: tenant.to_string(),
@@ -151,8 +151,8 @@ impl Totals {
         totals: [Option<u64>; 2],
         of: fn(&Counts) -> u64,
     ) -> Option<Allowance> {
-        (self.tallies.iter().zip(totals))
-            .filter_map(|(tally, total)| Some(tally.allowance(tenant, total?, of)))
+        (self.periods.iter().zip(totals))
+            .filter_map(|(used, total)| Some(used.allowance(tenant, total?, of)))
             // Of two that run out together, the later one's end is the true `Retry-After`.
             .min_by_key(|allowance| (allowance.left, Reverse(allowance.until)))
     }

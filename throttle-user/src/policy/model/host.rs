@@ -7,6 +7,17 @@ use std::time::Duration;
 
 use super::values::keywords;
 
+/// An interface that `run --auto` found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FoundInterface {
+    /// As `status` shows it.
+    pub name: String,
+    pub device: String,
+    /// The network namespace that holds it; `None` is the daemon's.
+    pub namespace: Option<PathBuf>,
+    pub has_gate: bool,
+}
+
 keywords! {
     HookEvent {
         SoftLimit = "soft_limit",

@@ -9,10 +9,10 @@ mod values;
 
 use ipnet::IpNet;
 
-pub use host::{Fleet, Hook, HookAction, HookEvent, Metrics};
+pub use host::{Fleet, FoundInterface, Hook, HookAction, HookEvent, Metrics};
 pub use lists::{ListFiles, Listing, Lists, Verdict};
 pub use service::{
-    Algorithm, Direction, Level, Limit, Matching, Pool, Probe, Protocol, Queue, Route, Service,
+    Algorithm, Direction, Level, Limit, Matching, Pod, Pool, Probe, Protocol, Queue, Route, Service,
 };
 pub use source::{Aggregate, Override, PerNetwork, PerSource, PortRule, Transport};
 pub use tenant::{Tenant, Totals};
@@ -45,6 +45,7 @@ keywords! {
 pub struct Policy {
     /// May be empty: only a daemon needs one.
     pub interfaces: Vec<String>,
+    pub found_interfaces: Vec<FoundInterface>,
     pub gate: GateMode,
     pub dry_run: bool,
     /// Load balancers: never singled out, and believed when they name the client.
@@ -73,12 +74,14 @@ pub struct Policy {
     pub hooks: Vec<Hook>,
     pub metrics: Option<Metrics>,
     pub fleet: Option<Fleet>,
+    pub discovery_warnings: Vec<String>,
 }
 
 impl Default for Policy {
     fn default() -> Self {
         Self {
             interfaces: Vec::new(),
+            found_interfaces: Vec::new(),
             gate: GateMode::default(),
             dry_run: false,
             proxies: Vec::new(),
@@ -101,6 +104,7 @@ impl Default for Policy {
             hooks: Vec::new(),
             metrics: None,
             fleet: None,
+            discovery_warnings: Vec::new(),
         }
     }
 }

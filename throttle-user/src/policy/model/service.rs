@@ -128,6 +128,15 @@ pub struct Service {
     pub strict: Option<bool>,
     /// Whether a refusal lets the page that made the request read it.
     pub cors: bool,
+    /// Only discovery sets it.
+    pub pod: Option<Pod>,
+}
+
+/// The Kubernetes pod that a service was found in.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
 }
 
 impl Default for Service {
@@ -146,6 +155,7 @@ impl Default for Service {
             routes: Vec::new(),
             strict: None,
             cors: true,
+            pod: None,
         }
     }
 }

@@ -1,19 +1,20 @@
-//! Every change of policy, one at a time. Files are read and written here, off the control loop.
+//! Every change of policy, one at a time. Files and maps are written here, off the control loop.
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 use jiff::Timestamp;
 use tokio::sync::broadcast;
 
 use super::directories::Access;
-use super::engine::Engine;
+use super::engine::{Ending, Engine, Stager};
 use super::layering::{self, Merged};
 use super::mailbox::{Inbox, Mailbox};
-use crate::api::{Event, EventKind, Outcome, RecordedChange};
+use crate::api::{Event, EventKind, Outcome, RecordedChange, Status};
 use crate::policy::{Change, FleetLayer, Layers, Policy};
 use crate::store::changes::{Changes, Undone};
 use crate::text::printable;
@@ -24,22 +25,56 @@ const CHORE_INTERVAL: Duration = Duration::from_secs(1);
 /// Those that a change brought. Repeating the standing ones after each would bury them.
 type NewWarnings = Vec<String>;
 
-pub struct Steward {
-    pub(super) layers: Layers,
-    pub(super) changes: Changes,
-    pub(super) policy: Arc<Policy>,
-    pub(super) warnings: Vec<String>,
-    pub(super) access: Access,
-    /// Why `changes` is not on disk.
-    pub(super) unsaved: Option<String>,
-    pub(super) run_dir: PathBuf,
-    pub(super) state_dir: PathBuf,
-    pub(super) engine: Mailbox<Engine>,
-    pub(super) events: broadcast::Sender<Event>,
+/// The policy that the daemon started with, and the ways to the rest of the daemon.
+pub(super) struct Setup {
+    pub layers: Layers,
+    pub changes: Changes,
+    pub policy: Arc<Policy>,
+    pub warnings: Vec<String>,
+    pub access: Access,
+    pub run_dir: PathBuf,
+    pub state_dir: PathBuf,
+    pub stager: Stager,
+    pub engine: Mailbox<Engine>,
+    pub events: broadcast::Sender<Event>,
 }
 
-impl Steward {
-    pub(super) fn run(mut self, inbox: &Inbox<Self>) {
+pub struct PolicyManager {
+    layers: Layers,
+    changes: Changes,
+    policy: Arc<Policy>,
+    warnings: Vec<String>,
+    access: Access,
+    /// Why `changes` is not on disk.
+    unsaved: Option<String>,
+    run_dir: PathBuf,
+    state_dir: PathBuf,
+    stager: Stager,
+    engine: Mailbox<Engine>,
+    events: broadcast::Sender<Event>,
+}
+
+impl PolicyManager {
+    pub(super) fn spawn(setup: Setup, inbox: Inbox<Self>) -> Result<()> {
+        let manager = Self {
+            layers: setup.layers,
+            changes: setup.changes,
+            policy: setup.policy,
+            warnings: setup.warnings,
+            access: setup.access,
+            unsaved: None,
+            run_dir: setup.run_dir,
+            state_dir: setup.state_dir,
+            stager: setup.stager,
+            engine: setup.engine,
+            events: setup.events,
+        };
+        let thread = thread::Builder::new().name("policy".to_owned());
+        thread.spawn(move || manager.run(&inbox))?;
+        Ok(())
+    }
+
+    fn run(mut self, inbox: &Inbox<Self>) {
         self.report_warnings();
         loop {
             let deadline = self.next_chores();
@@ -51,7 +86,32 @@ impl Steward {
                 self.save();
                 self.report_warnings();
             }
+            if Instant::now() >= deadline {
+                self.stager.tidy();
+            }
         }
+    }
+
+    /// Fails unless the next process would find every change.
+    pub fn save_for_restart(&mut self) -> Result<()> {
+        if self.unsaved.is_some() {
+            self.save();
+            self.report_warnings();
+        }
+        match &self.unsaved {
+            Some(why) => bail!("the daemon stays, since {why}"),
+            None => Ok(()),
+        }
+    }
+
+    /// Has the engine end for a restart, and returns its last status. No change can come between
+    /// the save and the end, since both are made on this thread.
+    pub fn restart(&mut self) -> Result<Status> {
+        self.save_for_restart()?;
+        Ok(self.engine.ask_blocking(|engine| {
+            engine.end(Ending::Restart);
+            engine.status()
+        })?)
     }
 
     pub fn changes(&self) -> &[RecordedChange] {
@@ -177,8 +237,9 @@ impl Steward {
         let Merged { policy, warnings } = layering::merge(&layers, &changes, new_id)?;
         let access = Access::for_group(policy.group.as_deref())?;
         let policy = Arc::new(policy);
+        self.stager.stage(&policy)?;
         let staged = Arc::clone(&policy);
-        self.engine.ask_blocking(|engine| engine.apply(staged))??;
+        (self.engine).ask_blocking(|engine| engine.apply_staged(staged))??;
         (self.layers, self.changes) = (layers, changes);
         self.policy = policy;
         let known = std::mem::replace(&mut self.warnings, warnings);

@@ -27,7 +27,7 @@ const READ_INTERVAL: Duration = Duration::from_secs(1);
 /// The most that a power cut can lose. A crash of the daemon loses nothing.
 const STORE_INTERVAL: Duration = Duration::from_secs(10);
 
-pub struct Bookkeeper {
+pub struct MeterWorker {
     meters: Meters,
     instance: u64,
     state_dir: PathBuf,
@@ -48,14 +48,14 @@ pub struct Bookkeeper {
     events: broadcast::Sender<Event>,
 }
 
-impl Bookkeeper {
+impl MeterWorker {
     pub fn new(
         kernel: &Kernel,
         state_dir: &Path,
         events: broadcast::Sender<Event>,
     ) -> Result<Self> {
         let now = Timestamp::now();
-        let mut bookkeeper = Self {
+        let mut worker = Self {
             meters: Meters::open(kernel)?,
             instance: kernel.instance(),
             state_dir: std::path::absolute(state_dir)?,
@@ -72,8 +72,8 @@ impl Bookkeeper {
             events,
         };
         // Now, so that totals bind from the first request. The first store reports a failure.
-        bookkeeper.ledger = bookkeeper.open_ledger().ok();
-        Ok(bookkeeper)
+        worker.ledger = worker.open_ledger().ok();
+        Ok(worker)
     }
 
     pub fn run(mut self, inbox: &Inbox<Self>) {

@@ -12,7 +12,7 @@ use super::{Direction, FoundInterface, Policy, Pool, Service, Transport};
 pub struct Discovered {
     pub interfaces: Vec<FoundInterface>,
     pub passthrough_proxies: Vec<IpNet>,
-    /// Each with a pool of its own, and valid by itself.
+    /// Each is valid by itself. Those whose pools are `shared` and have one name share it.
     pub services: Vec<(Service, Pool)>,
     pub warnings: Vec<String>,
 }
@@ -37,7 +37,7 @@ impl Discovered {
     }
 
     fn add_services(&self, draft: &mut Draft) {
-        let configured = draft.services.len();
+        let configured = (draft.services.len(), draft.policy.pools.len());
         let mut routes: usize = draft
             .services
             .iter()
@@ -45,7 +45,7 @@ impl Discovered {
             .sum();
         let mut left_out = Vec::new();
         for (service, pool) in &self.services {
-            if is_spoken_for(service, draft, configured) {
+            if is_spoken_for(service, pool, draft, configured) {
                 continue;
             }
             if draft.services.len() >= MAX_SERVICES || routes + service.routes.len() > MAX_ROUTES {
@@ -53,9 +53,17 @@ impl Discovered {
                 continue;
             }
             routes += service.routes.len();
+            let pools = &mut draft.policy.pools;
+            if pool.shared && pools.iter().all(|it| it.name != pool.name) {
+                pools.push(pool.clone());
+            }
             draft.services.push(ServiceDraft {
                 service: Service {
-                    pool: String::new(),
+                    pool: if pool.shared {
+                        pool.name.clone()
+                    } else {
+                        String::new()
+                    },
                     ..service.clone()
                 },
                 own_pool: pool.clone(),
@@ -71,17 +79,31 @@ impl Discovered {
     }
 }
 
-/// Whether the draft already decides about this port or name. Its first services are `configured`.
-fn is_spoken_for(found: &Service, draft: &Draft, configured: usize) -> bool {
+/// Whether the draft already decides about this port or these names. Its first `services` and
+/// `pools` are the config's.
+fn is_spoken_for(
+    found: &Service,
+    pool: &Pool,
+    draft: &Draft,
+    (services, pools): (usize, usize),
+) -> bool {
     let socket = |it: &Service| (it.direction, it.protocol.transport(), it.port);
-    let is_whole_port = found.pod.is_none() && found.address.is_none();
-    let mut services = draft.services.iter().map(|it| &it.service).enumerate();
-    let is_taken = services.any(|(position, other)| {
-        let overlaps = other.address == found.address || is_whole_port && position < configured;
-        other.name == found.name || socket(other) == socket(found) && overlaps
+    let mut others = draft.services.iter().map(|it| &it.service).enumerate();
+    let has_rival = others.any(|(position, other)| {
+        let is_whole_port = found.address.is_none() || other.address.is_none();
+        let is_overridden = position < services && found.pod.is_none() && is_whole_port;
+        let overlaps = is_overridden || other.address == found.address;
+        let has_pools_name = pool.shared && other.pool.is_empty() && other.name == pool.name;
+        other.name == found.name || has_pools_name || socket(other) == socket(found) && overlaps
     });
+    // A service outside any pool has one of its own name.
+    let (name, rival_pools) = if pool.shared {
+        (&pool.name, &draft.policy.pools[..pools])
+    } else {
+        (&found.name, &draft.policy.pools[..])
+    };
     let is_management = |&port| socket(found) == (Direction::Inbound, Transport::Tcp, port);
-    is_taken
-        || draft.policy.pools.iter().any(|it| it.name == found.name)
+    has_rival
+        || rival_pools.iter().any(|it| it.name == *name)
         || draft.policy.management_ports.iter().any(is_management)
 }

@@ -148,11 +148,11 @@ fn a_list_file_as_people_get_it_blocks_and_survives_tidying() {
     write!(text, "  {CLIENT6}  # bare\r\n").unwrap();
     std::fs::write(&file, text).unwrap();
     let mut rig = Rig::new(&format!("block_files = [{:?}]\n{TEN_PACKETS}", file.path()));
-    rig.gate.tick();
+    rig.gate.maps().stager().release_spare_files().unwrap();
     let sources = [ip("192.0.2.9"), CLIENT6, CLIENT4];
     assert_eq!(sources.map(|it| rig.passes(&udp(it))), [false, false, true]);
     rig.configure("");
-    rig.gate.tick();
+    rig.gate.maps().stager().release_spare_files().unwrap();
     assert!(rig.passes(&udp(CLIENT6)));
 }
 

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 use super::engine::Engine;
 use super::mailbox::Mailbox;
 use super::metering::Metering;
-use super::steward::Steward;
+use super::policy_manager::PolicyManager;
 use crate::api::admission::QuotaPart;
 use crate::api::fleet::Report;
 use crate::api::usage::Row;
@@ -50,7 +50,7 @@ pub fn over_stored_policy(layers: Layers, state_dir: &Path) -> (Layers, FleetLay
 pub struct Surroundings {
     pub state_dir: PathBuf,
     pub engine: Mailbox<Engine>,
-    pub steward: Mailbox<Steward>,
+    pub manager: Mailbox<PolicyManager>,
     pub metering: Metering,
     pub events: broadcast::Sender<Event>,
     pub policy: watch::Receiver<Arc<Policy>>,
@@ -118,10 +118,10 @@ impl Surroundings {
     async fn leave(&self) {
         self.engine.tell(|engine| engine.describe_fleet(None));
         self.metering.set_used_elsewhere(Vec::new());
-        // The steward announces a failure.
+        // The policy manager announces a failure.
         drop(
-            self.steward
-                .ask(|steward| steward.set_fleet_layer(None))
+            self.manager
+                .ask(|manager| manager.set_fleet_layer(None))
                 .await,
         );
     }
@@ -185,8 +185,8 @@ impl Host for Daemon<'_> {
     async fn apply(&self, layer: FleetLayer) -> Result<()> {
         let (prefix, copy) = (self.prefix.to_owned(), layer.clone());
         self.around
-            .steward
-            .ask(move |steward| steward.set_fleet_layer(Some(&layer)))
+            .manager
+            .ask(move |manager| manager.set_fleet_layer(Some(&layer)))
             .await??;
         if let Err(error) = self
             .around

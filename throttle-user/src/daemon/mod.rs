@@ -1,5 +1,5 @@
 //! The daemon: a control loop on the main thread ([`engine`]), a thread for changes of policy
-//! ([`steward`]), and a small runtime for the API and whatever else waits on sockets.
+//! ([`policy_manager`]), and a small runtime for the API and whatever else waits on sockets.
 
 pub mod admission;
 mod directories;
@@ -14,17 +14,17 @@ mod lock;
 mod mailbox;
 mod metering;
 mod metrics;
+mod policy_manager;
 mod queue;
 mod reports;
 mod restart;
 mod server;
 mod signals;
-mod steward;
 mod supervisor;
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{env, thread};
 
 use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, umask};
@@ -36,8 +36,8 @@ use self::engine::{Ending, Engine};
 use self::journal::Journal;
 use self::layering::Merged;
 pub use self::lock::InUse;
+use self::policy_manager::PolicyManager;
 use self::server::{Backend, Server};
-use self::steward::Steward;
 use crate::api::{Event, EventKind};
 use crate::kernel::{self, Kernel};
 use crate::policy::{Flags, Layers, Policy};
@@ -68,8 +68,8 @@ impl Options {
 
 /// Runs until told to detach or restart. A failure leaves whatever was in force before.
 pub fn run(options: &Options, run_dir: &Path) -> Result<()> {
-    if env::var_os(restart::REHEARSAL_VARIABLE).is_some() {
-        return rehearse(options.layers()?, &options.state_dir);
+    if env::var_os(restart::TRIAL_VARIABLE).is_some() {
+        return trial_start(options.layers()?, &options.state_dir);
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
@@ -104,9 +104,9 @@ pub fn detach(run_dir: &Path) -> Result<usize> {
 fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending> {
     let _context = runtime.enter();
     let (engine_mailbox, engine_inbox) = mailbox::pair();
-    let (steward_mailbox, steward_inbox) = mailbox::pair();
+    let (manager_mailbox, manager_inbox) = mailbox::pair();
     // First, so that a signal during the start is acted on after it and leaves nothing behind.
-    signals::spawn(&engine_mailbox, steward_mailbox.clone())?;
+    signals::spawn(&engine_mailbox, manager_mailbox.clone())?;
 
     let (layers, state_dir) = (options.layers()?, &options.state_dir);
     kernel::require_privileges()?;
@@ -121,7 +121,7 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
     let events = broadcast::Sender::new(journal::EVENTS_KEPT);
     let backend = Backend {
         engine: engine_mailbox.clone(),
-        steward: steward_mailbox.clone(),
+        manager: manager_mailbox.clone(),
         journal: Journal::spawn(events.subscribe()),
     };
     let server = Server::spawn(&claimed.socket(), backend)?;
@@ -132,27 +132,25 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
     engine.describe_policy(changes.list().len(), warnings.clone());
     level::spawn(run_dir, engine.watch_status());
     hooks::spawn(&events, engine.watch_policy());
-    let steward = Steward {
+    let setup = policy_manager::Setup {
         layers,
         changes,
         policy,
         warnings,
         access,
-        unsaved: None,
+        stager: engine.stager(),
         run_dir: run_dir.to_owned(),
         state_dir: state_dir.clone(),
         engine: engine_mailbox.clone(),
         events: events.clone(),
     };
-    thread::Builder::new()
-        .name("steward".to_owned())
-        .spawn(move || steward.run(&steward_inbox))?;
+    PolicyManager::spawn(setup, manager_inbox)?;
     events.send(started(&engine)).ok();
     let metering = engine.metering();
     let surroundings = fleet::Surroundings {
         state_dir: state_dir.clone(),
         engine: engine_mailbox,
-        steward: steward_mailbox,
+        manager: manager_mailbox,
         metering: metering.clone(),
         events,
         policy: engine.watch_policy(),
@@ -210,7 +208,7 @@ fn start_engine(
 }
 
 /// A start that changes nothing, which a running daemon asks of its successor.
-fn rehearse(layers: Layers, state_dir: &Path) -> Result<()> {
+fn trial_start(layers: Layers, state_dir: &Path) -> Result<()> {
     let (layers, _) = fleet::over_stored_policy(layers, state_dir);
     first_policy(&layers, &Changes::load(state_dir)?)?;
     Kernel::unpinned()

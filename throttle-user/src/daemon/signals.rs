@@ -6,9 +6,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::engine::{Ending, Engine};
 use super::mailbox::Mailbox;
-use super::steward::Steward;
+use super::policy_manager::PolicyManager;
 
-pub fn spawn(engine: &Mailbox<Engine>, steward: Mailbox<Steward>) -> io::Result<()> {
+pub fn spawn(engine: &Mailbox<Engine>, manager: Mailbox<PolicyManager>) -> io::Result<()> {
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let engine = engine.clone();
         on(kind, move || {
@@ -17,7 +17,7 @@ pub fn spawn(engine: &Mailbox<Engine>, steward: Mailbox<Steward>) -> io::Result<
     }
     // The outcome is logged as an event.
     on(SignalKind::hangup(), move || {
-        steward.tell(|steward| drop(steward.reload()));
+        manager.tell(|manager| drop(manager.reload()));
     })
 }
 

@@ -8,16 +8,13 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::{fs, io};
 
-use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::pool::Knowledge;
 use crate::control::sharing::Levels;
-use crate::policy::tables::admission::Ids;
-use crate::store::versioned;
+use crate::store::{ids, versioned};
 
-const IDS_FILE: &str = "ids.json";
 const LEARNED_FILE: &str = "learned.json";
 const FORMAT: u32 = 1;
 
@@ -30,14 +27,12 @@ pub struct Learned {
 
 pub struct Memory {
     run_dir: PathBuf,
-    /// Names the set of maps that ids are good for.
-    instance: u64,
     /// Writing is a thread's job, so that no disk can delay a tick.
     writer: Option<(SyncSender<Learned>, JoinHandle<()>)>,
 }
 
 impl Memory {
-    pub fn open(run_dir: &Path, instance: u64) -> io::Result<Self> {
+    pub fn open(run_dir: &Path) -> io::Result<Self> {
         let (sender, to_write) = mpsc::sync_channel(1);
         let path = run_dir.join(LEARNED_FILE);
         let thread = thread::Builder::new()
@@ -54,22 +49,8 @@ impl Memory {
             })?;
         Ok(Self {
             run_dir: run_dir.to_owned(),
-            instance,
             writer: Some((sender, thread)),
         })
-    }
-
-    pub fn ids(&self) -> Ids {
-        let (instance, ids): (u64, Ids) = self.read(IDS_FILE);
-        if instance == self.instance {
-            ids
-        } else {
-            Ids::default()
-        }
-    }
-
-    pub fn save_ids(&self, ids: &Ids) -> Result<()> {
-        versioned::write(&self.run_dir.join(IDS_FILE), FORMAT, &(self.instance, ids))
     }
 
     pub fn learned(&self) -> Learned {
@@ -104,7 +85,7 @@ impl Memory {
 
 /// Removes the files, once the maps have gone.
 pub fn forget(run_dir: &Path) {
-    for name in [IDS_FILE, LEARNED_FILE] {
+    for name in [ids::FILE_NAME, LEARNED_FILE] {
         let path = run_dir.join(name);
         fs::remove_file(path.with_added_extension("new")).ok();
         fs::remove_file(path).ok();

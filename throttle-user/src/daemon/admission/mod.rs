@@ -10,6 +10,7 @@ mod probe;
 mod reaper;
 mod retry_after;
 mod service;
+mod stager;
 mod sweep;
 mod tenants;
 
@@ -21,7 +22,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use throttle_common::hash::Key;
 use tokio::sync::broadcast;
 
 use self::degradation::Degradation;
@@ -31,6 +31,7 @@ use self::memory::{Learned, Memory};
 use self::pool::{Pool, Pools};
 use self::reaper::Reaper;
 use self::service::Service;
+pub use self::stager::Stager;
 use self::sweep::Sweep;
 use self::tenants::Tenants;
 use super::gate::SynLimit;
@@ -39,7 +40,7 @@ use crate::api::admission::{Explanation, LatencyReport, QuotaPart, Report};
 use crate::kernel::admission::{Budgets, Flows, Rulebook, Samples};
 use crate::kernel::{Kernel, monotonic_ns};
 use crate::policy::Policy;
-use crate::policy::tables::admission::{Ids, Tables, compile};
+use crate::policy::tables::admission::{Ids, Tables};
 
 /// Work that grows with the number of tenants or sources is done once a round, not every tick.
 const ROUND: Duration = Duration::from_millis(250);
@@ -47,15 +48,13 @@ const ROUND: Duration = Duration::from_millis(250);
 /// Dropping it saves what the controllers have learned, for the next process.
 pub struct Admission {
     budgets: Budgets,
-    rulebook: Rulebook,
+    stager: Stager,
     samples: Samples,
-    secret: Key,
     events: broadcast::Sender<Event>,
 
     policy: Arc<Policy>,
     ids: Arc<Ids>,
-    tables: Option<Tables>,
-    staged: Option<Staged>,
+    tables: Option<Arc<Tables>>,
 
     pools: Pools,
     /// In the policy's order.
@@ -74,30 +73,22 @@ pub struct Admission {
     tick_us: u64,
 }
 
-struct Staged {
-    policy: Arc<Policy>,
-    ids: Arc<Ids>,
-    /// None if those in force are the same.
-    tables: Option<Tables>,
-}
-
 impl Admission {
     /// Changes nothing that is in force. Probes later run on the current tokio runtime.
     pub fn open(kernel: &Kernel, run_dir: &Path, events: broadcast::Sender<Event>) -> Result<Self> {
-        let memory = Memory::open(run_dir, kernel.instance())?;
+        let memory = Memory::open(run_dir)?;
         let Learned { levels, pools } = memory.learned();
         let (rulebook, now_ns) = (Rulebook::open(kernel)?, monotonic_ns());
         let tenants = Tenants::new(rulebook.tenants_in_force()?);
+        let stager = Stager::new(kernel, rulebook, run_dir);
         Ok(Self {
             budgets: Budgets::open(kernel)?,
-            rulebook,
+            stager: stager.clone(),
             samples: Samples::open(kernel)?,
-            secret: kernel.secret(),
             events,
             policy: Arc::default(),
-            ids: Arc::new(memory.ids()),
+            ids: stager.ids(),
             tables: None,
-            staged: None,
             pools: Pools::new(),
             services: Vec::new(),
             tenants,
@@ -115,29 +106,17 @@ impl Admission {
 
     /// Does all that can fail in applying `policy`, and leaves the running one in force.
     pub fn stage(&mut self, policy: &Arc<Policy>) -> Result<()> {
-        let was_abandoned = self.staged.take().is_some();
-        let ids = self.ids.assigned(policy);
-        let tables = compile(policy, &ids, self.secret);
-        let tables = if self.tables.as_ref() == Some(&tables) {
-            None
-        } else {
-            self.rulebook.stage(&tables)?;
-            Some(tables)
-        };
-        if was_abandoned || ids != *self.ids {
-            self.memory.save_ids(&ids)?;
-        }
-        self.staged = Some(Staged {
-            policy: Arc::clone(policy),
-            ids: Arc::new(ids),
-            tables,
-        });
-        Ok(())
+        self.stager.stage(policy)
+    }
+
+    /// For staging on another thread.
+    pub fn stager(&self) -> Stager {
+        self.stager.clone()
     }
 
     /// Puts the staged policy in force, with its budgets sized before any request can meet them.
     pub fn flip(&mut self) {
-        let Some(staged) = self.staged.take() else {
+        let Some(staged) = self.stager.staged() else {
             return;
         };
         let now_ns = monotonic_ns();
@@ -157,8 +136,8 @@ impl Admission {
         (self.reaper).set_timeout(self.policy.per_source.connection_timeout);
         self.budgets.settings().heartbeat_ns.store(now_ns);
         self.steer_level(Duration::ZERO);
+        self.stager.flip();
         if let Some(tables) = staged.tables {
-            self.rulebook.flip();
             self.tenants
                 .change_rules(&tables.tenants, &self.budgets, now_ns);
             self.tables = Some(tables);

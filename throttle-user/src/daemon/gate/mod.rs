@@ -15,7 +15,7 @@ use throttle_common::gcra;
 use crate::api::gate::{LastDrop, Report, Source, Sources, Traffic};
 use crate::kernel::gate::{Counts, GateMaps};
 use crate::kernel::{Kernel, Table};
-use crate::policy::tables::gate::{COARSE_CLOCK_BURST_SECONDS, Tables, source_name};
+use crate::policy::tables::gate::{COARSE_CLOCK_BURST_SECONDS, source_name};
 use crate::policy::{Policy, Rate};
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -56,8 +56,7 @@ impl Gate {
 
     /// Prepares `policy`, and changes nothing for packets.
     pub fn stage(&mut self, policy: &Policy) -> Result<()> {
-        let tables = Tables::compile(policy, self.maps.key());
-        self.maps.stage(&tables, &policy.lists)
+        self.maps.stager().stage(policy)
     }
 
     /// Puts the staged policy in force. Buckets keep their level, unless their rate changed.
@@ -65,11 +64,8 @@ impl Gate {
         self.maps.flip();
     }
 
-    /// Tidies up. Do not call it between [`Self::stage`] and [`Self::flip`].
+    /// Forgets the sources that have long been silent.
     pub fn tick(&mut self) {
-        if let Err(error) = self.maps.release_spare_files() {
-            log::warn!("cannot free the old list files: {error:#}");
-        }
         let now_ns = self.maps.now_ns();
         if now_ns >= self.next_sweep_ns {
             self.next_sweep_ns = now_ns + SWEEP_INTERVAL_NS;

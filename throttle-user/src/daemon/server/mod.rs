@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use super::engine::Engine;
 use super::journal::Journal;
 use super::mailbox::Mailbox;
-use super::steward::Steward;
+use super::policy_manager::PolicyManager;
 
 /// Enough to finish the answer to `detach` or `restart`. Followers of events are cut off after it.
 const LAST_ANSWERS: Duration = Duration::from_millis(250);
@@ -23,7 +23,7 @@ const LAST_ANSWERS: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct Backend {
     pub engine: Mailbox<Engine>,
-    pub steward: Mailbox<Steward>,
+    pub manager: Mailbox<PolicyManager>,
     pub journal: Journal,
 }
 

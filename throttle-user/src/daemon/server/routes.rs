@@ -16,8 +16,8 @@ use crate::api::gate::{Sources, SourcesQuery};
 use crate::api::usage::Flushed;
 use crate::api::{Explanation, Outcome, RecordedChange, Status};
 use crate::daemon::engine::Ending;
+use crate::daemon::policy_manager::PolicyManager;
 use crate::daemon::restart;
-use crate::daemon::steward::Steward;
 use crate::policy::{Change, parse};
 
 type Answer<T> = Result<Json<T>, Refusal>;
@@ -95,15 +95,15 @@ async fn events(State(backend): State<Backend>, Query(query): Query<EventsQuery>
 }
 
 async fn changes(State(backend): State<Backend>) -> Answer<Vec<RecordedChange>> {
-    let listed = backend.steward.ask(|steward| steward.changes().to_vec());
+    let listed = backend.manager.ask(|manager| manager.changes().to_vec());
     Ok(Json(listed.await?))
 }
 
 async fn change(State(backend): State<Backend>, body: JsonBody<Change>) -> Answer<Outcome> {
     Ok(Json(
         backend
-            .steward
-            .ask(|steward| steward.change(body.0))
+            .manager
+            .ask(|manager| manager.change(body.0))
             .await??,
     ))
 }
@@ -111,18 +111,20 @@ async fn change(State(backend): State<Backend>, body: JsonBody<Change>) -> Answe
 async fn undo(State(backend): State<Backend>, Path(id): Path<u64>) -> Answer<Outcome> {
     Ok(Json(
         backend
-            .steward
-            .ask(move |steward| steward.undo(id))
+            .manager
+            .ask(move |manager| manager.undo(id))
             .await??,
     ))
 }
 
 async fn undo_latest(State(backend): State<Backend>) -> Answer<Outcome> {
-    Ok(Json(backend.steward.ask(Steward::undo_latest).await??))
+    Ok(Json(
+        backend.manager.ask(PolicyManager::undo_latest).await??,
+    ))
 }
 
 async fn undo_all(State(backend): State<Backend>) -> Answer<Outcome> {
-    Ok(Json(backend.steward.ask(Steward::undo_all).await??))
+    Ok(Json(backend.manager.ask(PolicyManager::undo_all).await??))
 }
 
 async fn flush_usage(State(backend): State<Backend>) -> Answer<Flushed> {
@@ -131,22 +133,23 @@ async fn flush_usage(State(backend): State<Backend>) -> Answer<Flushed> {
 }
 
 async fn reload(State(backend): State<Backend>) -> Answer<Outcome> {
-    Ok(Json(backend.steward.ask(Steward::reload).await??))
+    Ok(Json(backend.manager.ask(PolicyManager::reload).await??))
 }
 
 async fn restart(State(backend): State<Backend>) -> Answer<Status> {
-    restart::rehearse().await?;
-    end(&backend, Ending::Restart).await
-}
-
-async fn detach(State(backend): State<Backend>) -> Answer<Status> {
-    end(&backend, Ending::Detach).await
+    // The trial must read the state as the successor will find it.
+    backend
+        .manager
+        .ask(PolicyManager::save_for_restart)
+        .await??;
+    restart::trial_start().await?;
+    Ok(Json(backend.manager.ask(PolicyManager::restart).await??))
 }
 
 /// Answers with the last status of this process.
-async fn end(backend: &Backend, ending: Ending) -> Answer<Status> {
-    let last = backend.engine.ask(move |engine| {
-        engine.end(ending);
+async fn detach(State(backend): State<Backend>) -> Answer<Status> {
+    let last = backend.engine.ask(|engine| {
+        engine.end(Ending::Detach);
         engine.status()
     });
     Ok(Json(last.await?))

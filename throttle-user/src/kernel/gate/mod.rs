@@ -2,26 +2,22 @@
 
 mod files;
 mod prefixes;
+mod stager;
 mod talkers;
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use aya::maps::{MapData, PerCpuArray};
 use throttle_common::address::Address;
 use throttle_common::atomic::Word;
 use throttle_common::gate::known::{self, Evidence};
-use throttle_common::gate::{
-    Counters, GENERATIONS, PORT_WORDS, RATE_SETS, Rates, Rules, State, SynKey, SynLimit, Verdict,
-};
+use throttle_common::gate::{Counters, GENERATIONS, Rules, State, SynKey, SynLimit, Verdict};
 use throttle_common::hash::Key;
 
-use self::files::Files;
-use self::prefixes::Prefixes;
+pub use self::stager::Stager;
 pub use self::talkers::Talkers;
 use super::{Kernel, SharedArray, Table, monotonic_ns};
-use crate::policy::Lists;
-use crate::policy::tables::gate::Tables;
 
 const COUNTER_WORDS: usize = size_of::<Counters>() / size_of::<u64>();
 
@@ -36,10 +32,7 @@ pub struct GateMaps {
     key: Key,
     state: SharedArray<State>,
     rules: SharedArray<Rules>,
-    rates: SharedArray<Rates>,
-    ports: SharedArray<u64>,
-    prefixes: Prefixes,
-    files: Files,
+    stager: Stager,
     syn_table: Table<SynKey, SynLimit>,
     syn_limits: HashMap<SynKey, SynLimit>,
     known: Table<u32, [u64; 4]>,
@@ -54,12 +47,9 @@ impl GateMaps {
         let syn_table = kernel.table("GATE_SYN_LIMITS")?;
         Ok(Self {
             key: kernel.secret(),
-            files: Files::open(kernel, &rules[state[0].generation() as usize])?,
+            stager: Stager::open(kernel)?,
             state,
             rules,
-            rates: kernel.shared_array("GATE_RATES")?,
-            ports: kernel.shared_array("GATE_PORTS")?,
-            prefixes: Prefixes::open(kernel)?,
             syn_limits: syn_table.entries()?.into_iter().collect(),
             syn_table,
             known: kernel.table("GATE_KNOWN")?,
@@ -81,21 +71,8 @@ impl GateMaps {
         &self.talkers
     }
 
-    /// Writes the generation that is not in force.
-    pub fn stage(&mut self, tables: &Tables, lists: &Lists) -> Result<()> {
-        let spare = self.spare_generation();
-        let mut rules = tables.rules;
-        rules.files = (self.files.stage(lists, self.rules().files.slot))
-            .context("cannot load the list files")?;
-        (self.prefixes.stage(tables, spare)).context("cannot write the blocks and allows")?;
-        for (index, rates) in ((spare * RATE_SETS) as usize..).zip(&tables.rates) {
-            self.rates.set(index, *rates);
-        }
-        for (index, classes) in ((spare * PORT_WORDS) as usize..).zip(&tables.ports) {
-            self.ports.set(index, *classes);
-        }
-        self.rules.set(spare as usize, rules);
-        Ok(())
+    pub fn stager(&self) -> &Stager {
+        &self.stager
     }
 
     /// Puts the staged generation in force.
@@ -105,11 +82,6 @@ impl GateMaps {
         if self.rules().source_masks != masks {
             self.talkers.forget(|_| true);
         }
-    }
-
-    /// Frees the memory of list files that are no longer in force, or were only staged.
-    pub fn release_spare_files(&mut self) -> Result<()> {
-        self.files.release_all_but(self.rules().files.slot)
     }
 
     pub fn syn_limits(&self) -> impl Iterator<Item = (&SynKey, &SynLimit)> {

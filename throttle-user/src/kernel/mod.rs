@@ -16,6 +16,7 @@ mod pins;
 mod programs;
 pub mod queue;
 mod shared_array;
+pub mod sockets;
 mod support;
 mod survey;
 mod sys;

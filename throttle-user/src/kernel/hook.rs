@@ -3,15 +3,21 @@
 use std::fs;
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::programs::TcAttachType;
 
 use super::device::{self, Device};
 use super::filter::Filter;
 use super::link::{Link, Point};
+use super::namespace::Namespace;
+use super::pins::Place;
 use super::programs::Programs;
+
+pub(super) const LAST_FILTER_PRIORITY: u16 = 11;
+const NAMESPACE: &str = "namespace";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Hook {
@@ -71,9 +77,9 @@ impl Hook {
             },
             // Ahead of the priorities that `tc` hands out, with room for filters that must be first.
             priority: if matches!(self, Self::GateTc | Self::GateEgress) {
-                10
+                LAST_FILTER_PRIORITY - 1
             } else {
-                11
+                LAST_FILTER_PRIORITY
             },
         }
     }
@@ -82,15 +88,22 @@ impl Hook {
 /// The hooks of one device. Each is a pinned link, or a directory that stands for a filter.
 pub(super) struct Hooks {
     dir: PathBuf,
-    ifindex: u32,
+    place: Place,
 }
 
 impl Hooks {
-    pub fn of(links_dir: &Path, ifindex: u32) -> Self {
-        Self {
-            dir: links_dir.join(ifindex.to_string()),
-            ifindex,
+    pub fn new(dir: PathBuf, place: Place) -> Self {
+        Self { dir, place }
+    }
+
+    /// Records the way into the device's namespace, since a filter can be removed only from inside.
+    pub fn note_namespace(&self, path: &Path) -> io::Result<()> {
+        let note = self.dir.join(NAMESPACE);
+        fs::create_dir_all(&self.dir)?;
+        if note.is_symlink() {
+            fs::remove_file(&note)?;
         }
+        symlink(path, note)
     }
 
     /// Puts `hook`'s program there. One that is there already is swapped with no gap; a new one
@@ -107,7 +120,7 @@ impl Hooks {
             fs::remove_file(&pin)?;
         }
         fs::create_dir_all(&self.dir)?;
-        match Link::create(program, self.ifindex, hook.point()) {
+        match Link::create(program, device.index, hook.point()) {
             // Were the pin to fail, dropping the link would detach it.
             Ok(link) => Ok(link.pin(&pin)?),
             Err(error) if hook != Hook::GateXdp && error.kind() == io::ErrorKind::InvalidInput => {
@@ -129,13 +142,8 @@ impl Hooks {
         let pin = self.dir.join(hook.name());
         if pin.is_dir() {
             // The filter may have gone with its device or its qdisc.
-            if let Some(device) = device::name_of(self.ifindex)
-                && let Err(error) = hook.filter().remove(&device)
-            {
-                log::debug!(
-                    "no {} filter to remove from {device}: {error:#}",
-                    hook.name()
-                );
+            if let Err(error) = self.remove_filter(hook) {
+                log::debug!("no filter to remove for {}: {error:#}", pin.display());
             }
             fs::remove_dir(&pin)?;
         } else if pin.exists() {
@@ -154,5 +162,18 @@ impl Hooks {
             fs::remove_dir_all(&self.dir)?;
         }
         Ok(())
+    }
+
+    fn remove_filter(&self, hook: Hook) -> Result<()> {
+        let remove = || {
+            let device = device::name_of(self.place.ifindex).context("the device is gone")?;
+            hook.filter().remove(&device)
+        };
+        let Some(id) = self.place.namespace else {
+            return remove();
+        };
+        let namespace = Namespace::open(&self.dir.join(NAMESPACE))?;
+        ensure!(namespace.id() == id, "the namespace is gone");
+        namespace.enter(remove)
     }
 }

@@ -37,6 +37,35 @@ struct InfoAttr {
     info: u64,
 }
 
+#[repr(C)]
+#[derive(Default)]
+struct QueryAttr {
+    ifindex: u32,
+    point: u32,
+    flags: [u32; 2],
+    ids: u64,
+    count: u32,
+    /// The kernel writes a revision here, however short the attribute is said to be.
+    rest: [u32; 9],
+}
+
+/// The programs on a TCX hook, in order. A kernel without TCX fails with `InvalidInput`.
+pub(super) fn programs_at(ifindex: u32, point: Point) -> io::Result<Vec<u32>> {
+    // The most that a hook takes.
+    let mut ids = vec![0u32; 64];
+    let mut attr = QueryAttr {
+        ifindex,
+        point: point as u32,
+        ids: ids.as_mut_ptr() as u64,
+        count: ids.len() as u32,
+        ..QueryAttr::default()
+    };
+    // SAFETY: the whole of `query`; the kernel writes at most `count` ids.
+    unsafe { bpf(sys::PROG_QUERY, &mut attr) }?;
+    ids.truncate(attr.count as usize);
+    Ok(ids)
+}
+
 pub(super) struct Link(OwnedFd);
 
 impl Link {

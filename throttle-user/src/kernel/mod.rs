@@ -10,6 +10,7 @@ mod identity;
 mod interfaces;
 mod link;
 pub mod meters;
+mod namespace;
 mod netlink;
 mod object;
 mod pins;
@@ -21,6 +22,7 @@ mod support;
 mod survey;
 mod sys;
 mod table;
+mod topology;
 
 use std::path::Path;
 
@@ -33,14 +35,22 @@ use self::device::Device;
 pub use self::device::interface_names;
 use self::hook::Hook;
 use self::identity::Identity;
-pub use self::interfaces::{Interface, Mode};
-use self::pins::Pins;
+use self::interfaces::Interfaces;
+pub use self::interfaces::{Interface, Mode, News, unknown_interface};
+pub use self::namespace::Namespace;
+use self::pins::{Pins, Place};
 pub use self::programs::Program;
 use self::programs::Programs;
 pub use self::shared_array::SharedArray;
-pub use self::support::{MINIMUM_LINUX, require_privileges, require_recent_linux};
+pub use self::support::{
+    MINIMUM_LINUX, require_privileges, require_recent_linux, sees_all_processes,
+};
 pub use self::survey::{Occupant, Survey};
 pub use self::table::Table;
+pub use self::topology::{Topology, TopologyWatch, addresses};
+use crate::policy::Policy;
+
+const UNPINNED: &str = "programs without pins cannot be attached";
 
 /// One set of maps, and the programs that use it.
 ///
@@ -51,7 +61,7 @@ pub struct Kernel {
     identity: Identity,
     adopted: bool,
     pins: Option<Pins>,
-    interfaces: Vec<Interface>,
+    interfaces: Interfaces,
 }
 
 impl Kernel {
@@ -86,7 +96,7 @@ impl Kernel {
             identity: pinned.map_or_else(Identity::random, Identity::from_pin)?,
             adopted: pinned.is_some(),
             pins: None,
-            interfaces: Vec::new(),
+            interfaces: Interfaces::new()?,
         })
     }
 
@@ -105,28 +115,35 @@ impl Kernel {
         bytemuck::pod_read_unaligned(&self.identity.secret()[..size_of::<T>()])
     }
 
-    /// Puts the programs on exactly these interfaces, swapping an earlier daemon's with no gap.
+    /// Puts the programs on exactly the policy's interfaces, swapping an earlier daemon's with no gap.
     ///
-    /// It is cheap when nothing changed, so call it again to catch interfaces that return. It
+    /// It is cheap when nothing changed, so call it again to catch interfaces that appear. It
     /// fails only for a name that the last successful call did not have.
-    pub fn attach(&mut self, names: &[String]) -> Result<()> {
-        let pins = self.pins()?;
-        let interfaces = interfaces::attach(pins, &self.programs, &self.interfaces, names)?;
+    pub fn attach(&mut self, policy: &Policy) -> Result<News> {
+        let pins = self.pins.as_ref().context(UNPINNED)?;
+        let news = self.interfaces.update(pins, &self.programs, policy)?;
         pins.remove_maps_except(object::layout())?;
-        self.interfaces = interfaces;
-        Ok(())
+        Ok(news)
     }
 
     pub fn interfaces(&self) -> &[Interface] {
-        &self.interfaces
+        &self.interfaces.list
+    }
+
+    /// Where the programs cannot do what the policy expects, as of the last [`Self::attach`].
+    pub fn warnings(&self) -> &[String] {
+        &self.interfaces.warnings
     }
 
     /// Puts the `release` program on the ingress of the queue's device.
     pub fn attach_release(&self, tap: &str) -> Result<()> {
         let device = Device::find(tap)?;
-        self.pins()?
-            .hooks(device.index)
-            .set(Hook::Release, &device, &self.programs)
+        let place = Place {
+            namespace: None,
+            ifindex: device.index,
+        };
+        let hooks = self.pins.as_ref().context(UNPINNED)?.hooks(place);
+        hooks.set(Hook::Release, &device, &self.programs)
     }
 
     /// Fails unless this kernel accepts every program.
@@ -161,21 +178,15 @@ impl Kernel {
             .and_then(open)
             .with_context(|| format!("cannot open the map {name}"))
     }
-
-    fn pins(&self) -> Result<&Pins> {
-        self.pins
-            .as_ref()
-            .context("programs without pins cannot be attached")
-    }
 }
 
 impl Drop for Kernel {
     fn drop(&mut self) {
         if let Some(pins) = &self.pins
-            && self.interfaces.is_empty()
-            && pins.devices().is_ok_and(|all| {
+            && self.interfaces.list.is_empty()
+            && pins.places().is_ok_and(|all| {
                 all.iter()
-                    .all(|&index| !pins.hooks(index).has(Hook::Ingress))
+                    .all(|&place| !pins.hooks(place).has(Hook::Ingress))
             })
             && let Err(error) = pins.remove_all()
         {
@@ -191,7 +202,7 @@ pub fn detach(run_dir: &Path) -> Result<usize> {
     let Some(pins) = Pins::existing(run_dir) else {
         return Ok(0);
     };
-    let attached = pins.devices()?.len();
+    let attached = pins.places()?.len();
     pins.remove_all().context("cannot detach")?;
     Ok(attached)
 }

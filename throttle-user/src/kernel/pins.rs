@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! maps/LAYOUT/NAME     the maps, under the fingerprint of their layout
-//! links/IFINDEX/HOOK   what is attached
+//! links/PLACE/HOOK     what is attached; PLACE is IFINDEX, or NAMESPACE-IFINDEX in a container
 //! mounted              present if the daemon mounted this file system
 //! ```
 
@@ -17,6 +17,32 @@ use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 use super::hook::Hooks;
 
 const MOUNTED_BY_US: &str = "mounted";
+
+/// A device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Place {
+    /// `None` is the daemon's own.
+    pub namespace: Option<u64>,
+    pub ifindex: u32,
+}
+
+impl Place {
+    fn dir_name(self) -> String {
+        match self.namespace {
+            Some(namespace) => format!("{namespace}-{}", self.ifindex),
+            None => self.ifindex.to_string(),
+        }
+    }
+
+    fn from_dir_name(name: &str) -> Option<Self> {
+        let (namespace, ifindex) = match name.split_once('-') {
+            Some((namespace, ifindex)) => (Some(namespace.parse().ok()?), ifindex),
+            None => (None, name),
+        };
+        let ifindex = ifindex.parse().ok()?;
+        Some(Self { namespace, ifindex })
+    }
+}
 
 pub(super) struct Pins {
     root: PathBuf,
@@ -55,22 +81,22 @@ impl Pins {
             .try_for_each(|(_, dir)| fs::remove_dir_all(dir))
     }
 
-    pub fn hooks(&self, ifindex: u32) -> Hooks {
-        Hooks::of(&self.root.join("links"), ifindex)
+    pub fn hooks(&self, place: Place) -> Hooks {
+        Hooks::new(self.root.join("links").join(place.dir_name()), place)
     }
 
-    /// The indexes of the devices that something was attached to.
-    pub fn devices(&self) -> io::Result<Vec<u32>> {
+    /// The devices that something was attached to.
+    pub fn places(&self) -> io::Result<Vec<Place>> {
         Ok(entries(&self.root.join("links"))?
             .iter()
-            .filter_map(|(name, _)| name.parse().ok())
+            .filter_map(|(name, _)| Place::from_dir_name(name))
             .collect())
     }
 
     /// Detaches and unpins everything, and unmounts unless someone else made the mount.
     pub fn remove_all(&self) -> Result<()> {
-        for ifindex in self.devices()? {
-            self.hooks(ifindex).remove_all()?;
+        for place in self.places()? {
+            self.hooks(place).remove_all()?;
         }
         for dir in ["links", "maps"].map(|name| self.root.join(name)) {
             if dir.exists() {

@@ -22,23 +22,30 @@ const FEATURES: [(&str, u8, u8); 6] = [
 /// Names and bit numbers.
 const CAPABILITIES: [(&str, u32); 3] =
     [("CAP_NET_ADMIN", 12), ("CAP_PERFMON", 38), ("CAP_BPF", 39)];
+const CAP_SYS_PTRACE: u32 = 19;
 const CAP_SYS_ADMIN: u32 = 21;
 
 /// Fails, naming what is missing, unless this process may load and attach the programs.
 pub fn require_privileges() -> Result<()> {
-    let status =
-        fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
-    let effective = status
-        .lines()
-        .find_map(|line| line.strip_prefix("CapEff:"))
-        .unwrap_or("0");
-    let missing = missing_capabilities(u64::from_str_radix(effective.trim(), 16)?);
+    let missing = missing_capabilities(effective_capabilities()?);
     ensure!(
         missing.is_empty(),
         "this needs root (missing {}): run it with sudo",
         missing.join(", ")
     );
     Ok(())
+}
+
+/// Whether this process may read the sockets and namespaces of other users' processes.
+pub fn sees_all_processes() -> bool {
+    effective_capabilities().is_ok_and(|effective| effective & 1 << CAP_SYS_PTRACE != 0)
+}
+
+fn effective_capabilities() -> Result<u64> {
+    let status =
+        fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
+    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    Ok(u64::from_str_radix(effective.unwrap_or("0").trim(), 16)?)
 }
 
 fn missing_capabilities(mut effective: u64) -> Vec<&'static str> {
@@ -57,10 +64,6 @@ fn missing_capabilities(mut effective: u64) -> Vec<&'static str> {
 pub fn require_recent_linux() -> Result<()> {
     let reason = KernelVersion::current().ok().and_then(too_old);
     reason.map_or(Ok(()), |reason| Err(anyhow!(reason)))
-}
-
-pub(super) fn lacks_tcx() -> bool {
-    KernelVersion::current().is_ok_and(|running| running < KernelVersion::new(6, 6, 0))
 }
 
 /// One line for a refusal by the kernel. Distributions backport features, so the version is

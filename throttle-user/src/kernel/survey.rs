@@ -1,15 +1,18 @@
 //! What an interface is and what runs on it, found without touching it.
 
+use std::io;
+
 use anyhow::Result;
-use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType, loaded_programs};
-use futures_util::{StreamExt, TryStreamExt};
+use aya::programs::loaded_programs;
+use futures_util::TryStreamExt;
 use rtnetlink::Handle;
 use rtnetlink::packet_route::link::{LinkAttribute, LinkXdp};
 use rtnetlink::packet_route::tc::{TcAttribute, TcFilterBpfOption, TcOption};
 
 use super::device::Device;
-use super::hook::Hook;
-use super::{netlink, support};
+use super::hook::{Hook, LAST_FILTER_PRIORITY};
+use super::link::{self, Point};
+use super::netlink;
 
 /// The kernel keeps this many bytes of a program's name.
 const NAME_BYTES: usize = 15;
@@ -20,9 +23,13 @@ pub struct Survey {
     pub mtu: u32,
     pub has_ethernet_header: bool,
     pub xdp: Option<Occupant>,
-    pub tc: Vec<Occupant>,
-    /// On a kernel without TCX, an `ingress` qdisc keeps the programs from attaching.
-    pub qdisc_is_in_the_way: bool,
+    /// Each in the order in which they run.
+    pub ingress: Vec<Occupant>,
+    pub egress: Vec<Occupant>,
+    /// `None` if the kernel will not say, as without root.
+    pub has_tcx: Option<bool>,
+    /// On a kernel without TCX, this qdisc keeps the programs from attaching.
+    pub has_ingress_qdisc: bool,
 }
 
 /// A program on one of the interface's hooks.
@@ -32,47 +39,60 @@ pub struct Occupant {
     /// Only root can read it.
     pub name: Option<String>,
     pub is_ours: bool,
+    /// Of a classic filter. TCX links have none, and run before all filters.
+    pub priority: Option<u16>,
 }
 
 impl Survey {
     pub fn of(interface: &str) -> Result<Self> {
         let device = Device::find(interface)?;
         let index = device.index;
-        let ((mtu, xdp), mut tc) = netlink::ask(async |netlink| {
-            Ok((
-                mtu_and_xdp(&netlink, index).await?,
-                filters(&netlink, index).await?,
-            ))
-        })?;
-        for side in [TcAttachType::Ingress, TcAttachType::Egress] {
-            // This fails without root, and on a kernel without TCX.
-            if let Ok((_, programs)) = SchedClassifier::query_tcx(interface, side) {
-                tc.extend(programs.iter().map(ProgramInfo::id));
-            }
-        }
+        let (mtu, xdp) = netlink::ask(async |netlink| mtu_and_xdp(&netlink, index).await)?;
+        let side = |point| -> Result<Vec<Occupant>> {
+            let links = link::programs_at(index, point).unwrap_or_default();
+            let filters = netlink::ask(async |netlink| filters(&netlink, index, point).await)?;
+            let all = (links.into_iter().map(|id| (id, None))).chain(filters);
+            Ok(all
+                .map(|(id, priority)| Occupant::find(id, priority, &device))
+                .collect())
+        };
         Ok(Self {
             driver: device.driver(),
             mtu,
             has_ethernet_header: device.has_ethernet_header,
-            xdp: xdp.map(|id| Occupant::find(id, &device)),
-            tc: tc
-                .into_iter()
-                .map(|id| Occupant::find(id, &device))
-                .collect(),
-            qdisc_is_in_the_way: support::lacks_tcx() && netlink::has_ingress_qdisc(index)?,
+            xdp: xdp.map(|id| Occupant::find(id, None, &device)),
+            ingress: side(Point::TcxIngress)?,
+            egress: side(Point::TcxEgress)?,
+            // Distributions backport TCX, so the version would not tell.
+            has_tcx: match link::programs_at(index, Point::TcxIngress) {
+                Ok(_) => Some(true),
+                Err(error) => (error.kind() == io::ErrorKind::InvalidInput).then_some(false),
+            },
+            has_ingress_qdisc: netlink::has_ingress_qdisc(index)?,
         })
     }
 
     pub fn has_our_programs(&self) -> bool {
-        self.xdp
-            .iter()
-            .chain(&self.tc)
-            .any(|program| program.is_ours)
+        (self.xdp.iter().chain(&self.ingress).chain(&self.egress)).any(|program| program.is_ours)
+    }
+
+    /// Others' TC programs that run before ours, or would if ours were attached now.
+    pub fn ahead_of_ours(&self) -> Vec<&Occupant> {
+        let mut ahead = Vec::new();
+        for side in [&self.ingress, &self.egress] {
+            let before_ours = match side.iter().rposition(|program| program.is_ours) {
+                Some(last) => last,
+                None if self.has_tcx == Some(true) => 0,
+                None => side.partition_point(|it| it.priority <= Some(LAST_FILTER_PRIORITY)),
+            };
+            ahead.extend(side[..before_ours].iter().filter(|it| !it.is_ours));
+        }
+        ahead
     }
 }
 
 impl Occupant {
-    fn find(id: u32, device: &Device) -> Self {
+    fn find(id: u32, priority: Option<u16>, device: &Device) -> Self {
         let name = loaded_programs()
             .flatten()
             .find(|program| program.id() == id)
@@ -82,7 +102,12 @@ impl Occupant {
             ours.truncate(NAME_BYTES);
             name == Some(ours)
         });
-        Self { id, name, is_ours }
+        Self {
+            id,
+            name,
+            is_ours,
+            priority,
+        }
     }
 }
 
@@ -110,22 +135,26 @@ async fn mtu_and_xdp(netlink: &Handle, index: u32) -> Result<(u32, Option<u32>)>
     Ok((mtu, xdp))
 }
 
-/// The programs of the classic TC filters.
-async fn filters(netlink: &Handle, index: u32) -> Result<Vec<u32>> {
-    let request = || netlink.traffic_filter(index as i32).get();
-    let both_sides = request()
-        .ingress()
-        .execute()
-        .chain(request().egress().execute());
-    let filters: Vec<_> = both_sides.try_collect().await?;
-    let mut ids = Vec::new();
-    for attribute in filters.into_iter().flat_map(|filter| filter.attributes) {
-        if let TcAttribute::Options(options) = attribute {
-            ids.extend(options.iter().filter_map(|option| match option {
-                TcOption::Bpf(TcFilterBpfOption::ProgId(id)) => Some(*id),
-                _ => None,
-            }));
+/// The programs of the classic TC filters, with their priorities.
+async fn filters(netlink: &Handle, index: u32, point: Point) -> Result<Vec<(u32, Option<u16>)>> {
+    let request = netlink.traffic_filter(index as i32).get();
+    let request = if point == Point::TcxEgress {
+        request.egress()
+    } else {
+        request.ingress()
+    };
+    let filters: Vec<_> = request.execute().try_collect().await?;
+    let mut found = Vec::new();
+    for filter in filters {
+        let priority = Some((filter.header.info >> 16) as u16);
+        for attribute in filter.attributes {
+            if let TcAttribute::Options(options) = attribute {
+                found.extend(options.iter().filter_map(|option| match option {
+                    TcOption::Bpf(TcFilterBpfOption::ProgId(id)) => Some((*id, priority)),
+                    _ => None,
+                }));
+            }
         }
     }
-    Ok(ids)
+    Ok(found)
 }

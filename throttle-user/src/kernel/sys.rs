@@ -8,6 +8,7 @@ pub(super) const MAP_DELETE_ELEM: u32 = 3;
 pub(super) const OBJ_PIN: u32 = 6;
 pub(super) const OBJ_GET: u32 = 7;
 pub(super) const OBJ_GET_INFO_BY_FD: u32 = 15;
+pub(super) const PROG_QUERY: u32 = 16;
 pub(super) const MAP_LOOKUP_BATCH: u32 = 24;
 pub(super) const MAP_UPDATE_BATCH: u32 = 26;
 pub(super) const LINK_CREATE: u32 = 28;

@@ -18,6 +18,9 @@ pub mod replay;
 pub mod kernel;
 
 #[doc(hidden)]
+pub mod discovery;
+
+#[doc(hidden)]
 pub mod api;
 
 #[doc(hidden)]

@@ -3,6 +3,7 @@
 
 pub mod admission;
 mod directories;
+mod discovery;
 mod engine;
 mod fleet;
 pub mod gate;
@@ -32,6 +33,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::broadcast;
 
 use self::directories::{Access, RunDir};
+use self::discovery::Discovery;
 use self::engine::{Ending, Engine};
 use self::journal::Journal;
 use self::layering::Merged;
@@ -40,7 +42,7 @@ use self::policy_manager::PolicyManager;
 use self::server::{Backend, Server};
 use crate::api::{Event, EventKind};
 use crate::kernel::{self, Kernel};
-use crate::policy::{Flags, Layers, Policy};
+use crate::policy::{Discovered, Flags, Layers, Policy};
 use crate::store::changes::Changes;
 
 #[derive(clap::Args)]
@@ -50,6 +52,11 @@ pub struct Options {
     config: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
+    #[command(flatten)]
+    discovery: discovery::Options,
+    /// On SIGTERM, leave the programs in force for the next daemon to adopt
+    #[arg(long)]
+    keep_attached: bool,
     /// Where run-time changes and metered usage are kept
     #[arg(
         long,
@@ -61,8 +68,13 @@ pub struct Options {
 }
 
 impl Options {
+    /// The discovered layer, if there is to be one, is still empty.
     fn layers(&self) -> Result<Layers> {
-        Ok(Layers::load(self.config.as_deref(), &self.flags)?)
+        let layers = Layers::load(self.config.as_deref(), &self.flags)?;
+        if self.discovery.is_on() {
+            return Ok(layers.with_discovered(Discovered::default())?);
+        }
+        Ok(layers)
     }
 }
 
@@ -78,7 +90,7 @@ pub fn run(options: &Options, run_dir: &Path) -> Result<()> {
     let ending = serve(&runtime, options, run_dir);
     runtime.shutdown_background();
     match ending? {
-        Ending::Detach => Ok(()),
+        Ending::Detach | Ending::Leave => Ok(()),
         Ending::Restart => Err(restart::execute()),
     }
 }
@@ -106,14 +118,22 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
     let (engine_mailbox, engine_inbox) = mailbox::pair();
     let (manager_mailbox, manager_inbox) = mailbox::pair();
     // First, so that a signal during the start is acted on after it and leaves nothing behind.
-    signals::spawn(&engine_mailbox, manager_mailbox.clone())?;
+    signals::spawn(
+        &engine_mailbox,
+        manager_mailbox.clone(),
+        options.keep_attached,
+    )?;
 
-    let (layers, state_dir) = (options.layers()?, &options.state_dir);
+    let (mut layers, state_dir) = (options.layers()?, &options.state_dir);
     kernel::require_privileges()?;
     let claimed = RunDir::claim(run_dir)?;
     umask(Mode::from_bits_truncate(0o027));
     let _state_lock = directories::claim_state_dir(state_dir)?;
     let changes = Changes::load(state_dir)?;
+    let discovery = Discovery::begin(&options.discovery, runtime)?;
+    if let Some(discovery) = &discovery {
+        layers = layers.with_discovered(discovery.layer())?;
+    }
     let (layers, fleet_layer) = fleet::over_stored_policy(layers, state_dir);
     let (Merged { policy, warnings }, access) = first_policy(&layers, &changes)?;
     let policy = Arc::new(policy);
@@ -146,6 +166,9 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
     };
     PolicyManager::spawn(setup, manager_inbox)?;
     events.send(started(&engine)).ok();
+    if let Some(discovery) = discovery {
+        discovery.spawn(manager_mailbox.clone())?;
+    }
     let metering = engine.metering();
     let surroundings = fleet::Surroundings {
         state_dir: state_dir.clone(),
@@ -174,13 +197,12 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
 /// Whatever can be checked before an earlier daemon's maps are touched.
 fn first_policy(layers: &Layers, changes: &Changes) -> Result<(Merged, Access)> {
     let merged = layering::merge(layers, changes, None)?;
-    let present = kernel::interface_names()?;
-    for name in &merged.policy.interfaces {
-        anyhow::ensure!(
-            present.contains(name),
-            "there is no interface {name:?} (this host has: {})",
-            present.join(", ")
-        );
+    // One that is missing may be only late; if all are, the names are more likely wrong.
+    let (named, present) = (&merged.policy.interfaces, kernel::interface_names()?);
+    if let Some(first) = named.first()
+        && !named.iter().any(|name| present.contains(name))
+    {
+        return Err(kernel::unknown_interface(first));
     }
     let access = Access::for_group(merged.policy.group.as_deref())?;
     Ok((merged, access))

@@ -1,4 +1,4 @@
-//! SIGTERM and Ctrl-C detach; SIGHUP reloads.
+//! Ctrl-C detaches, and so does SIGTERM without `--keep-attached`. SIGHUP reloads.
 
 use std::io;
 
@@ -8,11 +8,23 @@ use super::engine::{Ending, Engine};
 use super::mailbox::Mailbox;
 use super::policy_manager::PolicyManager;
 
-pub fn spawn(engine: &Mailbox<Engine>, manager: Mailbox<PolicyManager>) -> io::Result<()> {
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+pub fn spawn(
+    engine: &Mailbox<Engine>,
+    manager: Mailbox<PolicyManager>,
+    keep_attached: bool,
+) -> io::Result<()> {
+    let termination = if keep_attached {
+        Ending::Leave
+    } else {
+        Ending::Detach
+    };
+    for (kind, ending) in [
+        (SignalKind::terminate(), termination),
+        (SignalKind::interrupt(), Ending::Detach),
+    ] {
         let engine = engine.clone();
         on(kind, move || {
-            engine.tell(|engine| engine.end(Ending::Detach));
+            engine.tell(move |engine| engine.end(ending));
         })?;
     }
     // The outcome is logged as an event.

@@ -49,9 +49,11 @@ fn judge_version() -> Finding {
     match kernel::require_recent_linux() {
         Ok(()) => Finding::ok(
             "kernel",
-            format_args!("Linux {} is recent enough", release()),
+            format_args!("Linux {} should do, going by its version alone", release()),
         ),
-        Err(error) => unfit(&error),
+        Err(error) => unfit(&error.context(
+            "a guess from the version, which misses backports such as RHEL's; root can try the programs",
+        )),
     }
 }
 

@@ -1,113 +1,50 @@
-//! The ports on which this host waits for other hosts.
+//! The ports on which this host waits for other hosts, and any proxy among them.
 
-use std::collections::{BTreeMap, HashMap};
-use std::net::IpAddr;
-use std::{fs, io};
+use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use super::finding::Finding;
 use crate::cli::output;
+use crate::discovery::{Inventory, Listener, Owners};
+use crate::kernel::sockets;
 use crate::text::printable;
 
-/// Files of `/proc/net`, and the state in which their sockets wait.
-const TABLES: [(&str, &str, &str); 4] = [
-    ("tcp", "tcp", "0A"),
-    ("tcp6", "tcp", "0A"),
-    ("udp", "udp", "07"),
-    ("udp6", "udp", "07"),
-];
-
-pub struct Listener {
-    pub transport: &'static str,
-    pub port: u16,
-    /// Only root sees other users' processes.
-    pub process: Option<String>,
-}
-
-/// One entry for each port, but for those bound to loopback alone.
-pub fn reachable() -> Result<Vec<Listener>> {
-    let owners = socket_owners();
-    let mut ports = BTreeMap::new();
-    for (file, transport, waiting) in TABLES {
-        let table = match fs::read_to_string(format!("/proc/net/{file}")) {
-            // IPv6 is off.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            table => table.with_context(|| format!("cannot read /proc/net/{file}"))?,
-        };
-        for line in table.lines() {
-            let columns: Vec<&str> = line.split_whitespace().collect();
-            if let [_, local, _, state, _, _, _, _, _, inode, ..] = columns[..]
-                && state == waiting
-                && let Some((address, port)) = endpoint(local)
-                && !address.to_canonical().is_loopback()
-            {
-                ports.insert((transport, port), owners.get(inode).cloned());
-            }
-        }
+pub fn table(inventory: &Inventory) -> Result<String> {
+    let (udp, mut owners) = (sockets::udp(Path::new("/proc/self"))?, Owners::default());
+    owners.update(udp.iter().map(|socket| socket.inode));
+    let udp = Listener::among(&udp, &owners);
+    let tcp = inventory.listeners().iter().map(|it| ("tcp", it));
+    let rows: Vec<_> = (tcp.chain(udp.iter().map(|it| ("udp", it))))
+        .filter(|(_, listener)| !listener.is_loopback_only())
+        .map(|(transport, listener)| {
+            vec![
+                format!("{}/{transport}", listener.port),
+                printable(listener.program().unwrap_or("?")).into_owned(),
+            ]
+        })
+        .collect();
+    if rows.is_empty() {
+        return Ok("Nothing listens for other hosts.".to_owned());
     }
-    let listeners = ports
-        .into_iter()
-        .map(|((transport, port), process)| Listener {
-            transport,
-            port,
-            process,
-        });
-    Ok(listeners.collect())
+    Ok(output::table(&["LISTENING", "PROCESS"], rows))
 }
 
-pub fn table(listeners: &[Listener]) -> String {
-    if listeners.is_empty() {
-        return "Nothing listens for other hosts.".to_owned();
-    }
-    let rows = listeners.iter().map(|listener| {
-        vec![
-            format!("{}/{}", listener.port, listener.transport),
-            printable(listener.process.as_deref().unwrap_or("?")).into_owned(),
-        ]
-    });
-    output::table(&["LISTENING", "PROCESS"], rows)
-}
-
-/// The kernel prints an address as 32-bit words in its own byte order.
-fn endpoint(text: &str) -> Option<(IpAddr, u16)> {
-    let (address, port) = text.split_once(':')?;
-    let mut bytes = Vec::new();
-    for start in (0..address.len()).step_by(8) {
-        bytes.extend(
-            u32::from_str_radix(address.get(start..start + 8)?, 16)
-                .ok()?
-                .to_ne_bytes(),
+pub fn judge_proxy(inventory: &Inventory) -> Option<Finding> {
+    let proxy = inventory.proxies().next()?.program()?;
+    let applications: Vec<String> = inventory.behind_proxy().map(Listener::name).collect();
+    Some(if applications.is_empty() {
+        Finding::warning(
+            proxy,
+            "it is a proxy, and no application was seen behind it on a local port",
+            "if it feeds one through a Unix socket, which throttle cannot see, move that to \
+             127.0.0.1:PORT and protect that port on `lo`",
+        )
+    } else {
+        let found = format!(
+            "it is a proxy in front of {}: protect that on `lo`, and not the proxy's own ports",
+            applications.join(", ")
         );
-    }
-    let address = match <[u8; 4]>::try_from(bytes) {
-        Ok(v4) => IpAddr::from(v4),
-        Err(bytes) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?),
-    };
-    Some((address, u16::from_str_radix(port, 16).ok()?))
-}
-
-/// Process names, by the inodes of their sockets.
-fn socket_owners() -> HashMap<String, String> {
-    let entries = |dir| {
-        fs::read_dir(dir)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-    };
-    let mut owners = HashMap::new();
-    for process in entries("/proc".into()) {
-        let Ok(name) = fs::read_to_string(process.join("comm")) else {
-            continue;
-        };
-        for target in entries(process.join("fd")).flat_map(fs::read_link) {
-            if let Some(inode) = target
-                .to_str()
-                .and_then(|text| text.strip_prefix("socket:[")?.strip_suffix(']'))
-            {
-                owners.insert(inode.to_owned(), name.trim_end().to_owned());
-            }
-        }
-    }
-    owners
+        Finding::ok(proxy, found)
+    })
 }

@@ -2,6 +2,7 @@
 //! nothing, since attaching XDP makes some drivers reset their link.
 
 mod finding;
+mod gate;
 mod host;
 mod interfaces;
 mod listeners;
@@ -11,6 +12,7 @@ use anyhow::Result;
 
 use self::finding::Grade;
 use super::{Exit, Global, output};
+use crate::discovery::Host;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,8 +23,8 @@ pub struct Args {
 
 pub fn run(args: &Args, global: &Global) -> Result<()> {
     let addressed = interfaces::with_addresses()?;
-    let listeners = listeners::reachable()?;
-    let config = suggestion::config(&interfaces::facing_clients(&addressed), &listeners);
+    let inventory = Host::new()?.inventory()?;
+    let config = suggestion::config(&interfaces::facing_clients(&addressed), &inventory);
     if args.suggest {
         return output::line(config);
     }
@@ -30,10 +32,11 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     let mut findings = host::examine();
     let status = global.client().and_then(|client| client.status()).ok();
     findings.extend(interfaces::examine(&addressed, status.as_ref()));
+    findings.extend(listeners::judge_proxy(&inventory));
     for finding in &findings {
         output::line(finding)?;
     }
-    output::line(format_args!("\n{}", listeners::table(&listeners)))?;
+    output::line(format_args!("\n{}", listeners::table(&inventory)?))?;
     output::line(format_args!(
         "\nA config to start from (`throttle doctor --suggest` prints it alone):\n\n{config}"
     ))?;

@@ -1,51 +1,53 @@
 //! A config for the ports that were found. It is a dry run, since the protocols are guesses.
 
-use super::listeners::Listener;
+use super::gate;
+use crate::discovery::{Inventory, Listener};
+use crate::kernel::Survey;
 
-const SSH: u16 = 22;
-
-pub fn config(interfaces: &[&str], listeners: &[Listener]) -> String {
-    let interfaces = if interfaces.is_empty() {
-        &["eth0"]
-    } else {
-        interfaces
-    };
-    let mut sections = vec![format!(
-        "interfaces = {}\ndry_run = true  # count what would be refused; remove this line to enforce",
-        toml::Value::from(interfaces.to_vec())
-    )];
-    // A UDP socket that waits is as often a client's, and nobody should be locked out of SSH.
-    let services = listeners.iter().filter(|listener| {
-        listener.transport == "tcp"
-            && listener.port != SSH
-            && listener.process.as_deref() != Some("sshd")
-    });
-    sections.extend(services.map(service));
-    sections.join("\n\n")
+pub fn config(interfaces: &[&str], inventory: &Inventory) -> String {
+    let mut interfaces = interfaces.to_vec();
+    let mut lines =
+        vec!["dry_run = true  # count what would be refused; remove this line to enforce"];
+    if (interfaces.iter()).any(|name| Survey::of(name).is_ok_and(|it| gate::is_better_at_tc(&it))) {
+        lines.push("gate = \"tc\"  # XDP would turn off this driver's receive offloads");
+    }
+    let applications: Vec<&Listener> = inventory.behind_proxy().collect();
+    let mut services: Vec<&Listener> = (inventory.listeners().iter())
+        .filter(|it| applications.contains(it) || !(it.is_loopback_only() || it.is_management()))
+        .collect();
+    if !applications.is_empty() {
+        services.retain(|it| inventory.proxies().all(|proxy| proxy != *it));
+        interfaces.push("lo");
+        lines.push(
+            "# If the proxy sets X-Forwarded-For, call this key `proxies`: clients are then told apart.\n\
+             passthrough_proxies = [\"127.0.0.1\", \"::1\"]",
+        );
+    } else if interfaces.is_empty() {
+        interfaces.push("eth0");
+    }
+    services.dedup_by_key(|listener| listener.port);
+    let head = format!(
+        "interfaces = {}\n{}",
+        toml::Value::from(interfaces),
+        lines.join("\n")
+    );
+    let sections = std::iter::once(head).chain(services.into_iter().map(service));
+    sections.collect::<Vec<_>>().join("\n\n")
 }
 
-fn service(Listener { port, process, .. }: &Listener) -> String {
-    let mut name = process.clone().unwrap_or_default();
-    name.retain(|character| character.is_ascii_alphanumeric());
-    if name.is_empty() {
-        name.push_str("port");
-    }
+fn service(listener: &Listener) -> String {
+    let (name, port) = (listener.name(), listener.port);
+    let guess = "guessed from the port";
     let (protocol, remark) = match port {
-        80 | 3000 | 5000 | 8000 | 8008 | 8080..=8089 | 8888 | 9200 => {
-            ("http", "guessed from the port")
-        }
-        443 | 8443 => (
-            "tls",
-            "guessed from the port; \"opaque\" if clients speak HTTP/2",
-        ),
-        2379 | 2380 | 4317 | 50051 => ("opaque", "guessed from the port"),
-        3306 | 5432 | 6379 | 11211 | 27017 => ("tcp", "guessed from the port"),
+        80 | 3000 | 5000 | 8000 | 8008 | 8080..=8089 | 8888 | 9200 => ("http", guess),
+        443 | 8443 => ("tls", guess),
+        2379 | 2380 => ("opaque", guess),
+        4317 | 50051 => ("grpc", guess),
+        3306 | 5432 | 6379 | 11211 | 27017 => ("tcp", guess),
         _ => (
-            "tcp",
-            "\"http\" if it is HTTP/1.x, \"opaque\" if HTTP/2 or gRPC",
+            "auto",
+            "HTTP or TLS; \"tcp\" for other requests and replies",
         ),
     };
-    format!(
-        "[[service]]\nname = \"{name}-{port}\"\nport = {port}\nprotocol = \"{protocol}\"  # {remark}"
-    )
+    format!("[[service]]\nname = \"{name}\"\nport = {port}\nprotocol = \"{protocol}\"  # {remark}")
 }

@@ -1,0 +1,109 @@
+//! Keeps the policy's discovered layer in step with the host.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+use std::{io, thread};
+
+use anyhow::Result;
+use tokio::runtime::Runtime;
+
+use super::mailbox::Mailbox;
+use super::policy_manager::PolicyManager;
+use crate::discovery::{Finder, Findings, Host, Pods};
+use crate::policy::Discovered;
+
+/// A new port is protected within about this time.
+const INTERVAL: Duration = Duration::from_secs(1);
+/// Each refusal of a layer is an event, and those must not bury the others.
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+#[group(id = "discovery", multiple = false)]
+pub struct Options {
+    /// Find the interfaces and the listening ports, now and as they come and go
+    #[arg(long)]
+    auto: bool,
+    /// Protect the annotated pods of this Kubernetes node
+    #[arg(long, value_name = "NODE")]
+    kubernetes: Option<String>,
+}
+
+impl Options {
+    pub fn is_on(&self) -> bool {
+        self.auto || self.kubernetes.is_some()
+    }
+}
+
+pub struct Discovery {
+    finder: Box<dyn Finder>,
+    in_force: Findings,
+}
+
+impl Discovery {
+    /// Takes the first look, so that the first policy keeps what an earlier daemon protected.
+    pub fn begin(options: &Options, runtime: &Runtime) -> Result<Option<Self>> {
+        let mut finder: Box<dyn Finder> = match &options.kubernetes {
+            Some(node) => Box::new(runtime.block_on(Pods::on_node(node))?),
+            None if options.auto => Box::new(Host::new()?),
+            None => return Ok(None),
+        };
+        let in_force = finder.look()?;
+        log::info!("{}", describe(&Findings::default(), &in_force));
+        Ok(Some(Self { finder, in_force }))
+    }
+
+    pub fn layer(&self) -> Discovered {
+        self.in_force.layer.clone()
+    }
+
+    pub fn spawn(self, manager: Mailbox<PolicyManager>) -> io::Result<()> {
+        let thread = thread::Builder::new().name("discovery".to_owned());
+        thread.spawn(move || self.follow(&manager)).map(drop)
+    }
+
+    fn follow(mut self, manager: &Mailbox<PolicyManager>) {
+        loop {
+            thread::sleep(INTERVAL);
+            let found = self.finder.look().unwrap_or_else(|error| {
+                let mut stale = self.in_force.clone();
+                stale.layer.warnings = vec![format!("nothing new is found: {error:#}")];
+                stale
+            });
+            if found == self.in_force {
+                continue;
+            }
+            let (layer, message) = (found.layer.clone(), describe(&self.in_force, &found));
+            match manager.ask_blocking(|manager| manager.set_discovered(layer, message)) {
+                Ok(Ok(_)) => self.in_force = found,
+                Ok(Err(_)) => thread::sleep(RETRY_INTERVAL),
+                Err(_) => return,
+            }
+        }
+    }
+}
+
+fn describe(before: &Findings, now: &Findings) -> String {
+    fn names(findings: &Findings) -> BTreeSet<&str> {
+        let layer = &findings.layer;
+        let services = layer.services.iter().map(|(service, _)| &*service.name);
+        services
+            .chain(layer.interfaces.iter().map(|it| &*it.name))
+            .collect()
+    }
+    let (old, new) = (names(before), names(now));
+    let lists = [
+        ("found", new.difference(&old)),
+        ("gone", old.difference(&new)),
+    ];
+    let mut parts: Vec<String> = (lists.into_iter())
+        .map(|(verb, names)| (verb, names.copied().collect::<Vec<_>>()))
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(verb, names)| format!("{verb}: {}", names.join(", ")))
+        .collect();
+    let left_alone = (now.left_alone.iter()).filter(|it| !before.left_alone.contains(it));
+    parts.extend(left_alone.map(|it| format!("left alone: {it}")));
+    if parts.is_empty() {
+        parts.push("no service came or went".to_owned());
+    }
+    crate::text::printable(&parts.join("; ")).into_owned()
+}

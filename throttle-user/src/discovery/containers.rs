@@ -1,0 +1,151 @@
+//! The network namespaces that hang off this one, and a process by which to reach each.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::processes;
+use crate::kernel::{self, Namespace, Topology};
+use crate::policy::FoundInterface;
+
+/// A runtime makes the device, the process, the address and the listener one after another, and
+/// only the first is announced. So for this long after it, every look is thorough.
+const SETTLING_TIME: Duration = Duration::from_secs(30);
+/// How many settled containers a look examines. One costs about a millisecond.
+const EXAMINED_PER_LOOK: usize = 4;
+
+pub struct Container {
+    pid: u32,
+    /// The runtime makes it the container's name or id.
+    pub hostname: String,
+    /// Each with its device.
+    pub addresses: Vec<(String, IpAddr)>,
+    /// False for a namespace that `ip netns` made, say.
+    pub has_own_pids: bool,
+    pub is_pod: bool,
+    /// Whether the last look examined it, as opposed to remembering it.
+    pub is_fresh: bool,
+    settles: Instant,
+}
+
+impl Container {
+    fn examine(pid: u32, settles: Instant) -> Result<Self> {
+        let process = processes::directory(pid);
+        let enter = |kind| Namespace::open(&process.join("ns").join(kind));
+        let hostname = enter("uts")?.enter(|| Ok(nix::unistd::gethostname()?))?;
+        Ok(Self {
+            pid,
+            hostname: hostname.display().to_string(),
+            addresses: enter("net")?.enter(kernel::addresses)?,
+            has_own_pids: has_own_pids(pid),
+            is_pod: processes::cgroups(&process).contains("kubepods"),
+            is_fresh: true,
+            settles,
+        })
+    }
+
+    pub fn process(&self) -> PathBuf {
+        processes::directory(self.pid)
+    }
+
+    /// Its traffic has passed the host's gate, or has never left the host.
+    pub fn interface(&self, label: &str, device: &str) -> FoundInterface {
+        FoundInterface {
+            name: format!("{label}/{device}"),
+            device: device.to_owned(),
+            namespace: Some(network_of(self.pid)),
+            has_gate: false,
+        }
+    }
+}
+
+/// By the id of the namespace.
+#[derive(Default)]
+pub struct Containers {
+    known: BTreeMap<u64, Container>,
+    search_until: Option<Instant>,
+    looks: usize,
+}
+
+impl Containers {
+    /// `has_changed` says that something may have come or gone.
+    pub fn refresh(&mut self, topology: &Topology, has_changed: bool) -> Result<()> {
+        let (now, before) = (Instant::now(), self.known.len());
+        // A pid may have ended, or passed to another process.
+        (self.known).retain(|id, it| Namespace::id_at(&network_of(it.pid)) == Some(*id));
+        if has_changed || self.known.len() < before {
+            self.search_until = Some(now + SETTLING_TIME);
+        }
+
+        self.looks += 1;
+        let period = self.known.len().div_ceil(EXAMINED_PER_LOOK);
+        for (position, container) in self.known.values_mut().enumerate() {
+            container.is_fresh = false;
+            let is_due = (self.looks + position).is_multiple_of(period) || now < container.settles;
+            if is_due && let Ok(fresh) = Container::examine(container.pid, container.settles) {
+                *container = fresh;
+            }
+        }
+        if self.search_until.is_some_and(|end| now < end) && topology.has_peers_elsewhere() {
+            // What the first look finds has probably been there for long.
+            let settles = now + SETTLING_TIME * u32::from(self.looks > 1);
+            self.search(topology, settles)?;
+        }
+        Ok(())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &Container)> {
+        self.known.iter().map(|(id, container)| (*id, container))
+    }
+
+    /// Only namespaces that a device of ours leads to count: the others' traffic is not this host's.
+    fn search(&mut self, topology: &Topology, settles: Instant) -> Result<()> {
+        let own = Namespace::id_at("/proc/self/ns/net".as_ref());
+        let mut members: HashMap<u64, Vec<u32>> = HashMap::new();
+        for pid in processes::pids() {
+            if let Some(id) = Namespace::id_at(&network_of(pid))
+                && Some(id) != own
+                && !self.known.get(&id).is_some_and(|it| it.has_own_pids)
+            {
+                members.entry(id).or_default().push(pid);
+            }
+        }
+        // The container's first process lasts as long as it does; a runtime's helper does not.
+        let first = |pids: &Vec<u32>| {
+            *pids
+                .iter()
+                .find(|pid| has_own_pids(**pid))
+                .unwrap_or(&pids[0])
+        };
+        let (pids, namespaces): (Vec<_>, Vec<_>) = (members.values().map(first))
+            .filter_map(|pid| Some((pid, Namespace::open(&network_of(pid)).ok()?)))
+            .unzip();
+        let are_ours = topology.leads_to(&namespaces)?;
+        for ((pid, namespace), is_ours) in pids.into_iter().zip(&namespaces).zip(are_ours) {
+            if is_ours
+                && self
+                    .known
+                    .get(&namespace.id())
+                    .is_none_or(|it| it.pid != pid)
+            {
+                match Container::examine(pid, settles) {
+                    Ok(container) => drop(self.known.insert(namespace.id(), container)),
+                    Err(error) => log::debug!("cannot examine process {pid}: {error:#}"),
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn network_of(pid: u32) -> PathBuf {
+    processes::directory(pid).join("ns/net")
+}
+
+fn has_own_pids(pid: u32) -> bool {
+    let ours = Namespace::id_at("/proc/self/ns/pid".as_ref());
+    Namespace::id_at(&processes::directory(pid).join("ns/pid")).is_some_and(|id| Some(id) != ours)
+}

@@ -1,0 +1,74 @@
+//! `--kubernetes`: the annotated pods of one node, each on its own interface.
+
+mod annotations;
+mod probes;
+mod watch;
+
+use anyhow::Result;
+use tokio::sync::watch::Receiver;
+
+use self::annotations::Protection;
+use self::watch::View;
+use super::containers::Containers;
+use super::{Finder, Findings};
+use crate::kernel::TopologyWatch;
+use crate::policy::Discovered;
+
+pub struct Pods {
+    view: Receiver<View>,
+    watch: TopologyWatch,
+    containers: Containers,
+}
+
+impl Pods {
+    /// Returns once the node's pods are listed: a daemon that began with none would take the
+    /// programs of its predecessor off them.
+    pub async fn on_node(node: &str) -> Result<Self> {
+        Ok(Self {
+            view: watch::start(node).await?,
+            watch: TopologyWatch::open()?,
+            containers: Containers::default(),
+        })
+    }
+
+    fn add(&self, name: &str, pod: &Protection, layer: &mut Discovered) {
+        let warnings = pod.warnings.iter();
+        (layer.warnings).extend(warnings.map(|it| format!("pod {name}: {it}")));
+        if pod.services.is_empty() {
+            return;
+        }
+        // Inside the pod, packets have their final address and port whatever the network plugin.
+        let interface = self.containers.iter().find_map(|(_, container)| {
+            let mut addresses = container.addresses.iter();
+            let (device, _) = addresses.find(|(_, address)| pod.addresses.contains(address))?;
+            Some(container.interface(name, device))
+        });
+        if let Some(interface) = interface {
+            layer.interfaces.push(interface);
+            layer.services.extend_from_slice(&pod.services);
+        } else {
+            layer.warnings.push(format!(
+                "pod {name}: not protected, since no veth of this node leads to a process with its \
+                 address; throttle needs hostPID and hostNetwork"
+            ));
+        }
+    }
+}
+
+impl Finder for Pods {
+    fn look(&mut self) -> Result<Findings> {
+        let has_changed = self.watch.refresh()? | self.view.has_changed()?;
+        // A copy, so that the watch never waits for a look.
+        let view = self.view.borrow_and_update().clone();
+        (self.containers).refresh(self.watch.topology(), has_changed)?;
+        let mut findings = Findings::default();
+        for (name, pod) in &view.pods {
+            self.add(name, pod, &mut findings.layer);
+        }
+        let failure = view
+            .failure
+            .map(|it| format!("new pods are not protected: {it}"));
+        findings.layer.warnings.extend(failure);
+        Ok(findings)
+    }
+}

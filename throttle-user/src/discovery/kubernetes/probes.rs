@@ -1,0 +1,75 @@
+//! Keeps kubelet's probes from being refused. A refused liveness probe would kill a busy pod.
+
+use k8s_openapi::api::core::v1::{Container, PodSpec, Probe};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use crate::policy::Protocol;
+
+/// The paths to exempt on `port`, or why a probe of it could be refused all the same.
+pub fn paths(spec: &PodSpec, port: u16, protocol: Protocol) -> Result<Vec<String>, &'static str> {
+    let mut paths = Vec::new();
+    for container in containers(spec) {
+        let probes = [
+            &container.liveness_probe,
+            &container.readiness_probe,
+            &container.startup_probe,
+        ];
+        for probe in probes.into_iter().flatten() {
+            let is_ours = |target: &IntOrString| match target {
+                IntOrString::Int(number) => *number == i32::from(port),
+                IntOrString::String(name) => port_named(container, name) == Some(port),
+            };
+            paths.extend(path(probe, is_ours, protocol)?);
+        }
+    }
+    paths.sort();
+    paths.dedup();
+    Ok(paths)
+}
+
+fn path(
+    probe: &Probe,
+    is_ours: impl Fn(&IntOrString) -> bool,
+    protocol: Protocol,
+) -> Result<Option<String>, &'static str> {
+    if protocol == Protocol::Udp {
+        return Ok(None);
+    }
+    if (probe.grpc.as_ref()).is_some_and(|grpc| is_ours(&IntOrString::Int(grpc.port))) {
+        return Err("a gRPC probe cannot be told from other calls");
+    }
+    if protocol == Protocol::Opaque
+        && probe
+            .tcp_socket
+            .as_ref()
+            .is_some_and(|it| is_ours(&it.port))
+    {
+        return Err("`opaque` refuses connections, a TCP probe's too");
+    }
+    let Some(get) = probe.http_get.as_ref().filter(|get| is_ours(&get.port)) else {
+        return Ok(None);
+    };
+    if !protocol.has_headers() || get.scheme.as_deref() == Some("HTTPS") {
+        return Err("the path of its probe can be read only in plain HTTP");
+    }
+    let target = get.path.as_deref().unwrap_or_default();
+    match target
+        .split(['?', '#'])
+        .next()
+        .map(|it| it.trim_start_matches('/'))
+    {
+        None | Some("") => Err("its probe asks for `/`, which every path begins with"),
+        Some(path) => Ok(Some(format!("/{path}"))),
+    }
+}
+
+/// Sidecars are init containers.
+pub fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
+    (spec.containers.iter()).chain(spec.init_containers.iter().flatten())
+}
+
+pub fn port_named(container: &Container, name: &str) -> Option<u16> {
+    let mut ports = container.ports.iter().flatten();
+    let port = ports.find(|port| port.name.as_deref() == Some(name))?;
+    port.container_port.try_into().ok()
+}

@@ -3,9 +3,12 @@
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Output};
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use nix::sys::signal::Signal;
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::{Host, Process, succeed, wait_until};
@@ -98,6 +101,13 @@ impl Host {
         self.start_command(&mut self.run_command())
     }
 
+    /// Starts `run --auto` with `config`, which need name no interface.
+    #[track_caller]
+    pub fn start_auto(&self, config: &str) -> Daemon {
+        fs::write(self.config_path(), config).unwrap();
+        self.start_command(self.run_command().arg("--auto"))
+    }
+
     /// Starts any command that runs a daemon on this host's run directory.
     #[track_caller]
     pub fn start_command(&self, command: &mut Command) -> Daemon {
@@ -132,6 +142,15 @@ impl Daemon {
     /// What every daemon of this host has printed so far.
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    /// Of one core, over the next `seconds`.
+    pub fn cpu_percent(&self, seconds: u64) -> f64 {
+        let clock = clock_getcpuclockid(Pid::from_raw(self.id() as i32)).unwrap();
+        let used = || Duration::from(clock.now().unwrap());
+        let (before, began) = (used(), Instant::now());
+        thread::sleep(Duration::from_secs(seconds));
+        100.0 * (used().saturating_sub(before)).div_duration_f64(began.elapsed())
     }
 
     /// Apart from the maps that it shares with the kernel.

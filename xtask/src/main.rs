@@ -3,6 +3,7 @@
 mod ebpf;
 mod fuzz;
 mod guest;
+mod kubernetes;
 mod lint;
 mod package;
 mod process;
@@ -42,7 +43,7 @@ enum Task {
     FetchGuest,
     /// Measure against the targets
     Bench {
-        /// Folders of tests/benches; by default all but the soak
+        /// Folders of tests/benches; by default all but soak and kubernetes
         names: Vec<String>,
         /// Arguments for the benches
         #[arg(last = true)]
@@ -50,6 +51,8 @@ enum Task {
     },
     /// Mix overload, floods, reloads and crashes for ten minutes
     Soak(Passed),
+    /// Run the DaemonSet's daemon against a real API server
+    Kubernetes,
     /// Fuzz the parsers
     Fuzz(fuzz::Args),
 }
@@ -75,6 +78,7 @@ fn run() -> Result<()> {
         Task::Test(Passed { args }) => suite::test(&args),
         Task::FetchGuest => guest::fetch(),
         Task::Bench { names, args } => suite::bench(&names, &args),
+        Task::Kubernetes => suite::bench(&[suite::KUBERNETES.to_owned()], &[]),
         Task::Soak(Passed { args }) => suite::bench(&[suite::SOAK.to_owned()], &args),
     }
 }

@@ -19,6 +19,7 @@ const CONTENTS: &[(&str, &str)] = &[
     ("packaging/debian/prerm", "DEBIAN"),
     ("packaging/throttle.toml", "etc/throttle"),
     ("packaging/systemd", "lib/systemd/system"),
+    ("packaging/auto.conf", "usr/share/throttle"),
     ("packaging/debian/copyright", "usr/share/doc/throttle"),
     ("LICENSE-MIT", "usr/share/doc/throttle"),
     ("docs", "usr/share/doc/throttle"),

@@ -6,19 +6,26 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::process::{Run, cargo_in, choose, root, target_dir};
-use crate::{guest, package, system};
+use crate::{guest, kubernetes, package, system};
 
 /// Servers, clients and peers that the tests and benches run.
 const TEST_PACKAGES: &[&str] = &[
+    "caddy",
     "cpio",
+    "crun",
     "curl",
     "etcd-server",
     "ethtool",
+    "gunicorn",
     "haproxy",
     "iproute2",
+    "iptables",
+    "netavark",
     "nftables",
     "nginx-light",
+    "openssh-server",
     "openssl",
+    "podman",
     "postgresql",
     "procps",
     "prometheus",
@@ -33,6 +40,8 @@ const TEST_PACKAGES: &[&str] = &[
 ];
 /// Runs for ten minutes, so only when asked for by name.
 pub const SOAK: &str = "soak";
+/// Needs programs that Debian lacks, so likewise.
+pub const KUBERNETES: &str = "kubernetes";
 
 pub fn demo(args: &[String]) -> Result<()> {
     system::as_root(build_binary()?)
@@ -60,13 +69,16 @@ pub fn test(args: &[String]) -> Result<()> {
         .run()
 }
 
-/// Runs the named benches, or all but the soak, and goes on after one that misses a target.
+/// Runs the named benches, or all but those two, and goes on after one that misses a target.
 pub fn bench(names: &[String], args: &[String]) -> Result<()> {
     let mut chosen = choose(&root().join("tests/benches"), names)?;
-    chosen.retain(|name| name != SOAK || !names.is_empty());
+    chosen.retain(|name| ![SOAK, KUBERNETES].contains(&name.as_str()) || !names.is_empty());
     system::install(TEST_PACKAGES)?;
     build_binary()?;
     let mut cargo = cargo_running_as_root("bench")?;
+    if chosen.iter().any(|name| name == KUBERNETES) {
+        cargo.env("KUBERNETES_PROGRAMS", kubernetes::fetch()?);
+    }
     cargo.arg("--no-fail-fast");
     for name in &chosen {
         cargo.args(["--bench", name]);

@@ -50,10 +50,15 @@ fn is_installed(package: &str) -> bool {
 }
 
 fn apt_install(packages: &[&str]) -> Result<()> {
-    // Package scripts start services through these two programs, so stand-ins that do nothing,
+    // Package scripts start and enable services through these programs, so stand-ins that do nothing,
     // first on dpkg's path, keep servers off the host without a change to its configuration.
     let stand_ins = tempfile::tempdir()?;
-    for name in ["invoke-rc.d", "deb-systemd-invoke", "deb-systemd-helper"] {
+    for name in [
+        "invoke-rc.d",
+        "deb-systemd-invoke",
+        "deb-systemd-helper",
+        "update-rc.d",
+    ] {
         let path = stand_ins.path().join(name);
         fs::write(&path, "#!/bin/sh\n")?;
         fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;

@@ -5,7 +5,7 @@ use std::process::Output;
 
 use throttle_tests::{CLIENT4, Host, Testbed, binary, require, stdout};
 
-use crate::support::{POLICY, rival_xdp, status};
+use crate::support::{POLICY, rival_tcx, rival_xdp, status};
 
 /// The finding that has `words` in it, and the line after it.
 #[track_caller]
@@ -99,6 +99,23 @@ fn it_names_competing_programs_and_those_that_a_crash_left() {
     assert_fix(&report, "warning", "no daemon", "throttle detach");
 }
 
+#[test]
+fn it_tells_tc_programs_that_run_first_from_those_that_run_after() {
+    let bed = Testbed::new();
+    let _earlier = rival_tcx(&bed.server, "srv0", false);
+    let _daemon = bed.start(POLICY);
+    let _later = rival_tcx(&bed.server, "srv0", false);
+    let report = bed.server.throttle(&["doctor"]);
+    assert!(
+        finding(&report, "after throttle").0.starts_with("ok"),
+        "{report}"
+    );
+
+    let _pushy = rival_tcx(&bed.server, "srv0", true);
+    let report = bed.server.throttle(&["doctor"]);
+    assert_fix(&report, "warning", "(rival) first", "throttle detach");
+}
+
 fn doctor_without_capabilities(wrapper: &[&str]) -> Output {
     let host = Host::new();
     let mut command = host.command(require("setpriv", "util-linux"));
@@ -119,6 +136,7 @@ fn it_fails_without_privileges_and_names_them() {
 #[test]
 fn it_names_what_an_old_kernel_lacks_and_the_minimum() {
     let report = stdout(&doctor_without_capabilities(&["setarch", "--uname-2.6"]));
+    finding(&report, "a guess from the version");
     assert_fix(
         &report,
         "problem",

@@ -6,16 +6,12 @@ use std::os::fd::AsRawFd;
 use std::thread;
 
 use throttle::kernel::Mode;
-use throttle_tests::{CLIENT4, Host, SERVER4, Testbed, require, stderr, succeed, wait_until};
+use throttle_tests::{CLIENT4, Host, SERVER4, Testbed, stderr, wait_until};
 
 use crate::support::{
-    Inbox, POLICY, PORT, assert_protected, assert_unprotected, modes, refuses_a_burst, rival_xdp,
-    serve, status,
+    Inbox, POLICY, PORT, assert_protected, assert_unprotected, modes, on, publish, refuses_a_burst,
+    rival_xdp, serve, status,
 };
-
-fn on(interfaces: &[&str]) -> String {
-    format!("interfaces = {interfaces:?}\n{POLICY}")
-}
 
 #[track_caller]
 fn assert_gate_is_at_tc(host: &Host, because: &str) {
@@ -35,24 +31,6 @@ fn jumbo_frames_are_gated_in_xdp() {
     assert_eq!(modes(&bed.server), [(Mode::Xdp, String::new())]);
     assert_eq!(Inbox::open(&bed.server).leaked(&bed.client, 8900), 0);
     assert_protected(&bed);
-}
-
-#[test]
-fn a_driver_without_xdp_gets_the_gate_at_tc() {
-    let bed = Testbed::new();
-    bed.server.ip(&format!(
-        "address flush dev srv0
-         link add br0 up type bridge
-         link set srv0 master br0
-         address add {SERVER4}/24 dev br0
-         route add 198.19.0.0/16 via {CLIENT4}"
-    ));
-    let (_server, daemon) = (serve(&bed.server, PORT), bed.start(&on(&["br0"])));
-
-    assert_gate_is_at_tc(&bed.server, "no native XDP");
-    assert_protected(&bed);
-    daemon.stop();
-    assert_unprotected(&bed);
 }
 
 #[test]
@@ -165,15 +143,7 @@ fn replies_may_leave_by_another_interface() {
 #[test]
 fn a_port_published_by_dnat_is_protected_on_the_outer_interface() {
     let (bed, container) = (Testbed::new(), Host::new());
-    bed.server.connect("inner0", &container, "eth0");
-    bed.server.ip("address add 198.18.1.1/24 dev inner0");
-    bed.server.sysctl("net.ipv4.ip_forward", "1");
-    container.ip("address add 198.18.1.2/24 dev eth0\nroute add default via 198.18.1.1");
-    succeed(bed.server.command(require("nft", "nftables")).arg(format!(
-        "add table ip nat; \
-         add chain ip nat published {{ type nat hook prerouting priority dstnat; }}; \
-         add rule ip nat published tcp dport {PORT} dnat to 198.18.1.2:80"
-    )));
+    publish(&bed.server, &container);
     let (_server, _daemon) = (serve(&container, 80), bed.start(POLICY));
 
     assert_protected(&bed);
@@ -213,4 +183,49 @@ fn a_reload_moves_the_programs_unless_it_names_an_unknown_interface() {
     bed.server.throttle(&["reload"]);
     assert_protected(&bed);
     assert!(!bed.server.ip("link show srv1").contains("xdp"));
+}
+
+#[test]
+fn an_interface_that_is_late_brings_a_warning_until_it_is_attached() {
+    let bed = Testbed::new();
+    bed.server.ip("link delete srv0");
+    bed.server.configure(&on(&["srv0"]));
+    assert!(stderr(&bed.server.run_command().output().unwrap()).contains("no interface \"srv0\""));
+
+    let (_server, _daemon) = (serve(&bed.server, PORT), bed.start(&on(&["lo", "srv0"])));
+    let is_warned = || {
+        status(&bed.server)
+            .warnings
+            .join("\n")
+            .contains("srv0 is not protected")
+    };
+    assert!(is_warned());
+    bed.server.throttle(&["reload"]);
+    bed.plug_in();
+    wait_until("the warning to go", || !is_warned());
+    assert_protected(&bed);
+}
+
+#[test]
+fn the_config_moves_the_gate_between_xdp_and_tc() {
+    let bed = Testbed::new();
+    let at_tc = format!("gate = \"tc\"\n{POLICY}");
+    let (_server, _daemon) = (serve(&bed.server, PORT), bed.start(&at_tc));
+    assert_gate_is_at_tc(&bed.server, "gate = \"tc\"");
+    for (config, is_in_xdp) in [(&*at_tc, false), (POLICY, true), (&*at_tc, false)] {
+        bed.server.configure(config);
+        bed.server.throttle(&["reload"]);
+        assert_eq!(bed.server.ip("link show srv0").contains("xdp"), is_in_xdp);
+        assert_protected(&bed);
+    }
+
+    let _rival = rival_xdp(&bed.server, "srv0");
+    bed.server.configure(&format!("gate = \"xdp\"\n{POLICY}"));
+    bed.server.throttle(&["reload"]);
+    assert!(
+        status(&bed.server)
+            .warnings
+            .join("\n")
+            .contains("another program owns XDP")
+    );
 }

@@ -1,5 +1,7 @@
 //! The programs outlive a daemon that dies, and go with one that is stopped.
 
+use std::fs::Permissions;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -8,6 +10,7 @@ use std::{fs, thread};
 
 use aya::maps::{Array, MapData};
 use nix::mount::{MsFlags, mount};
+use nix::sys::signal::Signal;
 use throttle::kernel::Kernel;
 use throttle_tests::{Host, SERVER4, Testbed, binary, repository, require, succeed, wait_until};
 
@@ -77,6 +80,25 @@ fn a_crash_opens_no_gap_and_a_stop_leaves_nothing() {
 }
 
 #[test]
+fn with_keep_attached_a_stop_and_a_start_open_no_gap() {
+    let bed = Testbed::new();
+    let _server = serve(&bed.server, PORT);
+    bed.server.configure(POLICY);
+    let start = || {
+        bed.server
+            .start_command(bed.server.run_command().arg("--keep-attached"))
+    };
+    let first = start();
+    let second = assert_no_gap(&bed, || {
+        first.stop();
+        assert_protected(&bed);
+        start()
+    });
+    assert!(second.end_with(Signal::SIGINT).success());
+    assert_unprotected(&bed);
+}
+
+#[test]
 fn pins_of_another_layout_are_replaced_with_no_gap_and_never_read() {
     let bed = Testbed::new();
     let _server = serve(&bed.server, PORT);
@@ -142,7 +164,10 @@ fn the_units_capabilities_suffice_and_a_mount_that_was_there_stays() {
         .to_lowercase()
         .replace(' ', ",")
         .replace("cap_", "+");
-    bed.server.configure(POLICY);
+    let list = bed.server.write("private.list", "198.19.67.0/24\n");
+    fs::set_permissions(&list, Permissions::from_mode(0o600)).unwrap();
+    chown(&list, Some(65534), Some(65534)).unwrap();
+    (bed.server).configure(&format!("block_files = [\"private.list\"]\n{POLICY}"));
     let mut command: Command = bed.server.command(require("setpriv", "util-linux"));
     command
         .arg(format!("--bounding-set=-all,{granted}"))

@@ -1,5 +1,8 @@
 //! Getting onto a host and staying there: devices, the life cycle, packages and old kernels.
 
+mod auto;
+mod bridges;
+mod containers;
 mod doctor;
 mod guest;
 mod interfaces;

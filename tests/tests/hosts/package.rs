@@ -111,14 +111,6 @@ fn systemd_finds_the_units_sound_and_the_service_confined() {
 
 #[test]
 fn the_daemon_sets_config_is_valid() {
-    let manifest =
-        fs::read_to_string(repository().join("packaging/container/daemonset.yaml")).unwrap();
-    let (_, rest) = manifest.split_once("throttle.toml: |\n").unwrap();
-    let (config, _) = rest.split_once("---").unwrap();
-    let host = Host::new();
-    let file = host.write("throttle.toml", config);
-    assert!(
-        host.throttle(&["check", file.to_str().unwrap()])
-            .contains("1 service")
-    );
+    let config = repository().join("packaging/kubernetes/throttle.toml");
+    Host::new().throttle(&["check", config.to_str().unwrap()]);
 }

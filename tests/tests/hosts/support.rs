@@ -9,7 +9,9 @@ use nix::net::if_::if_nametoindex;
 use throttle::api::{Client, Status};
 use throttle::demo::{Load, Outcome, Server, ServerSpec, ServiceTime, Stream};
 use throttle::kernel::Mode;
-use throttle_tests::{CLIENT4, Host, PATIENCE, SERVER4, Testbed, client4, wait_until};
+use throttle_tests::{
+    CLIENT4, Host, PATIENCE, SERVER4, Testbed, client4, require, succeed, wait_until,
+};
 
 pub const PORT: u16 = 8080;
 pub const BLOCKED: IpAddr = client4(66, 1);
@@ -115,31 +117,44 @@ pub fn assert_unprotected(bed: &Testbed) {
 
 /// Attaches an XDP program named `rival` that passes everything, until the result is dropped.
 pub fn rival_xdp(host: &Host, device: &str) -> OwnedFd {
-    const PROG_LOAD: u32 = 5;
-    const LINK_CREATE: u32 = 28;
     const TYPE_XDP: u64 = 6;
     const ATTACH_XDP: u64 = 37;
-    // r0 = XDP_PASS; exit
-    let code: [u64; 2] = [2 << 32 | 0xb7, 0x95];
+    const XDP_PASS: u64 = 2;
+    rival(host, device, TYPE_XDP, ATTACH_XDP, XDP_PASS)
+}
+
+/// The same at TC ingress, where it hides every packet from the programs after it.
+pub fn rival_tcx(host: &Host, device: &str, goes_first: bool) -> OwnedFd {
+    const TYPE_CLASSIFIER: u64 = 3;
+    const ATTACH_INGRESS: u64 = 46;
+    const BEFORE: u64 = 1 << 3;
+    const TCX_PASS: u64 = 0;
+    let flags = BEFORE * u64::from(goes_first);
+    rival(
+        host,
+        device,
+        TYPE_CLASSIFIER,
+        flags << 32 | ATTACH_INGRESS,
+        TCX_PASS,
+    )
+}
+
+fn rival(host: &Host, device: &str, kind: u64, point_and_flags: u64, verdict: u64) -> OwnedFd {
+    const PROG_LOAD: u32 = 5;
+    const LINK_CREATE: u32 = 28;
+    // r0 = verdict; exit
+    let code: [u64; 2] = [verdict << 32 | 0xb7, 0x95];
     let name = u64::from_le_bytes(*b"rival\0\0\0");
     let licence = c"GPL".as_ptr() as u64;
     let program = bpf(
         PROG_LOAD,
-        &[
-            2 << 32 | TYPE_XDP,
-            code.as_ptr() as u64,
-            licence,
-            0,
-            0,
-            0,
-            name,
-        ],
+        &[2 << 32 | kind, code.as_ptr() as u64, licence, 0, 0, 0, name],
     );
     host.enter(|| {
         let index = u64::from(if_nametoindex(device).unwrap());
         bpf(
             LINK_CREATE,
-            &[index << 32 | program.as_raw_fd() as u64, ATTACH_XDP],
+            &[index << 32 | program.as_raw_fd() as u64, point_and_flags],
         )
     })
 }
@@ -150,4 +165,30 @@ fn bpf(command: u32, attr: &[u64]) -> OwnedFd {
     assert!(fd >= 0, "bpf({command}): {}", io::Error::last_os_error());
     // SAFETY: both return a new descriptor.
     unsafe { OwnedFd::from_raw_fd(fd as i32) }
+}
+
+/// In alphabetical order.
+pub fn service_names(host: &Host) -> Vec<String> {
+    let services = status(host).admission.services.into_iter();
+    let mut names: Vec<String> = services.map(|it| it.name.to_string()).collect();
+    names.sort();
+    names
+}
+
+/// [`POLICY`] on these interfaces.
+pub fn on(interfaces: &[&str]) -> String {
+    format!("interfaces = {interfaces:?}\n{POLICY}")
+}
+
+/// Publishes port 80 of `container` as [`PORT`] of `host`, by DNAT.
+pub fn publish(host: &Host, container: &Host) {
+    host.connect("inner0", container, "eth0");
+    host.ip("address add 198.18.1.1/24 dev inner0");
+    host.sysctl("net.ipv4.ip_forward", "1");
+    container.ip("address add 198.18.1.2/24 dev eth0\nroute add default via 198.18.1.1");
+    succeed(host.command(require("nft", "nftables")).arg(format!(
+        "add table ip nat; \
+         add chain ip nat published {{ type nat hook prerouting priority dstnat; }}; \
+         add rule ip nat published tcp dport {PORT} dnat to 198.18.1.2:80"
+    )));
 }

@@ -1,0 +1,84 @@
+//! Stands in for kubelet and the network plugin, on the testbed's server.
+
+use std::net::Ipv4Addr;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use throttle_tests::{Daemon, Host, Process, SERVER4, Testbed};
+
+use crate::cluster::Cluster;
+
+const NAME: &str = "node1";
+const GATEWAY: &str = "198.18.5.1";
+
+pub struct Pod {
+    pub network: Host,
+    pub address: Ipv4Addr,
+    _pause: Process,
+}
+
+pub fn prepare(bed: &Testbed) {
+    bed.server.sysctl("net.ipv4.ip_forward", "1");
+    (bed.server).ip(&format!(
+        "link add cni0 up type bridge\naddress add {GATEWAY}/24 dev cni0"
+    ));
+    bed.client
+        .ip(&format!("route add 198.18.5.0/24 via {SERVER4}"));
+}
+
+/// Creates `pod-NUMBER`, gives it a network, and reports its address.
+pub fn run_pod(bed: &Testbed, cluster: &Cluster, number: usize, annotations: &Value) -> Pod {
+    let container = json!({
+        "name": "app",
+        "image": "app",
+        "ports": [{"name": "web", "containerPort": 8000}],
+        "livenessProbe": {"httpGet": {"port": "web", "path": "/healthz"}},
+    });
+    let pod = json!({
+        "metadata": {"name": format!("pod-{number}"), "annotations": annotations},
+        "spec": {"nodeName": NAME, "containers": [container]},
+    });
+    cluster.call(Method::POST, "", &pod);
+
+    let (network, address) = (Host::new(), Ipv4Addr::new(198, 18, 5, 2 + number as u8));
+    bed.server
+        .connect(&format!("veth{number}"), &network, "eth0");
+    bed.server.ip(&format!("link set veth{number} master cni0"));
+    network.ip(&format!(
+        "address add {address}/24 dev eth0\nroute add default via {GATEWAY}"
+    ));
+    let pause = Process::spawn(network.command("sleep").arg("infinity"));
+    let status =
+        json!({"status": {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}});
+    cluster.call(Method::PATCH, &format!("/pod-{number}/status"), &status);
+    Pod {
+        network,
+        address,
+        _pause: pause,
+    }
+}
+
+/// With the DaemonSet's arguments, config and service account, as the API server holds them.
+pub fn run_daemon(host: &Host, cluster: &Cluster) -> Daemon {
+    let get = |what: &str| cluster.kubectl(&format!("--namespace=throttle {what}"));
+    let spec = get("get daemonset throttle --output=jsonpath={.spec.template.spec}");
+    let spec: Value = serde_json::from_str(&spec).unwrap();
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let map = text(&spec["volumes"][0]["configMap"]["name"]);
+    let config = get(&format!(
+        r"get configmap {map} --output=jsonpath={{.data.throttle\.toml}}"
+    ));
+    let config = host.write("throttle.toml", config.replace("dry_run = true", ""));
+    let token = get(&format!(
+        "create token {}",
+        text(&spec["serviceAccountName"])
+    ));
+
+    let mut command = host.throttle_command(&[]);
+    for argument in spec["containers"][0]["args"].as_array().unwrap() {
+        let argument = text(argument).replace("$(NODE)", NAME);
+        command.arg(argument.replace("/etc/throttle/throttle.toml", config.to_str().unwrap()));
+    }
+    command.env("THROTTLE_STATE_DIR", host.state_dir());
+    host.start_command(command.env("KUBECONFIG", cluster.kubeconfig(&token)))
+}

@@ -3,14 +3,18 @@
 //! All traffic stays inside network namespaces that have no name and no route out, and that the
 //! kernel removes with the process.
 
+pub mod crowd;
 mod daemon;
 mod etcd;
 mod fleet;
 mod host;
 mod network;
 pub mod packet;
+mod podman;
 mod process;
+pub mod recipe;
 mod report;
+pub mod servers;
 mod support;
 mod wire;
 
@@ -20,7 +24,9 @@ pub use fleet::{FleetBed, GOLD_POLICY, REQUESTER, Traffic};
 pub use host::Host;
 pub use network::{CLIENT4, CLIENT6, Lan, SERVER4, SERVER6, Testbed, client4, client6};
 pub use packet::Packet;
+pub use podman::Podman;
 pub use process::{Process, stderr, stdout, succeed};
+pub use recipe::Recipe;
 pub use report::{Report, Target};
 pub use support::{PATIENCE, exclusive, repository, require, target_dir, wait_for, wait_until};
 pub use wire::Wire;

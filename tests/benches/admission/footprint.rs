@@ -1,30 +1,14 @@
-//! The daemon's CPU time and memory, as the kernel accounts for them.
+//! The daemon's memory, as the kernel accounts for it.
 
 use std::collections::HashMap;
 use std::fs;
 use std::net::TcpStream;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
-use nix::time::clock_getcpuclockid;
-use nix::unistd::Pid;
 use throttle_tests::{Daemon, Report, SERVER4, Target, Testbed};
 
 use crate::PORT;
 
 const OPEN_CONNECTIONS: usize = 5000;
-
-/// Of one core, over the next `seconds`.
-pub fn cpu_percent(daemon: &Daemon, seconds: u64) -> f64 {
-    let clock = clock_getcpuclockid(Pid::from_raw(daemon.id() as i32)).unwrap();
-    let used = || Duration::from(clock.now().unwrap());
-    let (before, began) = (used(), Instant::now());
-    sleep(Duration::from_secs(seconds));
-    100.0
-        * used()
-            .saturating_sub(before)
-            .div_duration_f64(began.elapsed())
-}
 
 pub fn measure_memory(report: &mut Report, bed: &Testbed, daemon: &Daemon) {
     report.note("maps, after the overload", map_megabytes(daemon), "MB");

@@ -25,7 +25,7 @@ fn overload(report: &mut Report) {
     let daemon = bed.start(CONFIG);
     let spec = ServerSpec::new(PORT, 8, ServiceTime::millis(20));
     let _server = Server::start(&bed.server, spec).unwrap();
-    let idle_cpu = footprint::cpu_percent(&daemon, 10);
+    let idle_cpu = daemon.cpu_percent(10);
     report.check("daemon CPU, idle", idle_cpu, "%", Target::AtMost(1.0));
 
     let sources = || (1..=50).map(|host| client4(0, host));
@@ -33,7 +33,7 @@ fn overload(report: &mut Report) {
     let surge = Stream::new(1200.0, 2.0..12.0).sources(sources());
     let load = Load::new((SERVER4, PORT), [calm, surge]);
     let load = load.start(&bed.client).unwrap();
-    let busy_cpu = footprint::cpu_percent(&daemon, 12);
+    let busy_cpu = daemon.cpu_percent(12);
     report.note("daemon CPU, through an overload", busy_cpu, "%");
     let results = load.finish().unwrap();
     let refusal_ms = |quantile| {

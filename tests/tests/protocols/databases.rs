@@ -2,15 +2,11 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::os::unix::fs::chown;
-use std::path::PathBuf;
-use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
-use nix::sys::signal::Signal;
-use nix::unistd::User;
+use throttle_tests::servers::{self, Postgres};
 use throttle_tests::{Host, Process, SERVER4, Testbed, require, succeed, wait_for, wait_until};
 
 use crate::support::overload::Capacity;
@@ -20,65 +16,12 @@ const REDIS_PORT: u16 = 6379;
 const POSTGRES_PORT: u16 = 5432;
 const SLOW_COMMANDS: usize = 20;
 
-fn start_redis(host: &Host) -> Process {
-    let mut redis = host.command(require("redis-server", "redis-server"));
-    redis.args(["--protected-mode", "no", "--enable-debug-command", "yes"]);
-    let redis = Process::spawn(redis.current_dir(host.dir()).stdout(Stdio::null()));
-    wait_for_port(host, REDIS_PORT);
-    redis
-}
-
 fn ask_redis(socket: &mut TcpStream, command: &str, reply: &str) -> io::Result<()> {
     socket.write_all(format!("{command}\r\n").as_bytes())?;
     let mut received = vec![0; reply.len()];
     socket.read_exact(&mut received)?;
     let is_right = received == reply.as_bytes();
     is_right.then_some(()).ok_or(ErrorKind::InvalidData.into())
-}
-
-/// A cluster that trusts everyone. Dropping it is an immediate shutdown, which, unlike a kill,
-/// ends its children and frees its shared memory.
-struct Postgres(Process);
-
-impl Postgres {
-    fn start(host: &Host) -> Self {
-        let versions = fs::read_dir(require("/usr/lib/postgresql", "postgresql")).unwrap();
-        let programs: PathBuf = versions
-            .map(|it| it.unwrap().path().join("bin"))
-            .max()
-            .unwrap();
-        let user = User::from_name("nobody").unwrap().unwrap();
-        let data = host.dir().join("postgres");
-        fs::create_dir(&data).unwrap();
-        chown(&data, Some(user.uid.as_raw()), None).unwrap();
-        // It refuses to run as root, and root can be dropped only after entering the namespace.
-        let unprivileged = |program: &str| {
-            let mut command = host.command(require("setpriv", "util-linux"));
-            command.arg(format!("--reuid={}", user.uid));
-            command
-                .args(["--pdeathsig=QUIT", "--"])
-                .arg(programs.join(program));
-            command.arg("-D").arg(&data).current_dir(&data);
-            command
-        };
-        succeed(unprivileged("initdb").args(["--no-sync", "--no-locale", "--username=postgres"]));
-        fs::write(data.join("pg_hba.conf"), "host all all all trust\n").unwrap();
-        let mut server = unprivileged("postgres");
-        server.args(["-i", "-F", "-k", ""]).stderr(Stdio::null());
-        let server = Self(Process::spawn(&mut server));
-        wait_until("PostgreSQL to start", || {
-            connect(host, ([127, 0, 0, 1], POSTGRES_PORT))
-                .is_ok_and(|mut socket| log_in(&mut socket).is_ok())
-        });
-        server
-    }
-}
-
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        self.0.signal(Signal::SIGQUIT);
-        self.0.wait_for_exit();
-    }
 }
 
 fn log_in(socket: &mut TcpStream) -> io::Result<()> {
@@ -147,7 +90,7 @@ fn assert_slow_commands_do_no_harm(
 #[test]
 fn blpop_neither_holds_slots_for_ever_nor_skews_latency() {
     let bed = Testbed::new();
-    let _redis = start_redis(&bed.server);
+    let _redis = servers::redis(&bed.server);
     let _daemon = bed.start(&service(REDIS_PORT, "tcp", ""));
     let push = format!("RPUSH jobs{}", " x".repeat(SLOW_COMMANDS));
     assert_slow_commands_do_no_harm(
@@ -188,7 +131,7 @@ fn redis_is_protected_from_a_surge() {
         service_millis: 20,
     };
     let bed = Testbed::new();
-    let _redis = start_redis(&bed.server);
+    let _redis = servers::redis(&bed.server);
     let _daemon = bed.start(&service(REDIS_PORT, "tcp", ""));
     let work = format!("DEBUG SLEEP {}", capacity.service_millis as f64 / 1e3);
     let call = |socket: &mut TcpStream| ask_redis(socket, &work, "+OK\r\n");

@@ -4,6 +4,7 @@ mod changes;
 pub mod check;
 pub mod demo;
 mod detach;
+mod discover;
 pub mod doctor;
 mod events;
 mod explain;
@@ -104,6 +105,8 @@ enum Command {
     Demo,
     /// Check that this host can be protected, and suggest a config
     Doctor(doctor::Args),
+    /// Print what `run --auto` would find now, as a config
+    Discover,
     /// Try the algorithms on recorded samples or a described workload
     Simulate(simulate::Args),
     /// Run many hosts under one policy and one quota, through etcd
@@ -139,6 +142,7 @@ impl Command {
             Self::Check(args) => check::run(&args, global),
             Self::Demo => demo::run(),
             Self::Doctor(args) => doctor::run(&args, global),
+            Self::Discover => discover::run(),
             Self::Simulate(args) => simulate::run(&args),
             Self::Fleet(args) => fleet::run(&args, global),
             Self::Completions(args) => manual::completions(&args),

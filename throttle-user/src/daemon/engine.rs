@@ -32,6 +32,8 @@ pub enum Ending {
     Detach,
     /// Leaves the programs in force for the next process.
     Restart,
+    /// Leaves them in force, and exits.
+    Leave,
 }
 
 /// The part of a change of policy that grows with the policy: compiling it, and writing it into
@@ -102,7 +104,7 @@ impl Engine {
         let metrics = engine.open_devices(&policy)?;
         engine.stager().stage(&policy)?;
         engine.flip(policy, metrics);
-        engine.attach(&engine.policy().interfaces)?;
+        engine.attach(&engine.policy())?;
         engine.tick();
         Ok(engine)
     }
@@ -139,7 +141,7 @@ impl Engine {
     /// Puts `policy` in force, or fails and leaves the running one. It must have been staged.
     pub fn apply_staged(&mut self, policy: Arc<Policy>) -> Result<()> {
         let metrics = self.open_devices(&policy)?;
-        self.attach(&policy.interfaces)?;
+        self.attach(&policy)?;
         self.flip(policy, metrics);
         Ok(())
     }
@@ -177,6 +179,7 @@ impl Engine {
             fleet: self.fleet.as_ref().map(|it| it.at(Timestamp::now())),
             changes: self.change_count,
             warnings: (self.policy_warnings.iter().cloned())
+                .chain(self.kernel.warnings().iter().cloned())
                 .chain(self.metering.warning())
                 .collect(),
         }
@@ -230,7 +233,7 @@ impl Engine {
     }
 
     fn make_round(&mut self) {
-        if let Err(error) = self.attach(&self.policy().interfaces) {
+        if let Err(error) = self.attach(&self.policy()) {
             log::warn!("{error:#}");
         }
         supervisor::alive();
@@ -251,11 +254,13 @@ impl Engine {
         self.policy.send_replace(policy);
     }
 
-    fn attach(&mut self, names: &[String]) -> Result<()> {
-        let before = self.kernel.interfaces().to_vec();
-        self.kernel.attach(names)?;
-        for changed in (self.kernel.interfaces().iter()).filter(|now| !before.contains(now)) {
+    fn attach(&mut self, policy: &Policy) -> Result<()> {
+        let news = self.kernel.attach(policy)?;
+        for changed in &news.interfaces {
             self.announce(interface_event(changed));
+        }
+        for warning in news.warnings {
+            self.announce(Event::new(EventKind::Warning, "interfaces", warning));
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use super::engine::{Ending, Engine, Stager};
 use super::layering::{self, Merged};
 use super::mailbox::{Inbox, Mailbox};
 use crate::api::{Event, EventKind, Outcome, RecordedChange, Status};
-use crate::policy::{Change, FleetLayer, Layers, Policy};
+use crate::policy::{Change, Discovered, FleetLayer, Layers, Policy};
 use crate::store::changes::{Changes, Undone};
 use crate::text::printable;
 
@@ -139,6 +139,12 @@ impl PolicyManager {
         let applied = (self.layers.with_fleet(layer).map_err(Into::into))
             .and_then(|layers| self.apply(layers, self.changes.clone(), None));
         self.announce("fleet", message, None, applied)
+    }
+
+    pub fn set_discovered(&mut self, found: Discovered, message: String) -> Result<Outcome> {
+        let applied = (self.layers.with_discovered(found).map_err(Into::into))
+            .and_then(|layers| self.apply(layers, self.changes.clone(), None));
+        self.announce("discovery", message, None, applied)
     }
 
     pub fn change(&mut self, change: Change) -> Result<Outcome> {

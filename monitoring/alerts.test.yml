@@ -10,6 +10,11 @@ tests:
       - { series: 'throttle_last_tick_time_seconds{instance="well"}', values: 5+60x30 }
       - { series: 'throttle_interface_attached{instance="ill"}', values: 0x30 }
       - { series: 'throttle_interface_attached{instance="well"}', values: 1x30 }
+      - { series: 'throttle_service_protection{instance="ill",service="api",state="unprotected",reason="wrong_interface"}', values: 1x30 }
+      - { series: 'throttle_service_protection{instance="well",service="api",state="protected"}', values: 1x30 }
+      - { series: 'throttle_service_protection{instance="well",service="new",state="idle",reason="no_traffic"}', values: 1x30 }
+      - { series: 'throttle_service_protection{instance="well",service="trial",state="unprotected",reason="dry_run"}', values: 1x30 }
+      - { series: 'throttle_service_protection{instance="well",service="deploying",state="unprotected",reason="replies_not_seen"}', values: _x28 1x2 }
       - { series: 'throttle_service_admitted_total{instance="ill"}', values: 0+900x30 }
       - { series: 'throttle_service_admitted_total{instance="well"}', values: 0+900x30 }
       - { series: 'throttle_service_refused_total{instance="ill",reason="busy"}', values: 0+100x30 }
@@ -31,4 +36,10 @@ tests:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples:
-          - { labels: '{instance="ill"}', value: 9 }
+          - { labels: '{instance="ill"}', value: 10 }
+    alert_rule_test:
+      - alertname: ThrottleUnprotected
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { instance: ill, service: api, state: unprotected, reason: wrong_interface, severity: warning }
+            exp_annotations: { summary: "api on ill is unprotected (wrong_interface); `throttle status` has the fix" }

@@ -26,6 +26,14 @@ groups:
         annotations:
           summary: "{{ $labels.interface }} on {{ $labels.instance }} is not protected"
 
+      - alert: ThrottleUnprotected
+        expr: throttle_service_protection{state="unprotected",reason!~"dry_run|detached"} == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.service }} on {{ $labels.instance }} is unprotected ({{ $labels.reason }}); `throttle status` has the fix"
+
       - alert: ThrottleRefusing
         expr: >
           sum without (reason) (rate(throttle_service_refused_total{reason="busy"}[5m]))

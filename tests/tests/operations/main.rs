@@ -3,9 +3,11 @@
 mod access;
 mod api;
 mod blocks;
+mod incidents;
 mod manual;
 mod metrics;
 mod process;
+mod protection;
 mod reload;
 mod restart;
 mod support;

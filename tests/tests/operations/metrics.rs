@@ -2,28 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::{Value, json};
 use throttle_tests::{CLIENT4, Host, Testbed, repository, require, succeed, wait_for, wait_until};
 
-use crate::support::{API, assert_fails_with, burst, roomy_server};
+use crate::support::{API, METRICS_ADDRESS, assert_fails_with, burst, roomy_server, scrape};
 
-const ADDRESS: &str = "127.0.0.1:9464";
 const TENANT: &str = r#"[[tenant]]
 name = 'a "quoted" \ 東京'
 sources = ["198.18.0.0/24"]
 "#;
-
-fn scrape(host: &Host) -> Option<String> {
-    let mut stream = host.enter(|| TcpStream::connect(ADDRESS)).ok()?;
-    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").ok()?;
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).ok()?;
-    Some(answer.split_once("\r\n\r\n")?.1.to_owned())
-}
 
 fn promtool() -> Command {
     Command::new(require("promtool", "prometheus"))
@@ -77,7 +67,7 @@ fn the_port_opens_and_closes_with_the_config_and_a_taken_one_changes_nothing() {
     let (host, _daemon) = (&bed.server, bed.start(API));
     assert_eq!(scrape(host), None);
 
-    let taken = host.enter(|| TcpListener::bind(ADDRESS).unwrap());
+    let taken = host.enter(|| TcpListener::bind(METRICS_ADDRESS).unwrap());
     host.configure("[metrics]");
     assert_fails_with(&host.try_throttle(&["reload"]), "cannot serve metrics");
     assert_eq!(host.status()["admission"]["services"][0]["name"], "api");

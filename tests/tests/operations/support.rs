@@ -1,7 +1,7 @@
 //! What these tests share.
 
 use std::io::{Read, Write};
-use std::net::{IpAddr, Ipv6Addr, UdpSocket};
+use std::net::{IpAddr, Ipv6Addr, TcpStream, UdpSocket};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Output;
@@ -13,6 +13,7 @@ use throttle::demo::{Load, Results, Server, ServerSpec, ServiceTime, Stream};
 use throttle_tests::{CLIENT4, CLIENT6, Host, PATIENCE, SERVER4, SERVER6, Testbed, stderr};
 
 pub const PORT: u16 = 8080;
+pub const METRICS_ADDRESS: &str = "127.0.0.1:9464";
 pub const API: &str = "[[service]]\nname = \"api\"\nport = 8080\nprotocol = \"http\"\n";
 
 /// How many of `count` datagrams from `source` reach the server.
@@ -96,6 +97,21 @@ pub fn assert_fails_with(output: &Output, cause: &str) {
     assert!(!output.status.success(), "it succeeded: {said}");
     assert!(said.contains(cause), "{cause:?} is not in: {said}");
     assert_eq!(said.lines().count(), 1, "{said}");
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
+}
+
+pub fn scrape(host: &Host) -> Option<String> {
+    let mut stream = host.enter(|| TcpStream::connect(METRICS_ADDRESS)).ok()?;
+    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").ok()?;
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).ok()?;
+    Some(answer.split_once("\r\n\r\n")?.1.to_owned())
 }
 
 pub fn has_xdp(host: &Host) -> bool {

@@ -37,7 +37,14 @@ fn top_shows_an_overload_outlives_the_daemon_and_quits() {
     let mut session = tmux(host);
     session.args(["new-session", "-d", "-x120", "-y30", "sh", "-c", script]);
     throttle_tests::succeed(session.arg(binary()).arg(host.run_dir()));
-    let overload = ["shedding", "limit, in flight", "198.19.1.7", "gold"];
+    let overload = [
+        "shedding",
+        "protected",
+        "limit, in flight",
+        "REQUESTS/s",
+        "198.19.1.7",
+        "gold",
+    ];
     wait_for_screen(host, &overload);
 
     daemon.crash();

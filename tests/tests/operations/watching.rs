@@ -6,14 +6,7 @@ use throttle::api::{Event, EventKind};
 use throttle::demo::{Outcome, Stream};
 use throttle_tests::{Process, Testbed, client4, wait_for, wait_until};
 
-use crate::support::{API, api_service, burst, http, load, reaches, roomy_server};
-
-#[track_caller]
-fn assert_says(text: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
-    }
-}
+use crate::support::{API, api_service, assert_says, burst, http, load, reaches, roomy_server};
 
 #[test]
 fn a_dry_run_counts_and_passes_everything_until_it_is_turned_off() {
@@ -89,7 +82,7 @@ fn an_overload_shows_in_the_events_with_its_figures_and_in_the_level() {
     let crowd = (1..=100).map(|network| client4(network, 1));
     let surge = load(Stream::new(200.0, 0.0..60.0).sources(crowd));
     let running = surge.start(&bed.client).unwrap();
-    let shedding = wait_for("shedding", || seen(EventKind::Shedding).pop());
+    let shedding = wait_for("shedding", || seen(EventKind::Shedding).into_iter().next());
     assert!(shedding.subject == "api" && !shedding.figures.is_empty());
     wait_until("the level to rise", || level_file() == "1 lean\n");
     assert_eq!(http(host, "GET /v1/level", "").1["name"], "lean");
@@ -108,4 +101,8 @@ fn an_overload_shows_in_the_events_with_its_figures_and_in_the_level() {
     wait_until("the follower to follow", || {
         seen(EventKind::Started).len() == 2
     });
+    assert_eq!(seen(EventKind::Shedding).first(), Some(&shedding));
+    let followed = seen(EventKind::Shedding).len();
+    let kept = host.throttle(&["events"]).matches("shedding api").count();
+    assert_eq!(kept, followed, "a restart keeps events, and repeats none");
 }

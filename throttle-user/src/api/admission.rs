@@ -7,6 +7,9 @@ use std::{fmt, net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use super::protection::Protection;
+use crate::policy::Pod;
+
 /// Admission's part of the status.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -87,6 +90,14 @@ pub struct Pool {
     pub classes: Arc<[Class]>,
 }
 
+impl Pool {
+    pub fn busiest_classes(&self) -> Vec<&Class> {
+        let mut classes: Vec<_> = self.classes.iter().collect();
+        classes.sort_by(|a, b| (b.per_second.total_cmp(&a.per_second)).then(a.name.cmp(&b.name)));
+        classes
+    }
+}
+
 /// How far a pool's capacity can be trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -112,9 +123,20 @@ pub struct Class {
     pub per_second: f64,
     pub latency_ms: Option<f64>,
     pub baseline_ms: Option<f64>,
-    /// Requests since the class was learned. A dry run counts what it would have done.
+    /// Requests since the class was learned. What a dry run would have refused is in both.
     pub admitted: u64,
     pub refused: u64,
+}
+
+impl Class {
+    /// A name that is unique in `pool`, which several services may share.
+    pub fn name_in(&self, pool: &Pool) -> Arc<str> {
+        if self.service == pool.name {
+            Arc::clone(&self.name)
+        } else {
+            format!("{}: {}", self.service, self.name).into()
+        }
+    }
 }
 
 /// What a limit does with the requests of a class.
@@ -149,6 +171,7 @@ pub struct Queue {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Service {
     pub name: Arc<str>,
     /// Its limit and latency are this pool's.
@@ -156,6 +179,11 @@ pub struct Service {
     pub port: u16,
     pub protocol: Arc<str>,
     pub outbound: bool,
+    /// In Kubernetes.
+    pub pod: Option<Arc<Pod>>,
+    /// None from a daemon that is older than this field.
+    pub protection: Option<Arc<Protection>>,
+    pub connections: Connections,
     pub admitted: u64,
     pub refused: Refusals,
     /// What a dry run passed that enforcement would have refused.
@@ -170,7 +198,37 @@ pub struct Service {
     pub replies_withheld: u64,
     /// Requests whose route or tenant lay beyond the bytes that the kernel reads.
     pub unclassified: u64,
+    /// HTTP/2 calls that could have been refused, and those on connections that cannot be edited.
+    pub covered_calls: u64,
+    pub uncovered_calls: u64,
+    /// Why its latest probe failed.
+    pub probe_error: Option<Arc<str>>,
     pub notes: Vec<Note>,
+}
+
+impl Service {
+    /// All that arrived. What a dry run would have refused is among the admitted.
+    pub fn requests(&self) -> u64 {
+        self.admitted + self.exempt + self.refused.total()
+    }
+}
+
+/// What was seen of a service's connections.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Connections {
+    /// SYNs that were let through, and the server's answers to them.
+    pub syns: u64,
+    pub syn_acks: u64,
+    /// Those that did not speak the service's protocol, and were left alone.
+    pub foreign: u64,
+    /// By what their first bytes showed, whatever the service's protocol is.
+    pub http: u64,
+    pub http2: u64,
+    pub tls: u64,
+    pub unknown: u64,
+    /// Those of `tls` that carry HTTP/2. They are `foreign` too.
+    pub http2_in_tls: u64,
 }
 
 /// Why work was refused.
@@ -187,6 +245,8 @@ pub enum Reason {
     Connections,
     /// The third party had asked, with `Retry-After`, to be left alone.
     RetryAfter,
+    /// The client, which came through a listed proxy, was on the block list.
+    Blocked,
 }
 
 impl Reason {
@@ -198,6 +258,7 @@ impl Reason {
             Self::Degraded => "degraded",
             Self::Connections => "connections",
             Self::RetryAfter => "retry_after",
+            Self::Blocked => "blocked",
         }
     }
 }
@@ -210,27 +271,31 @@ impl fmt::Display for Reason {
             Self::Degraded => "a degradation level had switched the route or service off",
             Self::Connections => "its source had too many connections",
             Self::RetryAfter => "the third party had sent Retry-After",
+            Self::Blocked => "its address, which a proxy passed on, was blocked",
         })
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Refusals {
     pub busy: u64,
     pub quota: u64,
     pub degraded: u64,
     pub connections: u64,
     pub retry_after: u64,
+    pub blocked: u64,
 }
 
 impl Refusals {
-    pub fn by_reason(&self) -> [(Reason, u64); 5] {
+    pub fn by_reason(&self) -> [(Reason, u64); 6] {
         [
             (Reason::Busy, self.busy),
             (Reason::Quota, self.quota),
             (Reason::Degraded, self.degraded),
             (Reason::Connections, self.connections),
             (Reason::RetryAfter, self.retry_after),
+            (Reason::Blocked, self.blocked),
         ]
     }
 
@@ -263,7 +328,7 @@ impl fmt::Display for Note {
             Self::NoLatencySource => {
                 "no latency from a probe or from `throttle report`, so not limited"
             }
-            Self::ProbeFailing => "the probe gets no answer",
+            Self::ProbeFailing => "the probe gets no valid answer",
             Self::SwitchedOff => "switched off at the current degradation level",
             Self::HonouringRetryAfter => "calls fail locally until its Retry-After has passed",
         })
@@ -282,6 +347,17 @@ pub struct Tenant {
     pub over_quota: u64,
     /// Requests refused for any other reason.
     pub shed: u64,
+}
+
+/// A client's requests to all services, since it took its place among the busiest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClientRequests {
+    /// Such as `192.0.2.1` or `2001:db8::/64`. Behind a listed proxy, the forwarded address.
+    pub client: Arc<str>,
+    /// Refused ones included. A dry run counts what it would have refused.
+    pub requests: u64,
+    pub refused: u64,
+    pub idle_seconds: u64,
 }
 
 /// An application's own measurement, for a service whose turns cannot be timed. It is the
@@ -307,6 +383,8 @@ pub struct Explanation {
     pub address: IpAddr,
     /// Sentences: the tenant, priority, weight and quotas that apply to the address.
     pub applies: Vec<String>,
+    /// None unless it is among the busiest clients.
+    pub requests: Option<ClientRequests>,
     /// None if it was never refused, or if other sources have since taken its place in the table.
     pub last_refusal: Option<LastRefusal>,
 }

@@ -31,6 +31,12 @@ pub enum EventKind {
     Escalation,
     /// Contact with the fleet's store was made or lost.
     Fleet,
+    /// A service was found unprotected.
+    Unprotected,
+    /// What left it unprotected no longer holds.
+    GapClosed,
+    /// An overload is over, and on record.
+    Incident,
     /// Something needs an operator's attention.
     Warning,
 }

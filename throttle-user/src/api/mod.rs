@@ -18,6 +18,9 @@ mod event;
 mod explanation;
 pub mod fleet;
 pub mod gate;
+pub mod incident;
+pub mod protection;
+mod senders;
 mod status;
 pub mod usage;
 
@@ -25,6 +28,7 @@ pub use change::{Outcome, RecordedChange};
 pub use client::{Client, NoDaemon};
 pub use event::{Event, EventKind};
 pub use explanation::Explanation;
+pub use senders::Senders;
 pub use status::Status;
 
 /// The name of the API's socket in the run directory.

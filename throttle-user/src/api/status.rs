@@ -27,8 +27,8 @@ pub struct Status {
 }
 
 impl Status {
-    /// Whether the programs are on at least one interface.
+    /// Whether the programs are on at least one interface, or none is named, as on a node with no pod to protect.
     pub fn is_attached(&self) -> bool {
-        (self.interfaces.iter()).any(|interface| interface.mode != Mode::Missing)
+        self.interfaces.is_empty() || self.interfaces.iter().any(|it| it.mode != Mode::Missing)
     }
 }

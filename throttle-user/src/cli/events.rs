@@ -21,11 +21,14 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
         return (client.stream("/v1/events")?).try_for_each(|event| print(&event?, args));
     }
     let mut started = client.status()?.started;
+    let mut printed_until = None;
     loop {
-        for event in client
-            .stream("/v1/events?follow=true")?
-            .map_while(Result::ok)
-        {
+        let events = client.stream::<Event>("/v1/events?follow=true")?;
+        // A daemon begins with the events of the one before it.
+        let until = printed_until;
+        let is_old = |it: &Event| Some(it.time) <= until && it.time < started;
+        for event in events.map_while(Result::ok).filter(|it| !is_old(it)) {
+            printed_until = printed_until.max(Some(event.time));
             print(&event, args)?;
         }
         started = restart::successor(&client, started)

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::{Global, output};
 use crate::api::Explanation;
-use crate::api::admission::LastRefusal;
+use crate::api::admission::{ClientRequests, LastRefusal};
 use crate::policy::parse;
 use crate::text::printable;
 
@@ -33,13 +33,24 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     section("At the gate", explanation.gate.to_string().lines())?;
     let admission = explanation.admission;
     let last = last_refusal(admission.last_refusal.as_ref());
-    let sentences = admission.applies.iter().chain([&last]);
+    let requests = admission.requests.as_ref().map(requests);
+    let sentences = admission.applies.iter().chain(&requests).chain([&last]);
     section("At admission", sentences.map(String::as_str))
 }
 
 fn section<'a>(heading: &str, mut lines: impl Iterator<Item = &'a str>) -> Result<()> {
     output::line(format_args!("{heading}:"))?;
     lines.try_for_each(|line| output::line(format_args!("  {}", printable(line))))
+}
+
+fn requests(counts: &ClientRequests) -> String {
+    let ClientRequests {
+        client,
+        requests,
+        refused,
+        idle_seconds,
+    } = counts;
+    format!("{client} made {requests} requests, the last {idle_seconds} s ago: {refused} refused.")
 }
 
 fn last_refusal(last: Option<&LastRefusal>) -> String {

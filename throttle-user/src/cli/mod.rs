@@ -9,6 +9,7 @@ pub mod doctor;
 mod events;
 mod explain;
 pub mod fleet;
+mod incidents;
 mod manual;
 pub mod output;
 pub mod replay;
@@ -65,16 +66,18 @@ impl Global {
 enum Command {
     /// Attach to the interfaces and protect the services, until stopped
     Run(crate::daemon::Options),
-    /// Show limits, latency and refusals; fails unless a daemon is up and attached
+    /// Show protection, limits, latency and refusals; fails unless a daemon is up and attached
     Status(status::Args),
-    /// Show the sources that send the most, and what the gate dropped of each
+    /// Show who sends the most packets and requests, and what was dropped or refused
     Sources(sources::Args),
-    /// Watch limits, latency, sources and tenants, live
+    /// Watch limits, latency, classes, clients and tenants, live
     Top,
     /// Show what a config would have dropped of a packet capture
     Replay(replay::Args),
     /// Show what the daemon did, and the figures that caused it
     Events(events::Args),
+    /// List the overloads on record, or show one, also as a page with charts
+    Incidents(incidents::Args),
     /// Show what applies to one client, and why it was last refused
     Explain(explain::Args),
     /// Show what each tenant used of each service
@@ -127,6 +130,7 @@ impl Command {
             Self::Top => top::run(global),
             Self::Replay(args) => replay::run(&args),
             Self::Events(args) => events::run(&args, global),
+            Self::Incidents(args) => incidents::run(&args, global),
             Self::Explain(args) => explain::run(&args, global),
             Self::Usage(args) => usage::run(args, global),
             Self::Block(args) => changes::block(&args, global),

@@ -6,8 +6,15 @@ use anyhow::{Result, ensure};
 
 use super::{Global, output};
 use crate::api::Status;
-use crate::api::admission::{Pool, Refusals, Report, Service, Unit};
-use crate::text::printable;
+use crate::api::admission::{Class, Pool, Refusals, Report, Service, Unit};
+use crate::api::protection::{Reason, State};
+use crate::text::{excerpt, printable};
+
+/// Of each pool. `top` and the JSON have the rest.
+const CLASSES_SHOWN: usize = 5;
+const SERVICES_NAMED: usize = 3;
+/// Enough for any shape of path that the kernel keeps.
+const MAX_CLASS_CHARACTERS: usize = 80;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,6 +40,7 @@ fn describe(status: &Status) -> String {
         interfaces(status),
         services(status),
         all_service_remarks(status).join("\n"),
+        classes(&status.admission),
         gate(status).join("\n"),
         remarks(status).join("\n"),
     ];
@@ -82,6 +90,7 @@ fn services(status: &Status) -> String {
         "BASELINE",
         "ADMITTED",
         refused,
+        "PROTECTION",
     ];
     let rows = report.services.iter().filter_map(|service| {
         let pool = report.pool(&service.pool)?;
@@ -95,9 +104,75 @@ fn services(status: &Status) -> String {
             milliseconds(pool.baseline_ms),
             service.admitted.to_string(),
             refusals(service, status.dry_run).total().to_string(),
+            protection(service).map_or_else(|| "-".to_owned(), |it| it.to_string()),
         ])
     });
     output::table(&header, rows)
+}
+
+pub(super) fn protection(service: &Service) -> Option<State> {
+    Some(service.protection.as_ref()?.state)
+}
+
+/// The headline tells of a dry run.
+pub(super) fn gap(service: &Service) -> Option<String> {
+    let protection = service.protection.as_ref()?;
+    let gap = (protection.gap.as_ref()).filter(|it| it.reason != Reason::DryRun)?;
+    Some(match protection.state {
+        State::Unprotected => format!("UNPROTECTED: {gap}"),
+        _ => gap.to_string(),
+    })
+}
+
+fn classes(report: &Report) -> String {
+    let rows = report.pools.iter().flat_map(|pool| {
+        let busy = (pool.busiest_classes().into_iter()).filter(|it| it.per_second > 0.0);
+        busy.take(CLASSES_SHOWN).map(class_row)
+    });
+    let rows: Vec<_> = rows.collect();
+    if rows.is_empty() {
+        return String::new();
+    }
+    let header = [
+        "SERVICE",
+        "RATE",
+        "LATENCY",
+        "BASELINE",
+        "TREATMENT",
+        "CLASS",
+    ];
+    output::table(&header, rows)
+}
+
+fn class_row(class: &Class) -> Vec<String> {
+    vec![
+        printable(&class.service).into_owned(),
+        format!("{:.1}/s", class.per_second),
+        milliseconds(class.latency_ms),
+        milliseconds(class.baseline_ms),
+        class.treatment.to_string(),
+        excerpt(&class.name, MAX_CLASS_CHARACTERS).into_owned(),
+    ]
+}
+
+/// What is known of the pool's capacity, in a sentence.
+pub(super) fn capacity(pool: &Pool) -> Option<String> {
+    let parts = [
+        Some(format!("capacity {:.1}/s", pool.capacity_per_second?)),
+        pool.workers.map(|count| format!("{count} at once")),
+        (pool.utilisation).map(|share| format!("{:.0}% in use", share * 100.0)),
+    ];
+    let parts: Vec<_> = parts.into_iter().flatten().collect();
+    Some(format!(
+        "{} (confidence: {})",
+        parts.join(", "),
+        pool.confidence
+    ))
+}
+
+pub(super) fn response_times(pool: &Pool) -> Option<String> {
+    let [first, last] = [pool.first_byte_ms?, pool.last_byte_ms?].map(|it| milliseconds(Some(it)));
+    Some(format!("first byte after {first}, last after {last}"))
 }
 
 pub(super) fn state(pool: &Pool) -> &'static str {
@@ -197,7 +272,32 @@ fn all_service_remarks(status: &Status) -> Vec<String> {
         let said = service_remarks(service, &status.admission, status.dry_run);
         lines.extend(said.iter().map(|remark| format!("{name}: {remark}")));
     }
+    lines.extend(without_traffic(&status.admission));
     lines
+}
+
+/// One line for them all, since a host may have hundreds.
+fn without_traffic(report: &Report) -> Option<String> {
+    let services: Vec<_> = report
+        .services
+        .iter()
+        .filter(|it| has_no_traffic(it))
+        .collect();
+    let first = services.iter().take(SERVICES_NAMED);
+    let names: Vec<_> = first.map(|it| printable(&it.name)).collect();
+    let rest = match services.len() - names.len() {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    Some(format!(
+        "{}{rest}: {}",
+        names.join(", "),
+        gap(services.first()?)?
+    ))
+}
+
+fn has_no_traffic(service: &Service) -> bool {
+    service.protection.as_ref().and_then(|it| it.reason()) == Some(Reason::NoTraffic)
 }
 
 fn service_remarks(service: &Service, report: &Report, dry_run: bool) -> Vec<String> {
@@ -206,14 +306,24 @@ fn service_remarks(service: &Service, report: &Report, dry_run: bool) -> Vec<Str
     } else {
         "refused"
     };
-    let mut lines: Vec<_> = (refusals(service, dry_run).by_reason().iter())
-        .filter(|(_, count)| *count > 0)
-        .map(|(reason, count)| format!("{verb} {count} because {reason}"))
+    let pool = report.pool(&service.pool);
+    let mut lines: Vec<_> = gap(service)
+        .into_iter()
+        .filter(|_| !has_no_traffic(service))
         .collect();
+    let refused = refusals(service, dry_run).by_reason().into_iter();
+    lines.extend(
+        (refused.filter(|(_, count)| *count > 0))
+            .map(|(reason, count)| format!("{verb} {count} because {reason}")),
+    );
+    lines.extend(pool.and_then(capacity));
+    // Where responses come in one piece, `LATENCY` says it all.
+    let streams = |it: &&Pool| it.last_byte_ms > it.first_byte_ms.map(|first| first * 2.0);
+    lines.extend(pool.filter(streams).and_then(response_times));
     if service.pool != service.name {
         lines.push(format!("shares the pool {}", printable(&service.pool)));
     }
-    if let Some(queue) = report.pool(&service.pool).and_then(|pool| pool.queue) {
+    if let Some(queue) = pool.and_then(|pool| pool.queue) {
         lines.push(format!(
             "{} waiting in a queue of {}",
             queue.waiting, queue.length

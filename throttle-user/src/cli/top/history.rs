@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::api::Status;
-use crate::api::admission::{Pool, Tenant};
-use crate::api::gate::{Source, Sources};
+use crate::api::admission::{ClientRequests, Pool, Tenant};
+use crate::api::gate::Source;
+use crate::api::{Senders, Status};
 
 pub const SPAN_SECONDS: f64 = 60.0;
 
 pub struct Reading {
     pub status: Status,
-    pub sources: Sources,
+    pub senders: Senders,
 }
 
 pub struct Point {
@@ -50,7 +50,10 @@ impl History {
             points.retain(|it| seconds_between(it.time, now.time) <= SPAN_SECONDS);
             points.push_back(Point {
                 time: now.time,
-                pool: pool.clone(),
+                pool: Pool {
+                    classes: Arc::default(),
+                    ..pool.clone()
+                },
                 refused_per_second: rate(refused(now, pool), refused(then, pool), seconds),
             });
             self.points.insert(Arc::clone(&pool.name), points);
@@ -70,8 +73,17 @@ impl History {
     /// With their packets, drops and bytes a second; the busiest first.
     pub fn sources(&self) -> Vec<Rated<'_, Source, 3>> {
         self.rated(
-            |reading| &reading.sources.sources,
+            |reading| &reading.senders.sources,
             |it| (&it.source, [it.packets, it.dropped, it.bytes]),
+            |reading| reading.status.time.as_nanosecond(),
+        )
+    }
+
+    /// With their requests and refusals a second; the busiest first.
+    pub fn clients(&self) -> Vec<Rated<'_, ClientRequests, 2>> {
+        self.rated(
+            |reading| &reading.senders.clients,
+            |it| (&it.client, [it.requests, it.refused]),
             |reading| reading.status.time.as_nanosecond(),
         )
     }
@@ -144,10 +156,11 @@ mod tests {
             ..Status::default()
         };
         status.admission.pools.push(Pool::default());
-        let sources = Sources {
+        let senders = Senders {
             sources: sources.collect(),
+            clients: Vec::new(),
         };
-        Reading { status, sources }
+        Reading { status, senders }
     }
 
     #[test]

@@ -54,7 +54,7 @@ fn show(terminal: &mut DefaultTerminal, mut screen: Screen, client: &Client) -> 
 fn read(client: &Client) -> Result<Reading> {
     Ok(Reading {
         status: client.status()?,
-        sources: client.get_with("/v1/sources", &SOURCES_READ)?,
+        senders: client.get_with("/v1/sources", &SOURCES_READ)?,
     })
 }
 

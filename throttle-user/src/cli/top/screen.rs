@@ -10,7 +10,9 @@ use ratatui::widgets::TableState;
 
 use super::history::{History, Reading};
 use super::{charts, tables};
-use crate::cli::status::{headline, remarks};
+use crate::api::admission::Pool;
+use crate::api::protection::State;
+use crate::cli::status::{capacity, gap, headline, protection, remarks, response_times};
 use crate::text::printable;
 
 const MAX_POOL_ROWS: usize = 6;
@@ -54,14 +56,15 @@ impl Screen {
         let heading = self.heading();
         let pools = &self.history.status().admission.pools;
         let has_pools = u16::from(!pools.is_empty());
-        let [top, pool_rows, middle, bottom] = Layout::vertical([
+        let [top, pool_rows, details, middle, bottom] = Layout::vertical([
             Constraint::Length(heading.len() as u16 + 1),
             Constraint::Length(has_pools * (1 + pools.len().min(MAX_POOL_ROWS) as u16)),
+            Constraint::Length(has_pools),
             match has_pools {
                 0 => Constraint::Length(0),
-                _ => Constraint::Fill(1),
+                _ => Constraint::Fill(2),
             },
-            Constraint::Fill(1),
+            Constraint::Fill(3),
         ])
         .areas(frame.area());
         frame.render_widget(ratatui::text::Text::from(heading), top);
@@ -70,9 +73,10 @@ impl Screen {
         let table = tables::pools(&self.history, pool_rows.width);
         frame.render_stateful_widget(table, pool_rows, &mut self.pools);
         if let Some(pool) = pools.get(chosen) {
+            frame.render_widget(self.details(pool), details);
             charts::draw(frame, middle, &self.history, pool);
         }
-        self.draw_clients(frame, bottom);
+        self.draw_tables(frame, bottom, pools.get(chosen));
     }
 
     fn heading(&self) -> Vec<Line<'static>> {
@@ -83,21 +87,63 @@ impl Screen {
             "  arrows: pool, space: pause, q: quit".dim()
         };
         let failure = self.failure.iter().map(|it| printable(it).into_owned());
-        let notices = failure.chain(remarks(status)).take(MAX_REMARKS);
+        let services = status.admission.services.iter();
+        let gaps = (services.filter(|it| protection(it) == Some(State::Unprotected)))
+            .filter_map(|it| Some(format!("{}: {}", printable(&it.name), gap(it)?)));
+        let notices = failure.chain(gaps).chain(remarks(status)).take(MAX_REMARKS);
         let mut lines = vec![Line::from(vec![headline(status).bold(), keys])];
         lines.extend(notices.map(|notice| Line::from(notice).yellow()));
         lines
     }
 
-    fn draw_clients(&self, frame: &mut Frame<'_>, area: Rect) {
+    /// What the chosen pool's row has no room for.
+    fn details(&self, pool: &Pool) -> Line<'static> {
+        let services = self.history.status().admission.services.iter();
+        let remarked = services
+            .filter(|it| it.pool == pool.name && protection(it) != Some(State::Unprotected));
+        let known = [capacity(pool), response_times(pool)].into_iter().flatten();
+        let parts: Vec<_> = remarked.filter_map(gap).chain(known).collect();
+        Line::from(parts.join("; ")).dim()
+    }
+
+    /// Classes beside tenants, above clients beside sources. What is absent leaves its room to the rest.
+    fn draw_tables(&self, frame: &mut Frame<'_>, area: Rect, pool: Option<&Pool>) {
         let history = &self.history;
-        if history.status().admission.tenants.is_empty() {
-            return frame.render_widget(tables::sources(history, area.width), area);
+        let with_classes = pool.filter(|it| !it.classes.is_empty());
+        let has_tenants = !history.status().admission.tenants.is_empty();
+        let [upper, lower] = split(
+            Layout::vertical,
+            area,
+            [with_classes.is_some() || has_tenants, true],
+            1,
+        );
+        let [classes, tenants] = split(
+            Layout::horizontal,
+            upper,
+            [with_classes.is_some(), has_tenants],
+            3,
+        );
+        let [clients, sources] = split(Layout::horizontal, lower, [pool.is_some(), true], 3);
+        if let Some(pool) = with_classes {
+            frame.render_widget(tables::classes(pool, classes.width), classes);
         }
-        let halves = Layout::horizontal([Constraint::Fill(1); 2]).spacing(3);
-        let [left, right] = halves.areas(area);
-        frame.render_widget(tables::sources(history, left.width), left);
-        frame.render_widget(tables::tenants(history, right.width), right);
+        frame.render_widget(tables::tenants(history, tenants.width), tenants);
+        frame.render_widget(tables::clients(history, clients.width), clients);
+        frame.render_widget(tables::sources(history, sources.width), sources);
+    }
+}
+
+/// Halves, if both are wanted. One that is not gets no room.
+fn split(
+    layout: fn([Constraint; 2]) -> Layout,
+    area: Rect,
+    wanted: [bool; 2],
+    gap: u16,
+) -> [Rect; 2] {
+    if wanted == [true; 2] {
+        layout([Constraint::Fill(1); 2]).spacing(gap).areas(area)
+    } else {
+        wanted.map(|is_wanted| if is_wanted { area } else { Rect::ZERO })
     }
 }
 
@@ -107,20 +153,24 @@ mod tests {
     use ratatui::backend::TestBackend;
 
     use super::*;
-    use crate::api::Status;
-    use crate::api::admission::{Pool, Tenant};
-    use crate::api::gate::Sources;
+    use crate::api::admission::{Class, Tenant};
+    use crate::api::{Senders, Status};
 
     fn reading() -> Reading {
         let mut status = Status::default();
         status.admission.pools.push(Pool {
             name: "東京\x1b[2J".into(),
             limit: Some(12.0),
+            classes: [Class {
+                name: "GET /\x1b[2J".into(),
+                ..Class::default()
+            }]
+            .into(),
             ..Pool::default()
         });
         status.admission.tenants = [Tenant::default()].into();
-        let sources = Sources::default();
-        Reading { status, sources }
+        let senders = Senders::default();
+        Reading { status, senders }
     }
 
     #[test]
@@ -134,6 +184,7 @@ mod tests {
             let shown = terminal.backend().to_string();
             assert!(!shown.contains('\x1b'));
             assert!(width < 80 || shown.contains("BASELINE"), "{shown}");
+            assert!(width < 400 || shown.contains(r"GET /\u{1b}[2J"), "{shown}");
         }
     }
 }

@@ -1,11 +1,13 @@
-//! The tables of pools, sources and tenants.
+//! The tables of pools, classes, clients, sources and tenants.
 
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Span;
 use ratatui::widgets::{Row, Table};
 
 use super::history::History;
-use crate::cli::status::{limit, milliseconds, state};
+use crate::api::admission::Pool;
+use crate::api::protection::State;
+use crate::cli::status::{limit, milliseconds, protection, state};
 use crate::text::excerpt;
 
 /// Fits an IPv6 /64.
@@ -18,6 +20,7 @@ pub fn pools(history: &History, width: u16) -> Table<'static> {
     let header = [
         "POOL",
         "STATE",
+        "PROTECTION",
         "LIMIT",
         "HELD",
         "LATENCY",
@@ -32,6 +35,7 @@ pub fn pools(history: &History, width: u16) -> Table<'static> {
         [
             name(&pool.name),
             state(pool).to_owned(),
+            weakest_protection(history, pool),
             limit(pool),
             pool.in_flight.to_string(),
             milliseconds(pool.latency_ms),
@@ -43,6 +47,44 @@ pub fn pools(history: &History, width: u16) -> Table<'static> {
         ]
     });
     table(header, rows.collect(), width).row_highlight_style(Style::new().reversed())
+}
+
+/// A pool's services may differ, and the one that needs attention must not hide.
+fn weakest_protection(history: &History, pool: &Pool) -> String {
+    let services = history.status().admission.services.iter();
+    let states = services
+        .filter(|it| it.pool == pool.name)
+        .filter_map(protection);
+    let weakest = states.max_by_key(|state| match state {
+        State::Idle => 0,
+        State::Protected => 1,
+        State::Learning => 2,
+        State::Unprotected => 3,
+    });
+    weakest.map_or_else(|| "-".to_owned(), |it| it.to_string())
+}
+
+pub fn classes(pool: &Pool, width: u16) -> Table<'static> {
+    let header = ["CLASS", "RATE/s", "LATENCY", "BASELINE", "TREATMENT"];
+    let rows = pool.busiest_classes().into_iter().map(|class| {
+        [
+            excerpt(&class.name_in(pool), usize::from(width) / 3).into_owned(),
+            short(class.per_second),
+            milliseconds(class.latency_ms),
+            milliseconds(class.baseline_ms),
+            class.treatment.to_string(),
+        ]
+    });
+    table(header, rows.take(MAX_ROWS).collect(), width)
+}
+
+pub fn clients(history: &History, width: u16) -> Table<'static> {
+    let header = ["CLIENT", "REQUESTS/s", "REFUSED/s"];
+    let rows = history.clients().into_iter().map(|(client, rates)| {
+        let [requests, refused] = rates.map(short);
+        [name(&client.client), requests, refused]
+    });
+    table(header, rows.take(MAX_ROWS).collect(), width)
 }
 
 pub fn sources(history: &History, width: u16) -> Table<'static> {

@@ -11,7 +11,7 @@ use crate::api::admission::{LastRefusal, Reason, Report};
 use crate::kernel::admission::Budgets;
 use crate::kernel::monotonic_ns;
 use crate::policy::tables::admission::Ids;
-use crate::policy::{Policy, Tenant};
+use crate::policy::{ForwardedHeader, Policy, Tenant, Verdict};
 
 /// Sentences, which may hold users' text but never a key.
 pub fn applies(address: IpAddr, policy: &Policy, report: &Report) -> Vec<String> {
@@ -19,11 +19,7 @@ pub fn applies(address: IpAddr, policy: &Policy, report: &Report) -> Vec<String>
     if policy.services.is_empty() {
         return sentences;
     }
-    if policy.proxies.iter().any(|it| it.contains(&address)) {
-        sentences.push(
-            "it is a listed proxy: never singled out, and its X-Forwarded-For is believed".into(),
-        );
-    }
+    sentences.extend(about_proxies(address, policy));
     let prefixes = (policy.tenants.iter())
         .flat_map(|tenant| tenant.sources.iter().map(move |it| (it, tenant)));
     let longest =
@@ -91,9 +87,30 @@ pub fn last_refusal(
             records::Reason::SwitchedOff => Reason::Degraded,
             records::Reason::Paused => Reason::RetryAfter,
             records::Reason::Connections => Reason::Connections,
-            records::Reason::Blocked => return None,
+            records::Reason::Blocked => Reason::Blocked,
         },
         seconds_ago: monotonic_ns().saturating_sub(last_ns) as f64 / 1e9,
+    })
+}
+
+fn about_proxies(address: IpAddr, policy: &Policy) -> Option<String> {
+    let proxy = "it is a listed proxy: never singled out, and believed when it names the client";
+    if policy.proxies.iter().any(|it| it.contains(&address)) {
+        let header = match policy.forwarded_header {
+            ForwardedHeader::XForwardedFor => "X-Forwarded-For",
+            ForwardedHeader::Forwarded => "Forwarded",
+        };
+        return Some(format!("{proxy} in a PROXY header or in {header}"));
+    }
+    if policy.all_proxies().any(|it| it.contains(&address)) {
+        return Some(format!("{proxy} in a PROXY header"));
+    }
+    let (prefix, listing) = policy.lists.lookup(address)?;
+    (listing.verdict == Verdict::Block).then(|| match policy.all_proxies().next() {
+        Some(_) => {
+            format!("it is blocked by {prefix}, so it is refused through a listed proxy too")
+        }
+        None => "through a proxy it would still be served, since `proxies` lists none".to_owned(),
     })
 }
 

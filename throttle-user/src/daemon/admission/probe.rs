@@ -2,8 +2,10 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::mpsc;
@@ -27,9 +29,17 @@ const DATAGRAM: &[u8] = b"throttle probe\n";
 pub struct Target {
     /// Tried in turn.
     addresses: Vec<SocketAddr>,
-    is_udp: bool,
+    kind: Kind,
     question: Vec<u8>,
     interval: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Http,
+    Http2,
+    /// Its protocol is unknown, so any datagram from the server is an answer.
+    Udp,
 }
 
 impl Target {
@@ -47,44 +57,50 @@ impl Target {
         };
         let port = probe.port.unwrap_or(service.port);
         let addresses: Vec<_> = hosts.iter().map(|&it| SocketAddr::new(it, port)).collect();
-        let is_udp = service.protocol == Protocol::Udp && probe.path.is_none();
-        let question = match &probe.path {
-            Some(path) => format!(
-                "GET {path} HTTP/1.1\r\nHost: {}\r\nUser-Agent: throttle\r\nConnection: close\r\n\r\n",
-                addresses[0]
-            )
-            .into_bytes(),
-            None if is_udp => DATAGRAM.into(),
-            None => PREFACE.into(),
+        let (kind, question) = match &probe.path {
+            Some(path) => {
+                let request = format!(
+                    "GET {path} HTTP/1.1\r\nHost: {}\r\nUser-Agent: throttle\r\nConnection: close\r\n\r\n",
+                    addresses[0]
+                );
+                (Kind::Http, request.into_bytes())
+            }
+            None if service.protocol == Protocol::Udp => (Kind::Udp, DATAGRAM.into()),
+            None => (Kind::Http2, PREFACE.into()),
         };
         Some(Self {
             addresses,
-            is_udp,
+            kind,
             question,
             interval: probe.interval.max(MIN_INTERVAL),
         })
     }
 
-    async fn ask(&self) -> io::Result<()> {
-        let mut answer = Err(io::ErrorKind::AddrNotAvailable.into());
+    /// Fails as the first address did.
+    async fn ask(&self) -> Result<()> {
+        let mut failure = None;
         for &address in &self.addresses {
-            answer = if self.is_udp {
-                ask_over_udp(address, &self.question).await
-            } else {
-                ask_over_tcp(address, &self.question).await
-            };
-            if answer.is_ok() {
-                break;
+            match self.ask_at(address).await {
+                Ok(()) => return Ok(()),
+                Err(error) => failure = failure.or(Some(error.context(address))),
             }
         }
-        answer
+        failure.map_or(Ok(()), Err)
+    }
+
+    async fn ask_at(&self, address: SocketAddr) -> Result<()> {
+        match self.kind {
+            Kind::Http => check_status_line(ask_over_tcp(address, &self.question).await?),
+            Kind::Http2 => check_settings_header(ask_over_tcp(address, &self.question).await?),
+            Kind::Udp => Ok(ask_over_udp(address, &self.question).await?),
+        }
     }
 }
 
 enum Outcome {
     Answered(Duration),
     TimedOut,
-    Failed,
+    Failed(Arc<str>),
 }
 
 /// Probes until it is dropped.
@@ -93,7 +109,7 @@ pub struct Prober {
     task: JoinHandle<()>,
     outcomes: mpsc::Receiver<Outcome>,
     was_ever_answered: bool,
-    is_failing: bool,
+    error: Option<Arc<str>>,
 }
 
 impl Prober {
@@ -104,7 +120,7 @@ impl Prober {
             target,
             outcomes,
             was_ever_answered: false,
-            is_failing: false,
+            error: None,
         }
     }
 
@@ -112,19 +128,25 @@ impl Prober {
     /// sign of overload.
     pub fn next_latency(&mut self) -> Option<Duration> {
         loop {
-            let outcome = self.outcomes.try_recv().ok()?;
-            self.is_failing = !matches!(outcome, Outcome::Answered(_));
-            self.was_ever_answered |= !self.is_failing;
-            match outcome {
-                Outcome::Answered(latency) => return Some(latency),
-                Outcome::TimedOut if self.was_ever_answered => return Some(TIMEOUT),
-                Outcome::TimedOut | Outcome::Failed => {}
+            match self.outcomes.try_recv().ok()? {
+                Outcome::Answered(latency) => {
+                    (self.error, self.was_ever_answered) = (None, true);
+                    return Some(latency);
+                }
+                Outcome::TimedOut => {
+                    self.error = Some(format!("no answer within {TIMEOUT:?}").into());
+                    if self.was_ever_answered {
+                        return Some(TIMEOUT);
+                    }
+                }
+                Outcome::Failed(error) => self.error = Some(error),
             }
         }
     }
 
-    pub fn is_failing(&self) -> bool {
-        self.is_failing
+    /// Why the latest probe failed.
+    pub fn error(&self) -> Option<Arc<str>> {
+        self.error.clone()
     }
 }
 
@@ -147,7 +169,7 @@ async fn keep_probing(target: Target, outcomes: mpsc::Sender<Outcome>) {
             let began = Instant::now();
             let outcome = match time::timeout(TIMEOUT, target.ask()).await {
                 Ok(Ok(())) => Outcome::Answered(began.elapsed()),
-                Ok(Err(_)) => Outcome::Failed,
+                Ok(Err(error)) => Outcome::Failed(format!("{error:#}").into()),
                 Err(_) => Outcome::TimedOut,
             };
             outcomes.try_send(outcome).ok();
@@ -155,11 +177,42 @@ async fn keep_probing(target: Target, outcomes: mpsc::Sender<Outcome>) {
     }
 }
 
-/// A close is an answer too: the server got round to the connection.
-async fn ask_over_tcp(address: SocketAddr, question: &[u8]) -> io::Result<()> {
+/// The first `N` bytes of the answer.
+async fn ask_over_tcp<const N: usize>(address: SocketAddr, question: &[u8]) -> Result<[u8; N]> {
     let mut stream = TcpStream::connect(address).await?;
     stream.write_all(question).await?;
-    stream.read(&mut [0; 4096]).await.map(drop)
+    // Room for all of a short answer, since closing with bytes unread resets the connection.
+    let mut answer = Vec::with_capacity(4096);
+    loop {
+        if let Some(&start) = answer.first_chunk() {
+            return Ok(start);
+        }
+        let length = stream.read_buf(&mut answer).await?;
+        ensure!(length > 0, "the connection closed before a whole answer");
+    }
+}
+
+/// An error comes without waiting for a worker, so its speed says nothing of the queue.
+fn check_status_line(start: [u8; 12]) -> Result<()> {
+    let status = match start.strip_prefix(b"HTTP/1.") {
+        Some([_, b' ', digits @ ..]) => str::from_utf8(digits).ok(),
+        _ => None,
+    };
+    let status: u16 =
+        (status.and_then(|it| it.parse().ok())).context("the answer is not HTTP/1")?;
+    ensure!(
+        (200..400).contains(&status),
+        "the answer is status {status}"
+    );
+    Ok(())
+}
+
+/// A server must begin with a SETTINGS frame (RFC 9113, section 3.4): type 4, no flag, stream 0.
+fn check_settings_header(header: [u8; 9]) -> Result<()> {
+    let [_, _, _, 4, 0, 0, 0, 0, 0] = header else {
+        bail!("the answer is not HTTP/2");
+    };
+    Ok(())
 }
 
 async fn ask_over_udp(address: SocketAddr, question: &[u8]) -> io::Result<()> {

@@ -13,7 +13,7 @@ use super::probe::{Prober, Target};
 use crate::api::admission::{self as api, LatencyReport, Note, Refusals};
 use crate::kernel::admission::Budgets;
 use crate::policy::tables::admission::Ids;
-use crate::policy::{self, Policy, Protocol};
+use crate::policy::{self, Pod, Policy, Protocol};
 
 /// One SYN may be in flight and another lost; three with no answer at all are not chance.
 const SYNS_TO_SUSPECT: u64 = 3;
@@ -33,6 +33,9 @@ pub struct Service {
     pub pool_id: u16,
     pub port: u16,
     pub protocol: Protocol,
+    /// Shared with each report, as is `pod`.
+    protocol_name: Arc<str>,
+    pod: Option<Arc<Pod>>,
     off_at_level: Option<usize>,
     prober: Option<Prober>,
     seen: Seen,
@@ -62,6 +65,8 @@ impl Service {
             pool_id: ids.pools.id(&config.pool),
             port: config.port,
             protocol: config.protocol,
+            protocol_name: config.protocol.as_str().into(),
+            pod: config.pod.clone().map(Arc::new),
             off_at_level: off_at
                 .and_then(|name| policy.level_index(name))
                 .map(|it| it + 1),
@@ -106,6 +111,7 @@ impl Service {
 
     pub fn report(&self, budgets: &Budgets, pool: &Pool, level: u8, now_ns: u64) -> api::Service {
         let counters = self.counters(budgets);
+        let probe_error = self.prober.as_ref().and_then(Prober::error);
         let notes = [
             (
                 Note::RepliesNeverSeen,
@@ -119,10 +125,7 @@ impl Service {
                 Note::NoLatencySource,
                 pool.needs_measurements() && now_ns >= self.seen.measured_until_ns,
             ),
-            (
-                Note::ProbeFailing,
-                self.prober.as_ref().is_some_and(Prober::is_failing),
-            ),
+            (Note::ProbeFailing, probe_error.is_some()),
             (
                 Note::SwitchedOff,
                 self.off_at_level.is_some_and(|it| usize::from(level) >= it),
@@ -133,8 +136,20 @@ impl Service {
             name: Arc::clone(&self.name),
             pool: Arc::clone(&pool.name),
             port: self.port,
-            protocol: self.protocol.as_str().into(),
+            protocol: Arc::clone(&self.protocol_name),
+            pod: self.pod.clone(),
             outbound: pool.is_outbound(),
+            protection: None,
+            connections: api::Connections {
+                syns: counters.syns.load(),
+                syn_acks: counters.syn_acks.load(),
+                foreign: counters.foreign.load(),
+                http: counters.spoken.http.load(),
+                http2: counters.spoken.http2.load(),
+                tls: counters.spoken.tls.load(),
+                unknown: counters.spoken.unknown.load(),
+                http2_in_tls: counters.multiplexed_tls.load(),
+            },
             admitted: counters.admitted.load(),
             refused: refusals(&counters.refused),
             would_refuse: refusals(&counters.would_refuse),
@@ -143,6 +158,9 @@ impl Service {
             queued: counters.parked.load(),
             replies_withheld: counters.replies_withheld.load(),
             unclassified: counters.unclassified.load(),
+            covered_calls: counters.covered_calls.load(),
+            uncovered_calls: counters.uncovered_calls.load(),
+            probe_error,
             notes: (notes
                 .into_iter()
                 .filter_map(|(note, holds)| holds.then_some(note)))
@@ -164,5 +182,6 @@ fn refusals(counts: &[Word; REASONS]) -> Refusals {
         degraded: count(Reason::SwitchedOff),
         connections: count(Reason::Connections),
         retry_after: count(Reason::Paused),
+        blocked: count(Reason::Blocked),
     }
 }

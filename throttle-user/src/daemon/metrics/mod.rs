@@ -1,10 +1,12 @@
 //! The Prometheus endpoint. It is open only while the policy has a `[metrics]` table.
 
+mod classes;
 mod series;
+mod sheet;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use axum::Router;
@@ -21,6 +23,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
+use self::classes::Chosen;
 use crate::api::Status;
 use crate::policy::Policy;
 
@@ -82,7 +85,7 @@ impl Drop for Serving {
 async fn serve(listener: TcpListener, status: Latest) {
     let router = Router::new()
         .route("/metrics", get(scrape))
-        .with_state(status);
+        .with_state((status, Arc::default()));
     let mut connections = JoinSet::new();
     loop {
         if connections.len() == MAX_CONNECTIONS {
@@ -99,9 +102,13 @@ async fn serve(listener: TcpListener, status: Latest) {
     }
 }
 
-async fn scrape(State(status): State<Latest>) -> Result<impl IntoResponse, StatusCode> {
+async fn scrape(
+    State((status, chosen)): State<(Latest, Arc<Mutex<Chosen>>)>,
+) -> Result<impl IntoResponse, StatusCode> {
     let status = Arc::clone(&status.borrow());
-    let text = series::render(&status).or(Err(StatusCode::INTERNAL_SERVER_ERROR))?;
+    let mut chosen = chosen.lock().unwrap_or_else(PoisonError::into_inner);
+    let classes = chosen.choose(&status.admission.pools, Instant::now());
+    let text = series::render(&status, &classes).or(Err(StatusCode::INTERNAL_SERVER_ERROR))?;
     let kind = "text/plain; version=0.0.4; charset=utf-8";
     Ok(([(CONTENT_TYPE, kind)], text))
 }

@@ -1,27 +1,23 @@
 //! The status as Prometheus series. Their names are a contract; docs/monitoring.md lists them.
 
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::atomic::AtomicU64;
 
 use jiff::Timestamp;
-use prometheus_client::encoding::prometheus_text;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 
+use super::sheet::{Labels, Metric, Sheet, label, with};
 use crate::api::Status;
-use crate::api::admission::{Pool, Refusals, Service, Tenant, Unit};
+use crate::api::admission::{Class, Pool, Refusals, Report, Service, Tenant, Unit};
 use crate::api::gate::Traffic;
 use crate::kernel::Mode;
+use crate::policy::Pod;
+use crate::text::printable;
 
 /// Six series each, on every host of a fleet.
 const MAX_TENANTS: usize = 200;
 
-type Labels = Vec<(&'static str, String)>;
-
-/// A metric's name, its help, and how to read it from a `T`.
-type Metric<T, Value> = (&'static str, &'static str, fn(&T) -> Value);
+/// By the name of the pool.
+type Pods<'a> = HashMap<&'a str, Option<&'a Pod>>;
 
 #[rustfmt::skip]
 const HOST_GAUGES: [Metric<Status, Option<f64>>; 11] = [
@@ -59,33 +55,53 @@ const DROP_COUNTERS: [Metric<Traffic, u64>; 2] = [
 ];
 
 #[rustfmt::skip]
-const POOL_GAUGES: [Metric<Pool, Option<f64>>; 16] = [
+const POOL_GAUGES: [Metric<Pool, Option<f64>>; 22] = [
     ("pool_limit", "Requests allowed in flight", |it| it.limit.filter(|_| it.unit == Unit::InFlight)),
     ("pool_limit_per_second", "New connections or packets allowed", |it| it.limit.filter(|_| it.unit == Unit::PerSecond)),
     ("pool_in_flight", "Requests in flight", |it| Some(it.in_flight as f64)),
     ("pool_latency_seconds", "Recent mean latency", |it| Some(it.latency_ms? / 1e3)),
     ("pool_baseline_seconds", "Latency without queueing", |it| Some(it.baseline_ms? / 1e3)),
+    ("pool_first_byte_seconds", "Recent mean time to a response's first byte", |it| Some(it.first_byte_ms? / 1e3)),
+    ("pool_last_byte_seconds", "Recent mean time to a response's last byte", |it| Some(it.last_byte_ms? / 1e3)),
     ("pool_offered_per_second", "Work offered", |it| Some(it.offered_per_second)),
     ("pool_admitted_per_second", "Work admitted", |it| Some(it.admitted_per_second)),
     ("pool_goodput_per_second", "Work answered", |it| Some(it.goodput_per_second)),
     ("pool_capacity_per_second", "Work that the pool can answer", |it| it.capacity_per_second),
+    ("pool_workers", "Requests that the server works on at once", |it| it.workers.map(f64::from)),
+    ("pool_utilisation", "The share of capacity in use", |it| it.utilisation),
+    ("pool_capacity_confidence", "0 unknown, 1 low, 2 high, 3 measured", |it| Some((it.confidence as u8).into())),
     ("pool_fair_share_per_second", "What a client of weight 1 may have while the pool sheds", |it| it.fair_share_per_second),
     ("pool_demand_over_capacity", "At 2, twice the servers are needed", |it| Some(it.demand_over_capacity)),
     ("pool_soft_limit", "The demand over capacity at which hooks are told", |it| Some(it.soft_limit)),
     ("pool_over_soft_limit", "1 while demand is over the soft limit", |it| Some(it.over_soft_limit.into())),
     ("pool_shedding", "1 while the limit refuses, or in a dry run would", |it| Some(it.shedding.into())),
+    ("pool_overload_unrelieved", "1 during an overload that no limit relieves", |it| Some(it.overload_unrelieved.into())),
     ("pool_queue_waiting", "Requests in the holding queue", |it| Some(it.queue?.waiting as f64)),
     ("pool_queue_length", "The most that the holding queue takes", |it| Some(it.queue?.length as f64)),
 ];
 
 #[rustfmt::skip]
-const SERVICE_COUNTERS: [Metric<Service, u64>; 6] = [
+const SERVICE_COUNTERS: [Metric<Service, u64>; 8] = [
     ("service_admitted", "Requests, connections or packets admitted", |it| it.admitted),
     ("service_exempt", "Requests on exempt routes", |it| it.exempt),
     ("service_queued", "Requests that waited in the holding queue", |it| it.queued),
     ("service_deferred", "Requests left to their own retransmission", |it| it.deferred),
     ("service_replies_withheld", "Refusals that the reply budget turned into drops", |it| it.replies_withheld),
     ("service_unclassified", "Requests whose route or tenant could not be read", |it| it.unclassified),
+    ("service_covered_calls", "HTTP/2 calls that could have been refused", |it| it.covered_calls),
+    ("service_uncovered_calls", "HTTP/2 calls on connections that cannot be edited", |it| it.uncovered_calls),
+];
+
+#[rustfmt::skip]
+const CLASS_GAUGES: [Metric<Class, Option<f64>>; 2] = [
+    ("class_latency_seconds", "Recent mean latency", |it| Some(it.latency_ms? / 1e3)),
+    ("class_baseline_seconds", "Latency without queueing", |it| Some(it.baseline_ms? / 1e3)),
+];
+
+#[rustfmt::skip]
+const CLASS_COUNTERS: [Metric<Class, u64>; 2] = [
+    ("class_admitted", "Requests admitted", |it| it.admitted),
+    ("class_refused", "Requests refused, or that a dry run would have refused", |it| it.refused),
 ];
 
 #[rustfmt::skip]
@@ -101,14 +117,15 @@ const TENANT_COUNTERS: [Metric<Tenant, u64>; 3] = [
     ("tenant_bytes", "Payload in both directions", |it| it.bytes),
 ];
 
-pub fn render(status: &Status) -> Result<String, fmt::Error> {
-    let mut sheet = Sheet(Registry::with_prefix("throttle"));
+pub fn render(status: &Status, classes: &[(&Pool, &Class)]) -> Result<String, fmt::Error> {
+    let mut sheet = Sheet::default();
     host(&mut sheet, status);
-    services(&mut sheet, status);
+    let pods = pods(&status.admission);
+    pools(&mut sheet, &status.admission.pools, &pods);
+    services(&mut sheet, &status.admission.services);
+    self::classes(&mut sheet, classes, &pods);
     tenants(&mut sheet, &status.admission.tenants);
-    let mut text = String::new();
-    prometheus_text::encode(&mut text, &sheet.0)?;
-    Ok(text)
+    sheet.text()
 }
 
 fn host(sheet: &mut Sheet, status: &Status) {
@@ -122,21 +139,51 @@ fn host(sheet: &mut Sheet, status: &Status) {
     sheet.counters(&DROP_COUNTERS, &drops.collect::<Vec<_>>());
 }
 
-fn services(sheet: &mut Sheet, status: &Status) {
-    let pools = (status.admission.pools.iter()).map(|it| (label("pool", &it.name), it));
-    sheet.gauges(&POOL_GAUGES, &pools.collect::<Vec<_>>());
-    let names = |it: &Service| [label("service", &it.name), label("pool", &it.pool)].concat();
-    let services: Vec<_> = (status.admission.services.iter())
-        .map(|it| (names(it), it))
-        .collect();
+fn pools(sheet: &mut Sheet, pools: &[Pool], pods: &Pods<'_>) {
+    let names = |it: &Pool| {
+        in_pod(
+            label("pool", &it.name),
+            pods.get(&*it.name).copied().flatten(),
+        )
+    };
+    let pools: Vec<_> = pools.iter().map(|it| (names(it), it)).collect();
+    sheet.gauges(&POOL_GAUGES, &pools);
+}
+
+fn services(sheet: &mut Sheet, all: &[Service]) {
+    let names = |it: &Service| in_pod(of_service(&it.name, &it.pool), it.pod.as_deref());
+    let services: Vec<_> = all.iter().map(|it| (names(it), it)).collect();
     sheet.counters(&SERVICE_COUNTERS, &services);
+    let protections = services.iter().filter_map(|(labels, service)| {
+        let protection = service.protection.as_ref()?;
+        let reason = protection.reason().map(|it| it.to_string());
+        let labels = with(labels, "state", protection.state);
+        Some((with(&labels, "reason", reason.unwrap_or_default()), 1.0))
+    });
+    sheet.gauge("service_protection", "1 for its state", protections);
     for (name, help, read) in SERVICE_REFUSALS {
         let series = services.iter().flat_map(|(labels, service)| {
             (read(service).by_reason())
-                .map(|(reason, count)| (with_reason(labels, reason.label()), count))
+                .map(|(reason, count)| (with(labels, "reason", reason.label()), count))
         });
         sheet.counter(name, help, series);
     }
+}
+
+fn classes(sheet: &mut Sheet, chosen: &[(&Pool, &Class)], pods: &Pods<'_>) {
+    let names = |pool: &Pool, it: &Class| {
+        let service = in_pod(
+            of_service(&it.service, &pool.name),
+            pods.get(&*pool.name).copied().flatten(),
+        );
+        with(&service, "class", printable(&it.name))
+    };
+    let classes: Vec<_> = (chosen.iter().map(|&(pool, it)| (names(pool, it), it))).collect();
+    sheet.gauges(&CLASS_GAUGES, &classes);
+    sheet.counters(&CLASS_COUNTERS, &classes);
+    let treatments =
+        (classes.iter()).map(|(labels, it)| (with(labels, "treatment", it.treatment), 1.0));
+    sheet.gauge("class_treatment", "1 for its treatment", treatments);
 }
 
 fn tenants(sheet: &mut Sheet, all: &[Tenant]) {
@@ -148,53 +195,70 @@ fn tenants(sheet: &mut Sheet, all: &[Tenant]) {
     sheet.gauge("tenant_in_flight", "Requests that hold a slot", in_flight);
     let refused = tenants.iter().flat_map(|(labels, it)| {
         [("quota", it.over_quota), ("shed", it.shed)]
-            .map(|(reason, count)| (with_reason(labels, reason), count))
+            .map(|(reason, count)| (with(labels, "reason", reason), count))
     });
     sheet.counter("tenant_refused", "Requests refused", refused);
 }
 
-fn label(name: &'static str, value: &str) -> Labels {
-    vec![(name, value.to_owned())]
+/// A pool has a pod only if all its services are that pod's.
+fn pods(report: &Report) -> Pods<'_> {
+    let mut pods = Pods::new();
+    for service in &report.services {
+        let pod = service.pod.as_deref();
+        let shared = pods.entry(&service.pool).or_insert(pod);
+        *shared = shared.filter(|it| Some(*it) == pod);
+    }
+    pods
 }
 
-fn with_reason(labels: &Labels, reason: &str) -> Labels {
-    [labels.clone(), label("reason", reason)].concat()
+fn of_service(service: &str, pool: &str) -> Labels {
+    with(&label("service", service), "pool", pool)
+}
+
+fn in_pod(labels: Labels, pod: Option<&Pod>) -> Labels {
+    match pod {
+        Some(pod) => with(
+            &with(&labels, "namespace", &pod.namespace),
+            "pod",
+            &pod.name,
+        ),
+        None => labels,
+    }
 }
 
 fn unix(time: Timestamp) -> f64 {
     time.as_millisecond() as f64 / 1e3
 }
 
-struct Sheet(Registry);
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Sheet {
-    fn gauges<T>(&mut self, metrics: &[Metric<T, Option<f64>>], subjects: &[(Labels, &T)]) {
-        for (name, help, read) in metrics {
-            let known = |(labels, it): &(Labels, &T)| Some((labels.clone(), read(it)?));
-            self.gauge(name, help, subjects.iter().filter_map(known));
+    #[test]
+    fn a_pods_series_carry_its_name_and_a_clients_text_stays_in_its_label() {
+        let mut status = Status::default();
+        status.admission.services.push(Service {
+            pod: Some(
+                Pod {
+                    namespace: "shop".into(),
+                    name: "web-1".into(),
+                }
+                .into(),
+            ),
+            ..Service::default()
+        });
+        status.admission.pools.push(Pool::default());
+        let class = Class {
+            name: "GET /\"} 1\nup".into(),
+            ..Class::default()
+        };
+        let text = render(&status, &[(&status.admission.pools[0], &class)]).unwrap();
+        for kind in ["pool", "service", "class"] {
+            let prefix = format!("throttle_{kind}_");
+            let series: Vec<_> = text.lines().filter(|it| it.starts_with(&prefix)).collect();
+            let has_pod = |it: &&str| it.contains(r#"namespace="shop",pod="web-1""#);
+            assert!(!series.is_empty() && series.iter().all(has_pod), "{text}");
         }
-    }
-
-    fn counters<T>(&mut self, metrics: &[Metric<T, u64>], subjects: &[(Labels, &T)]) {
-        for (name, help, read) in metrics {
-            let series = (subjects.iter()).map(|(labels, it)| (labels.clone(), read(it)));
-            self.counter(name, help, series);
-        }
-    }
-
-    fn gauge(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, f64)>) {
-        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-        for (labels, value) in series {
-            family.get_or_create(&labels).set(value);
-        }
-        self.0.register(name, help, family);
-    }
-
-    fn counter(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, u64)>) {
-        let family = Family::<Labels, Counter>::default();
-        for (labels, count) in series {
-            family.get_or_create(&labels).inc_by(count);
-        }
-        self.0.register(name, help, family);
+        assert!(text.contains(r#"class="GET /\"} 1\\nup"}"#), "{text}");
     }
 }

@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::engine::Engine;
+use super::incidents::Recorder;
 use super::journal::Journal;
 use super::mailbox::Mailbox;
 use super::policy_manager::PolicyManager;
@@ -25,6 +26,7 @@ pub struct Backend {
     pub engine: Mailbox<Engine>,
     pub manager: Mailbox<PolicyManager>,
     pub journal: Journal,
+    pub incidents: Mailbox<Recorder>,
 }
 
 pub struct Server {

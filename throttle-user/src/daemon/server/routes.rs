@@ -1,5 +1,7 @@
 //! One short handler for each route.
 
+use std::cmp::Reverse;
+
 use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
@@ -12,9 +14,10 @@ use serde::Deserialize;
 use super::Backend;
 use super::failure::{self, JsonBody, Refusal};
 use crate::api::admission::{LatencyReport, Level};
-use crate::api::gate::{Sources, SourcesQuery};
+use crate::api::gate::SourcesQuery;
+use crate::api::incident::{Incident, Summary};
 use crate::api::usage::Flushed;
-use crate::api::{Explanation, Outcome, RecordedChange, Status};
+use crate::api::{Explanation, Outcome, RecordedChange, Senders, Status};
 use crate::daemon::engine::Ending;
 use crate::daemon::policy_manager::PolicyManager;
 use crate::daemon::restart;
@@ -30,6 +33,8 @@ pub fn router(backend: Backend) -> Router {
         .route("/v1/explain/{address}", get(explain))
         .route("/v1/report", post(report))
         .route("/v1/events", get(events))
+        .route("/v1/incidents", get(incidents))
+        .route("/v1/incidents/{id}", get(incident))
         .route("/v1/changes", get(changes).post(change).delete(undo_all))
         .route("/v1/changes/latest", delete(undo_latest))
         .route("/v1/changes/{id}", delete(undo))
@@ -53,11 +58,15 @@ async fn level(backend: State<Backend>) -> Answer<Level> {
 async fn sources(
     State(backend): State<Backend>,
     Query(query): Query<SourcesQuery>,
-) -> Answer<Sources> {
+) -> Answer<Senders> {
     let listed = backend
         .engine
-        .ask(move |engine| engine.sources(query.limit));
-    Ok(Json(listed.await??))
+        .ask(move |engine| (engine.sources(query.limit), engine.clients()));
+    let (sources, mut clients) = listed.await?;
+    clients.sort_by_key(|it| Reverse(it.requests));
+    clients.truncate(query.limit);
+    let sources = sources?.sources;
+    Ok(Json(Senders { sources, clients }))
 }
 
 async fn explain(
@@ -92,6 +101,14 @@ async fn events(State(backend): State<Backend>, Query(query): Query<EventsQuery>
     let lines = events.map(|event| serde_json::to_string(&event).map(|line| line + "\n"));
     let kind = [(CONTENT_TYPE, "application/x-ndjson")];
     (kind, Body::from_stream(lines)).into_response()
+}
+
+async fn incidents(State(backend): State<Backend>) -> Answer<Vec<Summary>> {
+    Ok(Json(backend.incidents.ask(|it| it.list()).await?))
+}
+
+async fn incident(State(backend): State<Backend>, Path(id): Path<u64>) -> Answer<Incident> {
+    Ok(Json(backend.incidents.ask(move |it| it.get(id)).await??))
 }
 
 async fn changes(State(backend): State<Backend>) -> Answer<Vec<RecordedChange>> {

@@ -1,0 +1,284 @@
+//! Each way in which a service can go unprotected: how to tell, and what to say.
+
+use super::bypass::Bypass;
+use super::evidence::{Evidence, Share};
+use crate::api::admission::{Note, Pool, Service};
+use crate::api::protection::{Gap, Protection, Reason, State};
+use crate::policy::Protocol;
+
+/// One SYN may be in flight and another lost, and a scanner opens a connection or two.
+const MORE_THAN_CHANCE: f64 = 2.5;
+/// With two uplinks of which one is named, half the replies are seen. Ordinary loss is far less.
+const ENOUGH_REPLIES: f64 = 0.75;
+/// Enough handshakes to tell those two apart.
+const HANDSHAKES_TO_COMPARE: f64 = 20.0;
+/// Below this share, the replies that were seen are left over from before the fault.
+const NO_REPLIES: f64 = 0.05;
+/// Sockets linger for a minute after they close, so this is more than local health checks leave.
+const MANY_CLOSED_SOCKETS: usize = 100;
+/// A gap that takes in this much of the traffic leaves the service unprotected.
+const MOST: f64 = 0.5;
+/// One that takes in this much is worth a remark.
+const SOME: f64 = 0.01;
+
+pub struct Facts<'a> {
+    pub service: &'a Service,
+    pub pool: &'a Pool,
+    pub evidence: &'a Evidence,
+    /// The names of the interfaces that have the programs.
+    pub attached: &'a [String],
+    pub bypasses: &'a [Bypass],
+    pub dry_run: bool,
+}
+
+enum Finding {
+    Unprotected(Gap),
+    Remark(Gap),
+}
+
+/// Causes before their effects. The dry run comes last, so that it hides no other gap.
+const CHECKS: [fn(&Facts<'_>) -> Option<Finding>; 11] = [
+    detached,
+    wrong_interface,
+    replies_missing,
+    speaks_http2,
+    http2_in_tls,
+    wrong_protocol,
+    calls_uncovered,
+    no_latency,
+    overload_unrelieved,
+    no_traffic,
+    dry_run,
+];
+
+pub fn assess(facts: &Facts<'_>) -> Protection {
+    let uncovered = facts.evidence.uncovered;
+    let covered_share =
+        (uncovered.whole > 0.0).then(|| ((1.0 - uncovered.fraction()) * 100.0).round() / 100.0);
+    let mut remark = None;
+    for finding in CHECKS.iter().filter_map(|check| check(facts)) {
+        match finding {
+            Finding::Remark(gap) => remark = remark.or(Some(gap)),
+            Finding::Unprotected(gap) => {
+                return Protection {
+                    state: State::Unprotected,
+                    gap: Some(gap),
+                    covered_share,
+                };
+            }
+        }
+    }
+    let state = if facts.evidence.is_idle() {
+        State::Idle
+    } else if facts.pool.baseline_ms.is_none() && facts.pool.limit.is_none() {
+        State::Learning
+    } else {
+        State::Protected
+    };
+    Protection {
+        state,
+        gap: remark,
+        covered_share,
+    }
+}
+
+fn detached(facts: &Facts<'_>) -> Option<Finding> {
+    facts.attached.is_empty().then(|| {
+        unprotected(
+            Reason::Detached,
+            "no interface has the programs",
+            "bring the interface back, or correct `interfaces`",
+        )
+    })
+}
+
+fn wrong_interface(facts: &Facts<'_>) -> Option<Finding> {
+    let evidence = facts.evidence;
+    let is_telling = |bypass: &&Bypass| {
+        evidence.is_idle()
+            && !facts.attached.contains(&bypass.interface)
+            && (!evidence.has_seen_traffic() || bypass.closed >= MANY_CLOSED_SOCKETS)
+    };
+    let bypasses = facts.bypasses.iter().filter(is_telling);
+    let interface = &bypasses.max_by_key(|it| it.open + it.closed)?.interface;
+    Some(unprotected(
+        Reason::WrongInterface,
+        format!(
+            "its clients connect through {interface}, and no traffic is seen on {}",
+            facts.interfaces()
+        ),
+        format!("add \"{interface}\" to `interfaces`"),
+    ))
+}
+
+fn replies_missing(facts: &Facts<'_>) -> Option<Finding> {
+    const FIX: &str = "check that the server accepts connections, and add the interface that its replies take to `interfaces`";
+    let answered = facts.evidence.answered;
+    // A server whose accept queue is full leaves SYNs unanswered too.
+    let is_below = |share, handshakes| {
+        answered.whole >= handshakes && answered.fraction() < share && !facts.pool.shedding
+    };
+    if facts.has(Note::RepliesNeverSeen) || is_below(NO_REPLIES, MORE_THAN_CHANCE) {
+        let message = "clients try to connect, but no reply is seen";
+        return Some(unprotected(Reason::RepliesNotSeen, message, FIX));
+    }
+    is_below(ENOUGH_REPLIES, HANDSHAKES_TO_COMPARE).then(|| {
+        let share = percent(answered.fraction());
+        let message = format!("replies are seen to only {share} of the attempts to connect");
+        unprotected(Reason::RepliesPartlySeen, message, FIX)
+    })
+}
+
+fn speaks_http2(facts: &Facts<'_>) -> Option<Finding> {
+    let evidence = facts.evidence;
+    let is_unexpected = [Protocol::Http, Protocol::Tls, Protocol::Tcp].map(|it| evidence.is(it));
+    let finding = by_extent(evidence.http2).filter(|_| is_unexpected.contains(&true))?;
+    Some(finding(gap(
+        Reason::SpeaksHttp2,
+        format!(
+            "clients speak HTTP/2, whose calls `{}` cannot limit",
+            facts.service.protocol
+        ),
+        "set protocol = \"http2\", or \"auto\" if it serves HTTP/1 too",
+    )))
+}
+
+fn http2_in_tls(facts: &Facts<'_>) -> Option<Finding> {
+    Some(by_extent(facts.evidence.http2_in_tls)?(gap(
+        Reason::Http2InTls,
+        "clients speak HTTP/2 inside TLS, whose calls can be neither timed nor refused",
+        "protect the cleartext hop behind the proxy or sidecar, or set protocol = \"opaque\" and report latency",
+    )))
+}
+
+fn wrong_protocol(facts: &Facts<'_>) -> Option<Finding> {
+    let (evidence, declared) = (facts.evidence, &facts.service.protocol);
+    if evidence.foreign.fraction() < MOST {
+        return None;
+    }
+    if evidence.is(Protocol::Auto) {
+        return Some(unprotected(
+            Reason::UnrecognisedProtocol,
+            "its protocol is not recognised, so it is only watched",
+            "set protocol = \"tcp\" if its clients wait for each answer, as a database's do, or else \"opaque\"",
+        ));
+    }
+    let is_sure = evidence.foreign.part >= MORE_THAN_CHANCE || !evidence.is_idle();
+    is_sure.then(|| {
+        unprotected(
+            Reason::WrongProtocol,
+            format!("its clients do not speak `{declared}`, and are left alone"),
+            match evidence.spoken_instead {
+                Some(spoken) => format!("set protocol = \"{spoken}\""),
+                None => "set `protocol` to what the server speaks".to_owned(),
+            },
+        )
+    })
+}
+
+/// A dry run edits no connection, and says so itself.
+fn calls_uncovered(facts: &Facts<'_>) -> Option<Finding> {
+    let uncovered = facts.evidence.uncovered;
+    let finding = by_extent(uncovered).filter(|_| !facts.dry_run && !facts.evidence.is_idle())?;
+    Some(finding(gap(
+        Reason::CallsUncovered,
+        format!(
+            "only {} of its calls can be refused, since some connections cannot be edited",
+            percent(1.0 - uncovered.fraction())
+        ),
+        "have clients reconnect that were there before the daemon or during a dry run",
+    )))
+}
+
+fn no_latency(facts: &Facts<'_>) -> Option<Finding> {
+    if !facts.has(Note::NoLatencySource) {
+        return None;
+    }
+    if let Some(error) = &facts.service.probe_error {
+        return Some(unprotected(
+            Reason::ProbeFailing,
+            format!("its probe gives no latency: {error}"),
+            "point `probe` at a `port` and `path` that answer with success",
+        ));
+    }
+    // An application has nothing to report while it has no calls.
+    facts.evidence.awaits_latency.then(|| {
+        unprotected(
+            Reason::NoLatency,
+            format!(
+                "`{}` traffic cannot be timed, and no latency is reported",
+                facts.service.protocol
+            ),
+            "give it a `probe` or a fixed `limit`, or have it use `throttle report`",
+        )
+    })
+}
+
+fn overload_unrelieved(facts: &Facts<'_>) -> Option<Finding> {
+    facts.pool.overload_unrelieved.then(|| {
+        unprotected(
+            Reason::OverloadUnrelieved,
+            "it is overloaded, and no limit relieves it",
+            "shrink its clients' connection pools, protect the service that calls it, or add capacity",
+        )
+    })
+}
+
+/// A container's sockets cannot be seen from here, so silence alone must raise the question.
+fn no_traffic(facts: &Facts<'_>) -> Option<Finding> {
+    (!facts.evidence.has_seen_traffic()).then(|| {
+        Finding::Remark(gap(
+            Reason::NoTraffic,
+            format!("no traffic seen yet on {}", facts.interfaces()),
+            "if it has clients, check `interfaces` and `port`",
+        ))
+    })
+}
+
+fn dry_run(facts: &Facts<'_>) -> Option<Finding> {
+    (facts.dry_run && !facts.evidence.is_idle()).then(|| {
+        unprotected(
+            Reason::DryRun,
+            "a dry run refuses nothing",
+            "run `throttle set dry_run false`",
+        )
+    })
+}
+
+impl Facts<'_> {
+    fn has(&self, note: Note) -> bool {
+        self.service.notes.contains(&note)
+    }
+
+    fn interfaces(&self) -> String {
+        match self.attached {
+            few @ ([_] | [_, _]) => few.join(" or "),
+            many => format!("any of {} interfaces", many.len()),
+        }
+    }
+}
+
+/// What a gap amounts to that takes in `share` of the traffic.
+fn by_extent(share: Share) -> Option<fn(Gap) -> Finding> {
+    match share.fraction() {
+        MOST.. => Some(Finding::Unprotected),
+        SOME.. => Some(Finding::Remark),
+        _ => None,
+    }
+}
+
+fn unprotected(reason: Reason, message: impl Into<String>, fix: impl Into<String>) -> Finding {
+    Finding::Unprotected(gap(reason, message, fix))
+}
+
+fn gap(reason: Reason, message: impl Into<String>, fix: impl Into<String>) -> Gap {
+    Gap {
+        reason,
+        message: message.into(),
+        fix: fix.into(),
+    }
+}
+
+fn percent(fraction: f64) -> String {
+    format!("{:.0}%", fraction * 100.0)
+}

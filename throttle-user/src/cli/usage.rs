@@ -12,7 +12,7 @@ use crate::api::NoDaemon;
 use crate::api::usage::{Counts, Flushed, Period, Query, Row};
 use crate::{store, text};
 
-const DEFAULT_STATE_DIR: &str = "/var/lib/throttle";
+pub(super) const DEFAULT_STATE_DIR: &str = "/var/lib/throttle";
 
 const COLUMNS: [&str; 7] = [
     "period", "tenant", "service", "requests", "cost", "bytes", "refused",

@@ -14,9 +14,10 @@ use super::gate::Gate;
 use super::mailbox::Inbox;
 use super::metering::Metering;
 use super::metrics::{self, Metrics};
+use super::protection::Assessor;
 use super::queue::Queue;
 use super::supervisor;
-use crate::api::admission::{LatencyReport, QuotaPart};
+use crate::api::admission::{ClientRequests, LatencyReport, QuotaPart};
 use crate::api::gate::Sources;
 use crate::api::{Event, EventKind, Explanation, Status, fleet};
 use crate::kernel::{self, Interface, Kernel};
@@ -65,6 +66,7 @@ pub struct Engine {
     admission: Admission,
     metering: Metering,
     metrics: Metrics,
+    protection: Assessor,
     kernel: Kernel,
     policy: watch::Sender<Arc<Policy>>,
     status: watch::Sender<Arc<Status>>,
@@ -91,6 +93,7 @@ impl Engine {
             admission: Admission::open(&kernel, run_dir, events.clone())?,
             metering: Metering::start(&kernel, state_dir, events.clone())?,
             metrics: Metrics::default(),
+            protection: Assessor::start(events.clone())?,
             kernel,
             policy: watch::Sender::new(Arc::clone(&policy)),
             status: watch::Sender::default(),
@@ -175,7 +178,7 @@ impl Engine {
             dry_run: self.policy.borrow().dry_run,
             interfaces: self.kernel.interfaces().to_vec(),
             gate: self.gate.report(),
-            admission: self.admission.report(),
+            admission: self.protection.fill(self.admission.report()),
             fleet: self.fleet.as_ref().map(|it| it.at(Timestamp::now())),
             changes: self.change_count,
             warnings: (self.policy_warnings.iter().cloned())
@@ -187,6 +190,10 @@ impl Engine {
 
     pub fn sources(&self, limit: usize) -> Result<Sources> {
         self.gate.sources(limit)
+    }
+
+    pub fn clients(&self) -> Vec<ClientRequests> {
+        self.admission.clients()
     }
 
     pub fn explain(&self, address: IpAddr) -> Result<Explanation> {
@@ -229,7 +236,9 @@ impl Engine {
             log::warn!("cannot limit SYNs: {error:#}");
         }
         self.gate.tick();
-        self.status.send_replace(Arc::new(self.status()));
+        let status = self.status();
+        self.protection.assess(&status, &self.policy.borrow());
+        self.status.send_replace(Arc::new(status));
     }
 
     fn make_round(&mut self) {

@@ -8,6 +8,7 @@ mod engine;
 mod fleet;
 pub mod gate;
 mod hooks;
+mod incidents;
 mod journal;
 mod layering;
 mod level;
@@ -16,6 +17,7 @@ mod mailbox;
 mod metering;
 mod metrics;
 mod policy_manager;
+mod protection;
 mod queue;
 mod reports;
 mod restart;
@@ -139,10 +141,13 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
     let policy = Arc::new(policy);
 
     let events = broadcast::Sender::new(journal::EVENTS_KEPT);
+    let journal = Journal::spawn(events.subscribe(), state_dir);
+    let incidents = incidents::spawn(state_dir, engine_mailbox.clone(), events.clone())?;
     let backend = Backend {
         engine: engine_mailbox.clone(),
         manager: manager_mailbox.clone(),
-        journal: Journal::spawn(events.subscribe()),
+        journal: journal.clone(),
+        incidents: incidents.clone(),
     };
     let server = Server::spawn(&claimed.socket(), backend)?;
     reports::spawn(run_dir, engine_mailbox.clone(), events.clone())?;
@@ -190,7 +195,9 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
         log::info!("detached");
     }
     metering.finish();
+    incidents.ask_blocking(move |it| it.finish(ending)).ok();
     runtime.block_on(server.finish());
+    journal.save();
     Ok(ending)
 }
 

@@ -1,6 +1,8 @@
 //! The versioned files of the state directory.
 
 pub mod changes;
+pub mod events;
 pub mod ids;
+pub mod incidents;
 pub mod usage;
 pub mod versioned;

@@ -1,5 +1,6 @@
 //! The daemon's side of admission: it publishes the rules, and each tick resizes the budgets.
 
+mod clients;
 mod degradation;
 mod escalation;
 mod explain;
@@ -193,6 +194,7 @@ impl Admission {
         Explanation {
             address,
             applies,
+            requests: self.requests_of(address),
             last_refusal,
         }
     }

@@ -6,7 +6,7 @@ use throttle::api::incident::{Incident, Party, Summary};
 use throttle::demo::{Outcome, RunningLoad, Stream};
 use throttle_tests::{Host, Testbed, client4, wait_for};
 
-use crate::support::{API, assert_fails_with, assert_says, load, roomy_server};
+use crate::support::{API, api_service, assert_fails_with, assert_says, load, roomy_server};
 
 const TENANT: &str =
     "tenant_header = 'X-Key'\n[[tenant]]\nname = 'R&D <lab>'\nkeys = ['hunter2']\n";
@@ -43,7 +43,7 @@ fn an_overload_is_one_record_through_a_restart_and_outlives_the_daemon() {
     let _server = roomy_server(&bed, 50);
     let daemon = bed.start(&format!("{API}limit = 2\n{TENANT}"));
     assert_says(&host.throttle(&["incidents"]), &["No overload"]);
-    let load = surge(&bed);
+    let _load = surge(&bed);
     let before = wait_for_length(host, 2.0);
     host.throttle(&["restart"]);
     let after = wait_for_length(host, before.seconds + 2.0);
@@ -52,9 +52,9 @@ fn an_overload_is_one_record_through_a_restart_and_outlives_the_daemon() {
         (1, before.started, None)
     );
     assert_fails_with(&host.try_throttle(&["incidents", "2"]), "no incident 2");
-    let refusals_seen = load.so_far().count(Outcome::BUSY) as u64;
+    let all_refused = api_service(host).refused.total();
     assert!(
-        (before.refused + 1..=refusals_seen).contains(&after.refused),
+        (before.refused + 1..=all_refused).contains(&after.refused),
         "{after:?}"
     );
     daemon.stop();

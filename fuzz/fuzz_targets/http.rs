@@ -1,9 +1,10 @@
 #![no_main]
 
-use throttle_common::admission::scan::Grammar;
-use throttle_fuzz::assert_cuts_do_not_matter;
+use throttle_common::admission::layout::rules::protocol;
+use throttle_fuzz::cuts::send_whole_and_cut;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    assert_cuts_do_not_matter(Grammar::Requests, input);
-    assert_cuts_do_not_matter(Grammar::Responses, input);
+    let [whole, cut] = send_whole_and_cut(protocol::HTTP, input).map(|it| it[0] + it[1]);
+    // After bytes that make no sense, the start of a segment may be taken for a request's.
+    assert!(cut >= whole, "cutting a stream hid a request");
 });

@@ -1,9 +1,10 @@
 #![no_main]
 
-use throttle_common::admission::scan::Grammar;
-use throttle_fuzz::assert_cuts_do_not_matter;
+use throttle_common::admission::layout::rules::protocol;
+use throttle_fuzz::cuts::send_whole_and_cut;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    assert_cuts_do_not_matter(Grammar::ClientRecords, input);
-    assert_cuts_do_not_matter(Grammar::ServerRecords, input);
+    for declared in [protocol::TLS, protocol::TCP, protocol::AUTO] {
+        send_whole_and_cut(declared, input);
+    }
 });

@@ -21,3 +21,10 @@ pub const fn padded<const N: usize>(text: &[u8]) -> [u8; N] {
     bytes.split_at_mut(text.len()).0.copy_from_slice(text);
     bytes
 }
+
+/// An index below `length`, a power of two, in a form that the verifier can see: the compiler
+/// would drop a mask that it has proved needless.
+#[inline(always)]
+pub fn masked(index: u32, length: usize) -> usize {
+    core::hint::black_box(index as usize) & (length - 1)
+}

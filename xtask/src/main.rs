@@ -29,6 +29,9 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Load the committed object, and check its calls against the limits of Linux 6.1
+    #[command(hide = true)]
+    CheckRoom,
     /// Run Clippy on the eBPF programs
     LintEbpf,
     /// Run every formatter and linter
@@ -70,6 +73,7 @@ fn run() -> Result<()> {
     match Task::parse() {
         Task::BuildEbpf { check: false } => ebpf::build(),
         Task::BuildEbpf { check: true } => ebpf::check(),
+        Task::CheckRoom => ebpf::check_room(),
         Task::LintEbpf => ebpf::lint(),
         Task::Fuzz(args) => fuzz::run(&args),
         Task::Lint => lint::all(),

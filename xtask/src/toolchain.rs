@@ -74,12 +74,20 @@ fn library_sources(sysroot: &Path) -> Result<PathBuf> {
     Ok(cached.join(LIBRARY))
 }
 
+pub fn llvm_bin() -> PathBuf {
+    llvm_dir().join("bin")
+}
+
+fn llvm_dir() -> PathBuf {
+    format!("/usr/lib/llvm-{LLVM}").into()
+}
+
 /// A search path that starts with the pinned `bpf-linker` and LLVM's tools.
 pub fn linker_path() -> Result<OsString> {
-    let llvm = PathBuf::from(format!("/usr/lib/llvm-{LLVM}"));
+    let llvm = llvm_dir();
     let linker = cache_dir()?.join(format!("bpf-linker-{BPF_LINKER}"));
     let inherited = env::var_os("PATH").unwrap_or_default();
-    let first = [linker.join("bin"), llvm.join("bin")];
+    let first = [linker.join("bin"), llvm_bin()];
     let path = env::join_paths(first.into_iter().chain(env::split_paths(&inherited)))?;
 
     system::install(&[&format!("llvm-{LLVM}")])?;

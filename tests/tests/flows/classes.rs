@@ -58,13 +58,19 @@ fn a_quota_holds_however_the_head_is_padded_cut_or_pipelined() {
 }
 
 #[test]
-fn a_head_that_hides_its_tenant_has_the_worst_rank() {
+fn a_head_that_hides_its_tenant_beyond_16_kb_has_the_worst_rank() {
     let rig = with_tenant_header("X-Api-Key");
     let _other = rig.connect().send(GET);
     assert_eq!(rank(priority::LOW, Standing::OverShare), RANKS - 1);
     rig.pool().ranks[RANKS - 1].ceiling.store(1);
     assert_eq!(rig.connect().ask(GET), 200);
-    assert_eq!(rig.connect().ask("GET / HTTP/1.1\r\nPadding: xxx"), 503);
+    let mut padded = rig.connect();
+    assert!(padded.send("GET / HTTP/1.1\r\nPadding: xxx").is_passed());
+    let statuses = (0..16).map(|_| padded.send("x".repeat(1024)).status());
+    assert_eq!(
+        statuses.collect::<Vec<_>>(),
+        [[200; 15].as_slice(), &[503]].concat()
+    );
     assert_eq!(rig.service().unclassified.load(), 1);
 }
 
@@ -116,4 +122,43 @@ fn a_route_is_matched_by_the_path_that_the_server_will_see() {
             .ask(&format!("GET /health HTTP/1.1\r\n\r\n{GET}")),
         503
     );
+}
+
+#[test]
+fn a_route_can_match_whole_segments_and_ignores_parameters() {
+    let route = "[[service.route]]\npath = \"/v1/health\"\nmatch = \"segments\"\nexempt = true";
+    let rig = Rig::serving("http", route);
+    let _other = rig.fill();
+    let ask = |path: &str| rig.connect().ask(&format!("GET {path} HTTP/1.1\r\n\r\n"));
+    for path in [
+        "/v1/health",
+        "/v1/health/db",
+        "/v1/health?x",
+        "/v1;s=1/health;t",
+    ] {
+        assert_eq!(ask(path), 200, "{path}");
+    }
+    for path in [
+        "/v1/healthcare",
+        "/v1/health%00x",
+        "/v1/healt",
+        "/v1/health;/../x",
+    ] {
+        assert_eq!(ask(path), 503, "{path}");
+    }
+}
+
+#[test]
+fn the_scheme_of_a_key_has_no_letter_case() {
+    let service = service("http", "tenant_header = \"Authorization\"");
+    let rig = Rig::new(&format!(
+        "{service}{}",
+        TENANT.replace("gold-key", "Bearer abc")
+    ));
+    let ask = |key: &str| {
+        rig.connect()
+            .ask(&format!("GET / HTTP/1.1\r\nAuthorization: {key}\r\n\r\n"))
+    };
+    let keys = ["Bearer abc", "bearer abc", "BEARER  abc", "Bearer ABC"];
+    assert_eq!(keys.map(ask), [200, 200, 429, 200]);
 }

@@ -7,6 +7,7 @@ use std::thread;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use throttle_fuzz::conversation::{self, Ending};
 use throttle_tests::packet::{ACK, FIN, PSH, RST};
 
 use crate::rig::{Connection, Fate, GET, OK, Rig};
@@ -155,6 +156,18 @@ fn no_slot_is_leaked_or_freed_twice_and_no_reply_is_spliced() {
     });
     outcome.unwrap();
     assert!(rig.service().refused[0].load() > 0 && rig.service().deferred.load() > 0);
+}
+
+#[test]
+fn in_memory_the_same_holds_of_thousands_and_the_meters_are_exact() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let endings = (0..20_000).map(|_| {
+        let script: Vec<u8> = (0..random.usize(..80)).map(|_| random.u8(..)).collect();
+        std::panic::catch_unwind(|| conversation::run(&script))
+            .unwrap_or_else(|_| panic!("with the script {script:?}"))
+    });
+    let expected = [Ending::Refused, Ending::Whole, Ending::CutShort];
+    assert_eq!(endings.collect::<BTreeSet<_>>(), expected.into());
 }
 
 #[test]

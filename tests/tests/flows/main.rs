@@ -2,8 +2,12 @@
 
 mod classes;
 mod connections;
+mod detection;
 mod disorder;
+mod learning;
+mod proxies;
 mod refusals;
+mod responses;
 mod rig;
 mod slots;
 mod turns;

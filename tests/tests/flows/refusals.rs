@@ -174,3 +174,29 @@ fn a_dry_run_counts_and_passes() {
     assert_eq!(rig.service().would_refuse[Reason::Busy as usize].load(), 1);
     assert_eq!(rig.service().refused[Reason::Busy as usize].load(), 0);
 }
+
+#[test]
+fn a_page_of_another_origin_can_read_a_refusal_unless_that_is_turned_off() {
+    for (setting, is_allowed) in [("", true), ("cors = false", false)] {
+        let rig = Rig::serving("http", setting);
+        let _other = rig.fill();
+        let request = "GET / HTTP/1.1\r\nOrigin: https://shop.example\r\n\r\n";
+        let text = rig.connect().send(request).answer().text;
+        let fields = ["Allow-Origin: *\r\n", "Expose-Headers: Retry-After\r\n"];
+        let found = fields.map(|it| text.contains(&format!("\r\nAccess-Control-{it}")));
+        assert_eq!(found, [is_allowed; 2]);
+    }
+}
+
+#[test]
+fn the_servers_reset_passes_a_second_hook() {
+    let rig = Rig::serving("http", "");
+    let _other = rig.fill();
+    let connection = rig.connect();
+    assert_eq!(connection.clone().send(GET).status(), 503);
+    assert!(
+        connection
+            .run_client(&connection.client_packet(RST | ACK))
+            .is_passed()
+    );
+}

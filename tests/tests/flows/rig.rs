@@ -11,11 +11,12 @@ use throttle::kernel::admission::{Budgets, Flows, Rulebook, Samples};
 use throttle::kernel::{Kernel, Program, monotonic_ns};
 use throttle::policy::Policy;
 use throttle::policy::tables::admission::{Ids, compile};
+use throttle_common::admission::flow::FLOW_BYTES;
 use throttle_common::admission::layout::budgets::Pool;
-use throttle_common::admission::layout::flow::{FLOW_BYTES, FlowKey};
+use throttle_common::admission::layout::flow::FlowKey;
 use throttle_common::admission::layout::records::{Sample, Service};
 use throttle_common::admission::slots;
-use throttle_tests::packet::{ACK, FIN, PSH, RST, SYN};
+use throttle_tests::packet::{ACK, CLIENT_MAC, FIN, PSH, RST, SERVER_MAC, SYN};
 use throttle_tests::{CLIENT4, Host, Packet, SERVER4, SERVER6, Wire};
 
 pub const PORT: u16 = 8080;
@@ -210,7 +211,10 @@ impl Rig {
         } else {
             &self.egress
         };
-        let (frame, mut out) = (packet.frame(), vec![0; 4096]);
+        let (mut frame, mut out) = (packet.frame(), vec![0; 1 << 16]);
+        if !is_ingress {
+            frame[..12].copy_from_slice(&[CLIENT_MAC, SERVER_MAC].concat());
+        }
         let options = TestRunOptions {
             data_in: Some(&frame),
             data_out: Some(&mut out),

@@ -3,7 +3,7 @@
 use throttle_tests::packet::{ACK, FIN, SYN};
 use throttle_tests::{CLIENT4, Packet, SERVER4};
 
-use crate::rig::{Connection, PORT, Rig};
+use crate::rig::{Connection, Fate, PORT, Rig};
 
 fn records(list: &[(u8, u16)]) -> Vec<u8> {
     let record = |&(kind, length): &(u8, u16)| {
@@ -147,5 +147,23 @@ fn opaque_connections_and_udp_packets_are_held_to_a_rate() {
     assert!(
         rig.run(false, &Packet::udp((SERVER4, PORT), (CLIENT4, 999)))
             .is_passed()
+    );
+}
+
+#[test]
+fn a_deferred_tls_request_has_one_more_try_and_is_then_closed() {
+    let rig = Rig::serving("tls", "");
+    let request = records(&[(23, 53), (23, 100)]);
+    let [mut holder, mut lucky, mut unlucky] = [(); 3].map(|()| tls_13(&rig));
+    holder.send(&request);
+    rig.set_limit(1);
+    assert!(lucky.send(&request).is_dropped() && unlucky.send(&request).is_dropped());
+
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    holder.reset();
+    rig.end_short_leases();
+    assert!(lucky.send(&request).is_passed());
+    assert!(
+        matches!(unlucky.send(&request), Fate::Refused(back, on) if back.tcp.rst && on.tcp.rst)
     );
 }

@@ -7,10 +7,10 @@ use std::thread;
 use std::time::Duration;
 
 use throttle_tests::servers::{self, Postgres};
-use throttle_tests::{Host, Process, SERVER4, Testbed, require, succeed, wait_for, wait_until};
+use throttle_tests::{Host, SERVER4, Testbed, wait_for, wait_until};
 
 use crate::support::overload::Capacity;
-use crate::support::{connect, service, status, wait_for_port};
+use crate::support::{connect, service, status};
 
 const REDIS_PORT: u16 = 6379;
 const POSTGRES_PORT: u16 = 5432;

@@ -9,4 +9,6 @@ mod refusals;
 mod streams;
 mod support;
 mod tls;
+mod trace;
+mod transports;
 mod untimed;

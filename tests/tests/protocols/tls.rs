@@ -68,7 +68,7 @@ fn the_latency_measured_through_tls_is_the_backends() {
 }
 
 #[test]
-fn a_full_server_refuses_new_connections_and_defers_requests_on_open_ones() {
+fn a_full_server_refuses_new_connections_and_closes_open_ones_after_a_short_deferral() {
     let site = Site::new();
     let _daemon = site.bed.start(&service(TLS_PORT, "tls", "limit = 1"));
     let (server, host) = (&site.bed.server, &site.bed.client);
@@ -86,11 +86,10 @@ fn a_full_server_refuses_new_connections_and_defers_requests_on_open_ones() {
         let refusal = connect(host, (SERVER4, TLS_PORT)).unwrap_err();
         assert_eq!(refusal.kind(), io::ErrorKind::ConnectionRefused);
         let deferred_before = status(server).0.deferred;
-        let waiter = scope.spawn(|| fetch(&second));
+        assert!(fetch(&second).is_err());
         wait_until("a deferral", || status(server).0.deferred > deferred_before);
         site.model.set_capacity(64, ServiceTime::millis(1));
         holder.join().unwrap().unwrap();
-        waiter.join().unwrap().unwrap();
     });
 }
 

@@ -5,25 +5,40 @@ use bytemuck::Zeroable;
 use crate::hash::Key;
 
 /// Digests a value as its bytes arrive. Blanks never count; nor do a host name's letter case,
-/// final dot and port, since servers ignore them too.
+/// final dot and port, or the letter case of a scheme such as `Bearer`, since servers ignore them too.
 #[derive(Clone, Copy, Debug, Default, Zeroable)]
 #[repr(C)]
 pub struct Digest {
     pub value: u64,
+    /// Of the first word in lower case, which is a scheme if another follows.
+    folded: u64,
+    words: Words,
     held_dot: u8,
     in_brackets: u8,
     in_port: u8,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
+#[repr(u8)]
+enum Words {
+    #[default]
+    None = 0,
+    InFirst,
+    PastFirst,
+    Several,
 }
 
 impl Digest {
     #[inline(always)]
     pub fn push(&mut self, secret: &Key, is_host: bool, byte: u8) {
         if byte <= b' ' {
+            if self.words == Words::InFirst {
+                self.words = Words::PastFirst;
+            }
             return;
         }
         if !is_host {
-            self.value = secret.hash(self.value, byte.into());
-            return;
+            return self.push_key(secret, byte);
         }
         match byte {
             _ if self.in_port != 0 => return,
@@ -37,6 +52,19 @@ impl Digest {
         let marks = 0x100 | u64::from(self.held_dot) << 9;
         self.value = secret.hash(self.value, marks | u64::from(byte.to_ascii_lowercase()));
         self.held_dot = 0;
+    }
+
+    #[inline(always)]
+    fn push_key(&mut self, secret: &Key, byte: u8) {
+        match self.words {
+            Words::None | Words::InFirst => {
+                self.words = Words::InFirst;
+                self.folded = secret.hash(self.folded, byte.to_ascii_lowercase().into());
+            }
+            Words::PastFirst => (self.value, self.words) = (self.folded, Words::Several),
+            Words::Several => {}
+        }
+        self.value = secret.hash(self.value, byte.into());
     }
 }
 
@@ -73,6 +101,17 @@ mod tests {
         assert_eq!(host("[2001:DB8::1]:80"), host("[2001:db8::1]"));
         assert_ne!(host("[2001:db8::1]"), host("[2001:db8::2]"));
         assert_ne!(host("sho.pexample"), host("shop.example"));
+    }
+
+    #[test]
+    fn a_scheme_has_no_letter_case_but_its_token_has() {
+        let key = |value: &str| digest(&SECRET, false, value.as_bytes());
+        for spelling in ["bearer abc", " BEARER   abc ", "bEaReR\tabc"] {
+            assert_eq!(key(spelling), key("Bearer abc"), "{spelling}");
+        }
+        assert_ne!(key("Bearer ABC"), key("Bearer abc"));
+        assert_ne!(key("Basic abc"), key("Bearer abc"));
+        assert_ne!(key("ABC "), key("abc "));
     }
 
     #[test]

@@ -1,17 +1,38 @@
-//! Timing and admitting requests at TC.
+//! Timing and admitting requests at TC. [`hook`] takes each packet through five stages:
 //!
-//! The daemon writes [`rules`] and resizes [`budgets`]. A packet enters at [`hook`]; `track`
-//! follows its connection, with [`scan`] to find requests and replies; `judge` classifies a request
-//! and charges the budgets; `refuse` carries out any verdict but pass.
+//! | stage | module | gives |
+//! |---|---|---|
+//! | parse | `segment` | the headers |
+//! | follow | `tcp` | what is new in the segment |
+//! | read | [`protocol`], run by `reading` | events, such as the beginning of a request |
+//! | judge | `judge` | whether the request may pass |
+//! | act | `act` | what becomes of one that may not |
+//!
+//! `requests` keeps those that passed, until their responses end. No stage calls a later one, and
+//! each module imports only those declared above it here.
+
+pub mod layout;
 
 pub mod credential;
-pub mod hook;
-mod judge;
-pub mod kernel;
-pub mod layout;
-mod refuse;
-pub mod scan;
-mod segment;
 pub mod slots;
-mod track;
-mod work;
+
+pub mod protocol;
+
+pub mod flow;
+
+pub mod memory;
+
+mod segment;
+
+mod binding;
+mod classes;
+
+mod reading;
+mod tcp;
+
+mod judge;
+
+mod act;
+mod requests;
+
+pub mod hook;

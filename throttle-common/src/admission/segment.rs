@@ -1,26 +1,59 @@
-//! The headers of the packet in hand, as admission sees them.
+//! The first stage: the headers of the packet in hand.
 
 use bytemuck::Zeroable;
 
-use super::kernel::Way;
+use super::flow::Link;
 use super::layout::flow::FlowKey;
+use super::layout::rules::port_kind::{INBOUND_TCP, INBOUND_UDP, OUTBOUND_TCP, OUTBOUND_UDP};
+use super::layout::settings::HostRules;
+use super::memory::{Kernel, Maps, Way};
+use super::protocol::Side;
+use crate::packet::{self, Bytes, Fragment, Ports, Tcp, protocol};
+
+const UDP_HEADER_BYTES: u32 = 8;
+pub const MIN_TCP_HEADER_BYTES: u32 = 20;
+
+/// The time and the policy, which hold for a whole packet.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Moment {
+    pub now_ns: u64,
+    pub generation: u32,
+    /// Whether its heartbeat is recent enough for its limits to hold.
+    pub is_daemon_alive: bool,
+}
+
+impl Moment {
+    /// Of each table.
+    #[inline(always)]
+    pub fn half(&self) -> u32 {
+        self.generation & 1
+    }
+
+    #[inline(always)]
+    pub fn host<'a>(&self, maps: &'a impl Maps) -> Option<&'a HostRules> {
+        maps.host_rules(self.half())
+    }
+}
 
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
 pub struct Segment {
     pub key: FlowKey,
+    pub at: Moment,
     pub sequence: u32,
     pub acknowledgment: u32,
     pub ip_offset: u32,
     pub transport_offset: u32,
-    /// The payload, as offsets into the frame. Bytes that were seen before are cut from its start.
+    /// The payload, as offsets into the frame.
     pub payload_start: u32,
     pub payload_end: u32,
     pub flags: u8,
     /// One of [`port_kind`](super::layout::rules::port_kind).
     pub kind: u8,
+    pub side: Side,
+    pub is_window_closed: bool,
     pub is_ipv6: bool,
-    pub is_from_client: bool,
     /// Sent by this host, and so believed.
     pub is_local: bool,
     /// Whether some service has its server's port.
@@ -31,6 +64,16 @@ impl Segment {
     #[inline(always)]
     pub fn has(&self, flags: u8) -> bool {
         self.flags & flags != 0
+    }
+
+    #[inline(always)]
+    pub fn is_from_client(&self) -> bool {
+        self.side == Side::Client
+    }
+
+    #[inline(always)]
+    pub fn is_datagram(&self) -> bool {
+        self.kind & (INBOUND_UDP | OUTBOUND_UDP) != 0
     }
 
     #[inline(always)]
@@ -48,26 +91,112 @@ impl Segment {
     pub fn way_back(&self) -> Way {
         if self.is_local { Way::In } else { Way::Out }
     }
+
+    #[inline(always)]
+    pub fn link(&self, kernel: &impl Kernel) -> Link {
+        let macs = (self.ip_offset != 0).then(|| kernel.read(0)).flatten();
+        Link {
+            macs: macs.unwrap_or_default(),
+            ifindex: kernel.ifindex(),
+        }
+    }
 }
 
-/// Compares sequence numbers, which wrap.
+/// Whether `headers` show a plain Ethernet packet that is none of admission's business. It is far
+/// cheaper than [`parse`], which finds the same of any frame.
 #[inline(always)]
-pub fn is_after(number: u32, other: u32) -> bool {
-    number.wrapping_sub(other) as i32 > 0
+pub fn is_bystander(maps: &impl Maps, headers: &impl Bytes) -> Option<bool> {
+    let packet = match packet::parse_plain_ipv4(headers) {
+        Some(packet) => packet,
+        None => packet::parse_plain_ipv6(headers)?,
+    };
+    let ports = headers.read::<Ports>(packet.transport_offset)?;
+    let kinds = maps.ports(maps.settings()?.generation.load() as u32 & 1)?;
+    let kinds = kinds.of(ports.source()) | kinds.of(ports.destination());
+    Some(kinds == 0 && (packet.protocol == protocol::UDP || !maps.counts_connections()))
 }
 
-/// Whether `number` lies from `low` to `high`, both included.
+/// Fills in the segment, unless the packet is none of admission's business.
+#[inline(never)]
+pub fn parse(
+    kernel: &impl Kernel,
+    link: packet::Link,
+    way: Way,
+    segment: &mut Segment,
+) -> Option<()> {
+    let packet = packet::parse(kernel, link).ok()?;
+    let (inbound, outbound) = match packet.protocol {
+        _ if packet.fragment != Fragment::Whole => return None,
+        protocol::TCP => (INBOUND_TCP, OUTBOUND_TCP),
+        protocol::UDP => (INBOUND_UDP, OUTBOUND_UDP),
+        _ => return None,
+    };
+    (segment.key.client, segment.key.server) = (packet.source, packet.destination);
+    (segment.ip_offset, segment.transport_offset) = (packet.ip_offset, packet.transport_offset);
+    (segment.is_ipv6, segment.is_local) = (packet.is_ipv6, way == Way::Out);
+    segment.payload_end = match packet.transport_length() {
+        // An aggregate of over 64 KB states no length.
+        0 => kernel.length(),
+        length => kernel.length().min(packet.transport_offset + length),
+    };
+    assign_roles(kernel, segment, inbound, outbound)
+}
+
+#[inline(never)]
+fn assign_roles(
+    kernel: &impl Kernel,
+    segment: &mut Segment,
+    inbound: u8,
+    outbound: u8,
+) -> Option<()> {
+    let settings = kernel.settings()?;
+    segment.at.generation = settings.generation.load() as u32;
+    let kinds = kernel.ports(segment.at.half())?;
+    let ports = kernel.read::<Ports>(segment.transport_offset)?;
+    let (local_port, remote_port) = if segment.is_local {
+        (ports.source(), ports.destination())
+    } else {
+        (ports.destination(), ports.source())
+    };
+    (segment.kind, segment.is_on_service_port) = if kinds.of(local_port) & inbound != 0 {
+        (inbound, true)
+    } else if kinds.of(remote_port) & outbound != 0 {
+        (outbound, true)
+    } else if inbound == INBOUND_TCP && kernel.counts_connections() {
+        (inbound, false)
+    } else {
+        return None;
+    };
+
+    let (key, is_outbound) = (&mut segment.key, segment.kind == outbound);
+    key.is_outbound = is_outbound.into();
+    (key.client_port, key.server_port) = if is_outbound {
+        (local_port, remote_port)
+    } else {
+        (remote_port, local_port)
+    };
+    segment.side = Side::Client;
+    if segment.is_local != is_outbound {
+        (key.client, key.server, segment.side) = (key.server, key.client, Side::Server);
+    }
+    read_transport(kernel, segment, inbound == INBOUND_TCP)?;
+    segment.at.now_ns = kernel.now_ns();
+    segment.at.is_daemon_alive = settings.is_daemon_alive(segment.at.now_ns);
+    Some(())
+}
+
 #[inline(always)]
-pub fn is_within(number: u32, low: u32, high: u32) -> bool {
-    number.wrapping_sub(low) <= high.wrapping_sub(low)
+fn read_transport(kernel: &impl Kernel, segment: &mut Segment, is_tcp: bool) -> Option<()> {
+    let mut header_length = UDP_HEADER_BYTES;
+    if is_tcp {
+        let tcp = kernel.read::<Tcp>(segment.transport_offset)?;
+        (segment.sequence, segment.acknowledgment) = (tcp.sequence(), tcp.acknowledgment());
+        (segment.flags, header_length) = (tcp.flags, tcp.header_length());
+        segment.is_window_closed = tcp.is_window_closed();
+        if header_length < MIN_TCP_HEADER_BYTES {
+            return None;
+        }
+    }
+    segment.payload_start = segment.transport_offset + header_length;
+    (segment.payload_start <= segment.payload_end).then_some(())
 }
-
-/// Whether two sequence numbers could be in one window: 64 MB is 10 Gbit/s over 50 ms.
-#[inline(always)]
-pub fn is_near(number: u32, other: u32) -> bool {
-    const WINDOW_BYTES: u32 = 1 << 26;
-    number.wrapping_sub(other).wrapping_add(WINDOW_BYTES) <= 2 * WINDOW_BYTES
-}
-
-/// How far an acknowledgment may lag an earlier one, when packets are reordered.
-pub const REORDERING_BYTES: u32 = 1 << 16;

@@ -175,7 +175,7 @@ impl Lease {
         let set_ns = match (self.is_waiting(), self.is_strict()) {
             (true, true) => return None,
             (true, false) => ledger.class(self.ticket.class().into())?.lease_ns.load(),
-            (false, true) => DEFAULT_LEASE_NS,
+            (false, true) if self.stage() != Stage::Uncertain => DEFAULT_LEASE_NS,
             _ if self.stage() == Stage::Abandoned => pool.abandoned_lease_ns.load(),
             _ => 0,
         };
@@ -306,8 +306,9 @@ fn probe_index(random: u64, probe: u32) -> u32 {
     (random >> (3 * probe)) as u32 & zone & (MAX_SLOTS as u32 - 1)
 }
 
+/// Undoes [`enter`] for the ticket's pool and tenant.
 #[inline(always)]
-fn leave(ledger: &impl Ledger, ticket: Ticket) {
+pub fn leave(ledger: &impl Ledger, ticket: Ticket) {
     if ticket.tenant() != 0
         && let Some(tenant) = ledger.tenant(ticket.tenant())
     {

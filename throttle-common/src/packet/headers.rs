@@ -159,6 +159,11 @@ impl Tcp {
         u32::from_be(self.acknowledgment)
     }
 
+    #[inline(always)]
+    pub fn is_window_closed(&self) -> bool {
+        self.window == 0
+    }
+
     /// With options.
     #[inline(always)]
     pub fn header_length(&self) -> u32 {

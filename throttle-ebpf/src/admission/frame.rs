@@ -9,8 +9,9 @@ use aya_ebpf::helpers::{
     bpf_skb_change_tail, bpf_skb_load_bytes, bpf_skb_store_bytes,
 };
 use core::mem::MaybeUninit;
-use throttle_common::admission::kernel::{Frame, Pod, Way};
-use throttle_common::admission::scan::{WINDOW_BYTES, Window, masked};
+use throttle_common::admission::memory::{Frame, Pod, Way};
+use throttle_common::admission::protocol::{WINDOW_BYTES, Window};
+use throttle_common::masked;
 use throttle_common::packet::Bytes;
 
 use super::Run;
@@ -44,6 +45,12 @@ impl Frame for Run {
     fn ifindex(&self) -> u32 {
         // SAFETY: the context is valid for the whole run.
         unsafe { (&raw const (*self.0).ifindex).read_volatile() }
+    }
+
+    #[inline(always)]
+    fn is_from_socket(&self) -> bool {
+        // SAFETY: the context is valid for the whole run.
+        unsafe { (&raw const (*self.0).ingress_ifindex).read_volatile() == 0 }
     }
 
     #[inline(always)]

@@ -5,11 +5,11 @@ use aya_ebpf::bindings::{
 };
 use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, PerCpuArray, RingBuf, lpm_trie::Key};
 use aya_ebpf::macros::btf_map;
-use throttle_common::admission::hook::Work;
-use throttle_common::admission::kernel::{HALF_OPEN_CELLS, Maps, Way};
+use throttle_common::admission::flow::{Flow, HalfOpen, Stream};
+use throttle_common::admission::hook::Scratch;
 use throttle_common::admission::layout::budgets::{Pool, SHARE_CELLS, Tenant};
 use throttle_common::admission::layout::classes::{Class, MAX_LEARNED_CLASSES};
-use throttle_common::admission::layout::flow::{Flow, FlowKey, MAX_FLOWS};
+use throttle_common::admission::layout::flow::{FlowKey, MAX_FLOWS};
 use throttle_common::admission::layout::records::{
     MAX_METERS, Meter, MeterKey, REFUSED_ENTRIES, Refused, SAMPLE_RING_BYTES, Sample, Service,
     WAKE_RING_BYTES,
@@ -20,7 +20,8 @@ use throttle_common::admission::layout::rules::{
     TenantRules,
 };
 use throttle_common::admission::layout::settings::{HostRules, Settings};
-use throttle_common::admission::scan::RouteQuery;
+use throttle_common::admission::memory::{HALF_OPEN_CELLS, MAX_STREAMS, Maps, Way};
+use throttle_common::admission::protocol::RouteQuery;
 use throttle_common::admission::slots::{Ledger, MAX_SLOTS, Slot};
 use throttle_common::{address::Address, atomic::Word};
 
@@ -72,7 +73,9 @@ static SAMPLES: RingBuf<Sample, SAMPLE_RING_BYTES> = RingBuf::new();
 static QUEUE_WAKES: RingBuf<u32, WAKE_RING_BYTES> = RingBuf::new();
 
 #[btf_map]
-static HALF_OPEN: Array<Word, HALF_OPEN_CELLS> = Array::new();
+static HALF_OPEN: Array<HalfOpen, HALF_OPEN_CELLS> = Array::new();
+#[btf_map]
+static STREAMS: Array<Stream, MAX_STREAMS> = Array::new();
 #[btf_map]
 static FLOWS: HashMap<FlowKey, Flow, MAX_FLOWS, SPARSE> = HashMap::new();
 #[btf_map]
@@ -80,13 +83,14 @@ static CONNECTIONS: HashMap<Address, Word, MAX_FLOWS, SPARSE> = HashMap::new();
 
 /// One for each way, since a reply that ingress sends runs egress before ingress is done.
 #[btf_map]
-static WORK: PerCpuArray<Work, 2> = PerCpuArray::new();
+static SCRATCH: PerCpuArray<Scratch, 2> = PerCpuArray::new();
 
 #[inline(always)]
-pub fn work(way: Way) -> Option<&'static mut Work> {
+pub fn scratch(way: Way) -> Option<&'static mut Scratch> {
     // SAFETY: TC runs with bottom halves off, so nothing else on this CPU uses the entry.
-    WORK.get_ptr_mut(way as u32)
-        .map(|work| unsafe { &mut *work })
+    SCRATCH
+        .get_ptr_mut(way as u32)
+        .map(|scratch| unsafe { &mut *scratch })
 }
 
 #[inline(always)]
@@ -209,8 +213,16 @@ impl Maps for Run {
     }
 
     #[inline(always)]
-    fn half_open(&self, index: u32) -> Option<&Word> {
+    fn half_open(&self, index: u32) -> Option<&HalfOpen> {
         HALF_OPEN.get(index)
+    }
+
+    #[inline(always)]
+    fn stream(&self, index: u32) -> Option<&mut Stream> {
+        // SAFETY: the entry lives as long as the map, and its owner's two directions take turns.
+        STREAMS
+            .get_ptr_mut(index)
+            .map(|entry| unsafe { &mut *entry })
     }
 
     #[inline(always)]
@@ -226,8 +238,13 @@ impl Maps for Run {
 
     #[inline(always)]
     fn remove_flow(&self, key: &FlowKey) {
-        // The other direction may have been first.
+        // Only the last holder removes it, so it is there.
         let _ = FLOWS.remove(key);
+    }
+
+    #[inline(always)]
+    fn is_blocked(&self, address: &Address) -> bool {
+        gate::is_blocked(address)
     }
 
     #[inline(always)]
@@ -246,14 +263,13 @@ impl Maps for Run {
     }
 
     #[inline(always)]
-    fn insert_connections(&self, source: &Address) {
-        // The caller looks again.
-        let _ = CONNECTIONS.insert(source, Word::new(0), BPF_NOEXIST.into());
+    fn insert_connections(&self, source: &Address, word: u64) -> bool {
+        (CONNECTIONS.insert(source, Word::new(word), BPF_NOEXIST.into())).is_ok()
     }
 
     #[inline(always)]
     fn remove_connections(&self, source: &Address) {
-        // Only the CPU that retired the entry removes it, so it is there.
+        // Only the CPU that counted it down to zero removes it, so it is there.
         let _ = CONNECTIONS.remove(source);
     }
 }

@@ -2,14 +2,17 @@
 
 mod frame;
 mod maps;
+mod stack;
+mod trace;
 
 use aya_ebpf::bindings::{__sk_buff, TC_ACT_REDIRECT, TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns, bpf_loop};
 use aya_ebpf::{macros::classifier, programs::TcContext};
 use core::ffi::c_void;
 use throttle_common::admission::hook;
-use throttle_common::admission::kernel::{Kernel, Steps, Verdict, Way};
-use throttle_common::packet::Link;
+use throttle_common::admission::layout::flow::FlowKey;
+use throttle_common::admission::memory::{Kernel, Maps, Route, Steps, Verdict, Way};
+use throttle_common::{hash::SPREAD, packet::Link};
 
 use crate::linear::Linear;
 
@@ -39,9 +42,8 @@ pub fn egress_ip(context: TcContext) -> i32 {
 /// On the holding queue's TAP.
 #[classifier]
 pub fn release(context: TcContext) -> i32 {
-    maps::work(Way::In).map_or(TC_ACT_SHOT, |work| {
-        action(hook::release(&Run(context.skb.skb), work))
-    })
+    let scratch = maps::scratch(Way::In);
+    (scratch.and_then(|it| hook::release(&Run(context.skb.skb), it))).map_or(TC_ACT_SHOT, action)
 }
 
 /// Never attached: the daemon runs it.
@@ -56,9 +58,17 @@ fn packet(context: &TcContext, link: Link, way: Way) -> i32 {
     if link == Link::Ethernet && is_bystander(context.skb.skb) {
         return TC_ACT_UNSPEC;
     }
-    maps::work(way).map_or(TC_ACT_UNSPEC, |work| {
-        action(hook::packet(&Run(context.skb.skb), work, link, way))
-    })
+    let Some(scratch) = maps::scratch(way) else {
+        return TC_ACT_UNSPEC;
+    };
+    let run = Run(context.skb.skb);
+    let Some(verdict) = hook::packet(&run, scratch, link, way) else {
+        return TC_ACT_UNSPEC;
+    };
+    if let Some(trace) = run.settings().and_then(|it| scratch.trace_for(it)) {
+        trace::admission_trace(trace);
+    }
+    action(verdict)
 }
 
 #[inline(never)]
@@ -88,7 +98,17 @@ impl Kernel for Run {
     #[inline(always)]
     fn random(&self) -> u64 {
         // SAFETY: the helper takes nothing.
-        unsafe { u64::from(bpf_get_prandom_u32()) << 32 | u64::from(bpf_get_prandom_u32()) }
+        u64::from(unsafe { bpf_get_prandom_u32() }).wrapping_mul(SPREAD)
+    }
+
+    #[inline(always)]
+    fn route_to_server(&self, key: &FlowKey) -> Route {
+        stack::route_to_server(self.0, key)
+    }
+
+    #[inline(always)]
+    fn has_socket(&self, key: &FlowKey) -> bool {
+        stack::has_socket(self.0, key)
     }
 
     #[inline(always)]

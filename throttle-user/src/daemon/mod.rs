@@ -26,6 +26,7 @@ mod signals;
 mod supervisor;
 
 use std::env;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -59,6 +60,9 @@ pub struct Options {
     /// On SIGTERM, leave the programs in force for the next daemon to adopt
     #[arg(long)]
     keep_attached: bool,
+    /// Log each step that admission takes with this client's requests
+    #[arg(long, value_name = "ADDRESS")]
+    trace: Option<IpAddr>,
     /// Where run-time changes and metered usage are kept
     #[arg(
         long,
@@ -153,7 +157,7 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
     reports::spawn(run_dir, engine_mailbox.clone(), events.clone())?;
     access.grant(run_dir, state_dir)?;
 
-    let mut engine = start_engine(run_dir, state_dir, &policy, &events)?;
+    let mut engine = start_engine(run_dir, options, &policy, &events)?;
     engine.describe_policy(changes.list().len(), warnings.clone());
     level::spawn(run_dir, engine.watch_status());
     hooks::spawn(&events, engine.watch_policy());
@@ -217,12 +221,13 @@ fn first_policy(layers: &Layers, changes: &Changes) -> Result<(Merged, Access)> 
 
 fn start_engine(
     run_dir: &Path,
-    state_dir: &Path,
+    options: &Options,
     policy: &Arc<Policy>,
     events: &broadcast::Sender<Event>,
 ) -> Result<Engine> {
     let kernel = Kernel::open(run_dir)?;
-    let adopted = kernel.adopted();
+    kernel.trace(options.trace)?;
+    let (adopted, state_dir) = (kernel.adopted(), &options.state_dir);
     let started = Engine::start(
         kernel,
         run_dir,

@@ -23,6 +23,7 @@ mod survey;
 mod sys;
 mod table;
 mod topology;
+mod trace;
 
 use std::path::Path;
 

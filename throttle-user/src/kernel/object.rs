@@ -1,15 +1,10 @@
 //! The embedded object: creating its maps, or finding them pinned.
 
 use std::fs;
-use std::os::fd::AsFd;
 use std::path::Path;
-use std::thread;
 
 use anyhow::{Context, Result};
 use aya::{Ebpf, EbpfLoader};
-use aya_log::EbpfLogger;
-use log::LevelFilter;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::identity::Identity;
 use super::{pins, support};
@@ -25,30 +20,13 @@ pub(super) fn layout() -> &'static str {
 /// Creates every map that is not pinned in `maps_dir`. No program is verified yet.
 pub(super) fn load(maps_dir: Option<&Path>) -> Result<Ebpf> {
     let pinned = maps_dir.map(pins::entries).transpose()?.unwrap_or_default();
-    // Zero lets the verifier remove the programs' logging altogether.
-    let level = log::max_level();
-    let log_level = if level >= LevelFilter::Debug {
-        level as u8
-    } else {
-        0
-    };
-
     let mut loader = EbpfLoader::new();
     // The programs read no kernel structure, so the kernel's own types are not needed.
-    loader
-        .btf(None)
-        .override_global(aya_log::LEVEL, &log_level, false);
+    loader.btf(None);
     for (name, path) in &pinned {
         loader.map_pin_path(name, path.as_path());
     }
-    let mut ebpf = loader
-        .load(OBJECT)
-        .map_err(support::explain)
-        .context("cannot create the maps")?;
-    if log_level != 0 {
-        forward_logs(&mut ebpf);
-    }
-    Ok(ebpf)
+    (loader.load(OBJECT).map_err(support::explain)).context("cannot create the maps")
 }
 
 /// Pins under a temporary name and then renames, so that a crash leaves a whole set or none.
@@ -67,20 +45,4 @@ pub(super) fn pin_maps(ebpf: &Ebpf, identity: &Identity, maps_dir: &Path) -> Res
     }
     identity.pin(&unfinished)?;
     Ok(fs::rename(unfinished, maps_dir)?)
-}
-
-fn forward_logs(ebpf: &mut Ebpf) {
-    match EbpfLogger::init(ebpf) {
-        Ok(mut logger) => drop(thread::spawn(move || {
-            loop {
-                // An interrupted wait costs one needless look at the ring.
-                let _ = poll(
-                    &mut [PollFd::new(logger.as_fd(), PollFlags::POLLIN)],
-                    PollTimeout::NONE,
-                );
-                logger.flush();
-            }
-        })),
-        Err(error) => log::debug!("the programs' log is not available: {error}"),
-    }
 }

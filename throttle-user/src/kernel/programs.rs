@@ -86,7 +86,7 @@ impl Programs {
             .expect("nothing panics while it holds the object")
     }
 
-    fn write(&self) -> RwLockWriteGuard<'_, Ebpf> {
+    pub fn write(&self) -> RwLockWriteGuard<'_, Ebpf> {
         self.0
             .write()
             .expect("nothing panics while it holds the object")

@@ -1,6 +1,8 @@
 //! Building and linting the eBPF programs.
 
 mod inputs;
+mod room;
+mod stack;
 pub mod wrapper;
 
 use std::process::Command;
@@ -9,7 +11,7 @@ use std::{env, fs};
 use anyhow::{Result, ensure};
 
 use crate::process::{Run, root};
-use crate::toolchain;
+use crate::{system, toolchain};
 
 const TARGET: &str = "bpfel-unknown-none";
 /// BTF is derived from debug information, and compare-and-swap needs the v3 instructions. The
@@ -28,7 +30,7 @@ pub fn build() -> Result<()> {
             fs::write(root().join(file), contents)?;
         }
     }
-    Ok(())
+    check_room_as_root()
 }
 
 pub fn check() -> Result<()> {
@@ -39,7 +41,15 @@ pub fn check() -> Result<()> {
         );
     }
     eprintln!("{OBJECT} matches its sources");
-    Ok(())
+    check_room_as_root()
+}
+
+pub fn check_room() -> Result<()> {
+    room::report(&root().join(OBJECT))
+}
+
+fn check_room_as_root() -> Result<()> {
+    system::as_root(env::current_exe()?).arg("check-room").run()
 }
 
 pub fn lint() -> Result<()> {

@@ -3,132 +3,190 @@
 use bytemuck::Zeroable;
 
 use super::{Need, Request};
-use crate::admission::kernel::Maps;
-use crate::admission::layout::flow::Flow;
+use crate::address::Address;
+use crate::admission::binding;
+use crate::admission::flow::Flow;
+use crate::admission::layout::classes::{USUAL_WORK_MILLI, first_class, treatment};
 use crate::admission::layout::records::Reason;
-use crate::admission::layout::rules::{ClassRules, Origin, RouteKey, ServiceRules, protocol};
-use crate::admission::scan::{GET, HEAD};
-use crate::admission::work::Work;
+use crate::admission::layout::rules::{Origin, ServiceRules, protocol, proxy};
+use crate::admission::memory::Maps;
+use crate::admission::protocol::{Event, Head, Scan};
+use crate::admission::segment::{Moment, Segment};
 
-/// One SYN or datagram.
+/// A datagram, or a SYN. `None` if there is nothing to judge.
 #[inline(never)]
-pub fn by_address(
+pub fn packet(
     maps: &impl Maps,
-    work: &mut Work,
+    segment: &Segment,
     service: u16,
-    origin: Origin,
-    need: Need,
+    request: &mut Request,
 ) -> Option<()> {
-    let rules = maps.service_rules(work.half(), service)?;
-    begin(maps, work, service)?;
-    let request = &mut work.request;
-    (request.class, request.pool, request.need) = (rules.unrouted, rules.pool, need);
-    (request.begun, request.billed, request.tenant) = (1, 1, origin.tenant);
-    request.is_proxied = origin.is_proxy != 0;
-    request.is_proxy = request.is_proxied;
-    Some(())
+    let need = connection_need(maps, &segment.at, service)?;
+    let origin = binding::origin(maps, segment.at.half(), &segment.key.client);
+    // Its header will say whose connection it is.
+    let names_clients = maps.service(service)?.has_proxy_headers.load() != 0;
+    if need == Need::Room && origin.proxy != proxy::NONE && names_clients {
+        return None;
+    }
+    begin(maps, &segment.at, service, &segment.key.client, request)?;
+    (request.need, request.is_proxied) = (need, origin.proxy != proxy::NONE);
+    by_origin(maps, origin, request)
 }
 
 /// A connection that its source may not have.
-#[inline(never)]
-pub fn over_connections(maps: &impl Maps, work: &mut Work, service: u16) {
-    begin(maps, work, service);
-    work.request.refusal.reason = Reason::Connections;
-    work.request.begun = 1;
+#[inline(always)]
+pub fn over_connections(maps: &impl Maps, segment: &Segment, service: u16, request: &mut Request) {
+    begin(maps, &segment.at, service, &segment.key.client, request);
+    request.refusal.reason = Reason::Connections;
 }
 
-/// The requests that the scan has found.
+/// What the scan has found: requests, which `need` this unless their class says otherwise, or the
+/// connection's real client. `None` if there is nothing to judge.
 #[inline(never)]
-pub fn on_connection(maps: &impl Maps, work: &mut Work, flow: &Flow, need: Need) -> Option<()> {
-    by_address(maps, work, flow.service, flow.origin, need)?;
-    let (request, scan) = (&mut work.request, &work.scan);
-    (request.begun, request.billed) = (scan.found.begun, scan.found.heads);
-    if flow.held_since_ns != 0 {
+pub fn events(
+    maps: &impl Maps,
+    flow: &Flow,
+    scan: &Scan,
+    need: Need,
+    request: &mut Request,
+) -> Option<()> {
+    let (binding, events, at) = (&flow.binding, &scan.events, request.at);
+    begin(maps, &at, binding.service, &binding.client, request)?;
+    request.is_proxied = binding.is_proxied;
+    by_origin(maps, binding.origin, request)?;
+    if events.has(Event::Peer) {
+        request.need = connection_need(maps, &at, binding.service)?;
+        return Some(());
+    }
+    (request.begun, request.billed) = (events.begun, events.heads);
+    (request.need, request.is_first) = (need, events.is_first);
+    if flow.holding.since_ns != 0 {
         (request.is_repeat, request.was_held) = (true, true);
         request.rank = flow.head.parked_rank;
     }
-    if flow.protocol != protocol::HTTP {
-        request.is_first = scan.reader.count == 1;
-        return Some(());
+    if events.has_head {
+        let rules = maps.service_rules(at.half(), binding.service)?;
+        request.refusal.is_bodiless = events.is_bodiless;
+        request.refusal.allows_any_origin = rules.cors != 0;
+        by_head(maps, rules, &scan.head, request);
+        request.changes_tenant = need == Need::Nothing && request.tenant != flow.account.tenant;
     }
+    weigh(maps, request)
+}
 
-    request.refusal.is_bodiless = scan.reader.code == HEAD;
-    let rules = maps.service_rules(work.half(), flow.service)?;
-    identify(maps, work, rules);
-    let is_routed = rules.has_routes == 0 || route(maps, work, flow, rules);
-    let request = &mut work.request;
-    request.changes_tenant = request.need == Need::Nothing && request.tenant != flow.turn.tenant;
-    if request.class.exempt != 0 {
-        request.need = Need::Nothing;
+/// Requests that the server has answered though their heads were never read whole.
+#[inline(never)]
+pub fn unseen(
+    maps: &impl Maps,
+    at: &Moment,
+    flow: &Flow,
+    count: u32,
+    request: &mut Request,
+) -> Option<()> {
+    begin(
+        maps,
+        at,
+        flow.binding.service,
+        &flow.binding.client,
+        request,
+    )?;
+    let head = &flow.conversation.head;
+    (request.begun, request.billed) = (0, count);
+    (request.tenant, request.class) = (flow.account.tenant, flow.account.class);
+    if head.is_pending {
+        request.class = head.class.rules;
     }
-    if (request.is_anonymous || !is_routed) && !request.is_repeat {
-        maps.service(flow.service)?.unclassified.add(1);
+    if head.tenant != 0 {
+        request.tenant = head.tenant;
     }
+    Some(())
+}
+
+/// A protocol that cannot be answered is refused as it connects, when the client can go elsewhere
+/// at once. `None` for one that can.
+#[inline(always)]
+fn connection_need(maps: &impl Maps, at: &Moment, service: u16) -> Option<Need> {
+    match maps.service_rules(at.half(), service)?.protocol {
+        protocol::OPAQUE | protocol::UDP => Some(Need::Rate),
+        protocol::TLS | protocol::TCP => Some(Need::Room),
+        protocol::AUTO => {
+            let spoken = &maps.service(service)?.spoken;
+            let others = spoken.http.load() + spoken.http2.load() + spoken.unknown.load();
+            (spoken.tls.load() > others).then_some(Need::Room)
+        }
+        _ => None,
+    }
+}
+
+#[inline(never)]
+fn begin(
+    maps: &impl Maps,
+    at: &Moment,
+    service: u16,
+    client: &Address,
+    request: &mut Request,
+) -> Option<()> {
+    *request = Request::zeroed();
+    (request.at, request.service, request.client) = (*at, service, *client);
+    (request.begun, request.work_milli) = (1, USUAL_WORK_MILLI);
+    request.source = at.host(maps)?.source_of(*client);
     Some(())
 }
 
 #[inline(always)]
-fn begin(maps: &impl Maps, work: &mut Work, service: u16) -> Option<()> {
-    work.request = Request::zeroed();
-    work.request.service = service;
-    work.request.source = work.host(maps)?.source_of(work.segment.key.client);
+fn by_origin(maps: &impl Maps, origin: Origin, request: &mut Request) -> Option<()> {
+    let rules = maps.service_rules(request.at.half(), request.service)?;
+    (request.class, request.learned) = (rules.unrouted, first_class(request.service));
+    (request.pool, request.billed, request.tenant) = (rules.pool, 1, origin.tenant);
+    request.is_proxy = origin.proxy != proxy::NONE;
+    request.may_forward = origin.proxy == proxy::SETS_HEADERS;
     Some(())
 }
 
 /// A header that names a tenant counts before the client's address, and that before a proxy's.
-#[inline(always)]
-fn identify(maps: &impl Maps, work: &mut Work, rules: &ServiceRules) -> Option<()> {
-    let host = work.host(maps)?;
-    let (request, identity) = (&mut work.request, &work.scan.identity);
+#[inline(never)]
+fn by_head(
+    maps: &impl Maps,
+    rules: &ServiceRules,
+    head: &Head,
+    request: &mut Request,
+) -> Option<()> {
+    (request.class, request.learned) = (head.class.rules, head.class.learned);
     let has_whole_head = request.billed != 0;
-    if has_whole_head && identity.is_forwarded {
-        (request.source, request.is_proxy) = (host.source_of(identity.forwarded), false);
-        if identity.forwarded_tenant != 0 {
-            request.tenant = identity.forwarded_tenant;
+    if has_whole_head && head.is_forwarded {
+        request.client = head.forwarded;
+        request.source = request.at.host(maps)?.source_of(head.forwarded);
+        request.is_proxy = head.forwarded_origin.proxy != proxy::NONE;
+        if head.forwarded_origin.tenant != 0 {
+            request.tenant = head.forwarded_origin.tenant;
         }
     }
-    if identity.tenant != 0 {
-        request.tenant = identity.tenant;
+    if head.tenant != 0 {
+        request.tenant = head.tenant;
     } else if !has_whole_head {
-        request.is_anonymous = rules.tenant_header[0] != 0 || work.scan.is_from_proxy;
+        request.is_anonymous = rules.tenant_header[0] != 0 || request.may_forward;
+    }
+    let is_unrouted = head.class.is_unrouted && request.begun != 0;
+    if (request.is_anonymous || is_unrouted) && !request.is_repeat {
+        maps.service(request.service)?.unclassified.add(1);
     }
     Some(())
 }
 
-/// False if the path could not be read.
+/// By what the daemon has found out about the request's class.
 #[inline(always)]
-fn route(maps: &impl Maps, work: &mut Work, flow: &Flow, rules: &ServiceRules) -> bool {
-    let request = &mut work.request;
-    let ends_earlier_head = flow.client.reader.is_inside_message()
-        && flow.client.reader.is_before_body()
-        && request.billed != 0;
-    match (request.begun, work.scan.path.readable_length()) {
-        (0, _) => request.class = flow.turn.class,
-        (1, Some(length)) if !ends_earlier_head => {
-            let query = &mut work.scan.path.query;
-            query.prefix_bits = RouteKey::prefix_bits(length);
-            (query.key.half, query.key.service) = ((work.generation & 1) as u16, flow.service);
-            // The longest path wins, and then the more exact method. Servers run a `GET` for a `HEAD`.
-            let method = work.scan.reader.code;
-            match_route(maps, work, 0);
-            if method == HEAD {
-                match_route(maps, work, GET);
-            }
-            match_route(maps, work, method);
-        }
-        _ => {
-            request.class = rules.unreadable;
-            return false;
-        }
+fn weigh(maps: &impl Maps, request: &mut Request) -> Option<()> {
+    let class = maps.class(request.learned.into())?;
+    let (work_milli, treatment) = (class.work_milli.load(), class.treatment.load());
+    let is_strict = request.class.is_strict != 0;
+    if work_milli != 0 && request.class.cost == 1 {
+        request.work_milli = work_milli;
     }
-    true
-}
-
-#[inline(never)]
-fn match_route(maps: &impl Maps, work: &mut Work, method: u32) {
-    work.scan.path.query.key.method = method;
-    let is_better = |route: &&ClassRules| route.path_bytes >= work.request.class.path_bytes;
-    if let Some(route) = maps.route(&work.scan.path.query).filter(is_better) {
-        work.request.class = *route;
+    request.is_cheap = treatment == treatment::CHEAP && !is_strict;
+    if request.class.exempt != 0 {
+        request.need = Need::Nothing;
+    } else if request.need == Need::Slot && treatment == treatment::WAITS && !is_strict {
+        request.need = Need::Timing;
     }
+    Some(())
 }

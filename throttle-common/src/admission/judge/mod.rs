@@ -1,131 +1,57 @@
-//! The one model: classify a request, then charge its level, its quotas and its pool.
+//! The fourth stage, and the one model: classify a request, then charge its level, its quotas and
+//! its pool. Facts come in and a verdict goes out; it touches no packet.
 
 pub mod classify;
+pub mod count;
 mod quota;
+mod request;
 mod share;
-pub mod tally;
 
-use bytemuck::Zeroable;
-
-use super::kernel::Kernel;
-use super::layout::budgets::{Pool, RANKS};
-use super::layout::records::{Reason, Refusal};
-use super::layout::rules::ClassRules;
+use self::request::BUSY_RETRY_NS;
+pub use self::request::{Need, Request};
+use super::layout::budgets::Pool;
+use super::layout::records::Reason;
+use super::memory::Kernel;
 use super::slots::{self, Ticket};
-use super::work::Work;
-use crate::{address::Address, gcra};
+use crate::gcra;
 
-const NS_PER_S: u64 = 1_000_000_000;
-/// A full pool has room again within a request's time; a level is held for some seconds.
-const BUSY_RETRY_NS: u64 = NS_PER_S;
-const SWITCHED_OFF_RETRY_NS: u64 = 5 * NS_PER_S;
+/// A level is held for some seconds, and a block for longer.
+const SWITCHED_OFF_RETRY_NS: u64 = 5_000_000_000;
+const BLOCKED_RETRY_NS: u64 = 60_000_000_000;
 
-/// What a request needs of its pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
-#[repr(u8)]
-pub enum Need {
-    /// Its connection holds a slot already, or it is exempt.
-    Nothing = 0,
-    Slot,
-    /// That a slot be free: it is a SYN, and its requests will take their own.
-    Room,
-    /// A place in the leaky bucket.
-    Rate,
+/// Whether the request is to be refused, for the reason that it then holds. If not, it is to be
+/// [admitted](admit); that includes all in a dry run.
+#[inline(always)]
+pub fn refuses(kernel: &impl Kernel, request: &mut Request) -> bool {
+    // The gate has seen only the proxy's address.
+    let is_blocked = request.is_proxied && !request.is_proxy && kernel.is_blocked(&request.client);
+    let passes = if is_blocked {
+        request.refuse(Reason::Blocked, BLOCKED_RETRY_NS)
+    } else {
+        check(kernel, request) != Some(false)
+    };
+    !passes && enforces(kernel, request)
 }
 
-/// The work that one packet brings: mostly one request, and several if they are pipelined.
-#[derive(Clone, Copy, Debug, Zeroable)]
-#[repr(C)]
-pub struct Request {
-    /// Whose share it uses, unless it is a tenant's.
-    pub source: Address,
-    pub class: ClassRules,
-    pub refusal: Refusal,
-    /// Requests that begin in the packet and so need capacity, and those whose heads end in it
-    /// and so are billed.
-    pub begun: u32,
-    pub billed: u32,
-    pub tenant: u16,
-    pub service: u16,
-    pub pool: u16,
-    /// The pool's count once it had entered.
-    pub in_flight: u16,
-    pub need: Need,
-    pub rank: u8,
-    /// `source` is a proxy's, and stands for many.
-    pub is_proxy: bool,
-    /// It came from a proxy, whoever `source` is.
-    pub is_proxied: bool,
-    /// Who sent it may be said in a later segment.
-    pub is_anonymous: bool,
-    /// Its connection's slot is in another tenant's name.
-    pub changes_tenant: bool,
-    /// It is the first of a connection that was let in at its SYN.
-    pub is_first: bool,
-    /// It has been counted as offered, and has its rank.
-    pub is_repeat: bool,
-    /// It has been counted as turned away.
-    pub was_held: bool,
-    /// Others are parked, so it has to queue behind them.
-    pub must_queue: bool,
-    /// It would have been refused, so it must not use up a quota.
-    pub is_rehearsed: bool,
-    pub has_entered: bool,
-}
-
-impl Request {
-    #[inline(always)]
-    fn cost(&self, requests: u32) -> u64 {
-        u64::from(self.class.cost) * u64::from(requests)
-    }
-
-    /// Always false, for the caller to return.
-    #[inline(always)]
-    fn refuse(&mut self, reason: Reason, wait_ns: u64) -> bool {
-        /// Nine digits.
-        const MAX_RETRY_AFTER_S: u64 = 999_999_999;
-        self.refusal.reason = reason;
-        self.refusal.retry_after_s = wait_ns.div_ceil(NS_PER_S).clamp(1, MAX_RETRY_AFTER_S) as u32;
-        false
-    }
-}
-
-/// Whether the request may pass. If so it has its place in the pool; if not, its refusal.
+/// Counts a request that failed its check. False in a dry run, where it passes all the same.
 #[inline(never)]
-pub fn check(kernel: &impl Kernel, work: &mut Work) -> Option<bool> {
-    if work.request.class.exempt != 0 {
-        return Some(true);
+pub fn enforces(kernel: &impl Kernel, request: &mut Request) -> bool {
+    count::turned_away(kernel, request);
+    request.is_dry_run = request.at.host(kernel).is_none_or(|host| host.dry_run != 0);
+    if request.is_dry_run {
+        count::would_refuse(kernel, request);
     }
-    let pool = kernel.pool(work.request.pool.into())?;
-    if work.request.begun != 0 && !is_open(kernel, work, pool)? {
-        return Some(false);
-    }
-    if work.request.tenant != 0 && !quota::check(kernel, work)? {
-        return Some(false);
-    }
-    if work.request.begun == 0 {
-        return Some(true);
-    }
-    // A SYN is offered work only if it is refused, since its requests are counted otherwise.
-    if !work.request.is_repeat {
-        share::rank(kernel, work, work.request.need != Need::Room);
-    }
-    let is_admitted = enter(kernel, work, pool)?;
-    if !is_admitted && work.request.need == Need::Room {
-        share::rank(kernel, work, true);
-    }
-    Some(is_admitted)
+    !request.is_dry_run
 }
 
-/// Charges a request that passes, whether or not [`check`] agreed.
+/// Charges a request that passes, whether or not its check agreed.
 #[inline(never)]
-pub fn admit(kernel: &impl Kernel, work: &mut Work) -> Option<()> {
-    let request = &mut work.request;
+pub fn admit(kernel: &impl Kernel, request: &mut Request) -> Option<()> {
     if request.class.exempt != 0 {
-        kernel
-            .service(request.service)?
-            .exempt
-            .add(request.begun.into());
+        (kernel.service(request.service)?.exempt).add(request.begun.into());
+        return None;
+    }
+    if request.need == Need::Room {
         return None;
     }
     if request.need == Need::Slot && !request.has_entered {
@@ -133,17 +59,47 @@ pub fn admit(kernel: &impl Kernel, work: &mut Work) -> Option<()> {
         request.in_flight = slots::force_entry(kernel, claim) as u16;
     }
     if request.tenant != 0 {
-        quota::charge(kernel, work);
+        quota::charge(kernel, request);
     }
-    tally::admission(kernel, work)
+    count::admission(kernel, request)
+}
+
+/// Whether the request may pass. If so it has its place in the pool; if not, its refusal.
+#[inline(never)]
+fn check(kernel: &impl Kernel, request: &mut Request) -> Option<bool> {
+    if request.class.exempt != 0 {
+        return Some(true);
+    }
+    let pool = kernel.pool(request.pool.into())?;
+    if request.begun != 0 && !is_open(kernel, request, pool)? {
+        return Some(false);
+    }
+    if request.tenant != 0 && !quota::check(kernel, request)? {
+        return Some(false);
+    }
+    if request.begun == 0 || request.need == Need::Timing {
+        request.in_flight = pool.in_flight.load().min(u16::MAX.into()) as u16;
+        return Some(true);
+    }
+    // A SYN is offered work only if it is refused, since its requests are counted otherwise.
+    if !request.is_repeat {
+        share::rank(kernel, request, request.need != Need::Room);
+    }
+    let is_admitted = enter(kernel, request, pool)?;
+    if !is_admitted && request.need == Need::Room {
+        share::rank(kernel, request, true);
+    }
+    Some(is_admitted)
 }
 
 #[inline(always)]
-fn is_open(kernel: &impl Kernel, work: &mut Work, pool: &Pool) -> Option<bool> {
-    let request = &mut work.request;
+fn is_open(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<bool> {
     let off_at_level = u64::from(request.class.off_at_level);
-    let paused_ns = pool.paused_until_ns.load().saturating_sub(work.now_ns);
-    Some(if !work.is_steered {
+    let paused_ns = pool
+        .paused_until_ns
+        .load()
+        .saturating_sub(request.at.now_ns);
+    Some(if !request.at.is_daemon_alive {
         true
     } else if off_at_level != 0 && kernel.settings()?.level.load() >= off_at_level {
         request.refuse(Reason::SwitchedOff, SWITCHED_OFF_RETRY_NS)
@@ -153,36 +109,37 @@ fn is_open(kernel: &impl Kernel, work: &mut Work, pool: &Pool) -> Option<bool> {
 }
 
 #[inline(never)]
-fn enter(kernel: &impl Kernel, work: &mut Work, pool: &Pool) -> Option<bool> {
-    let request = &mut work.request;
-    let mut ceiling = rank_of(pool, request)?.ceiling.load();
-    if !work.is_steered && (request.need != Need::Rate || pool.interval_is_fixed.load() == 0) {
+fn enter(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<bool> {
+    let now_ns = request.at.now_ns;
+    let mut ceiling = request.rank_in(pool)?.ceiling.load();
+    let is_fixed_rate = request.need == Need::Rate && pool.interval_is_fixed.load() != 0;
+    if !request.at.is_daemon_alive && !is_fixed_rate {
         ceiling = 0;
     }
     let has_room = match request.need {
-        Need::Nothing => true,
+        Need::Nothing | Need::Timing => true,
         Need::Room => ceiling == 0 || pool.in_flight.load() < ceiling,
         Need::Rate => {
             let interval_ns = pool.interval_ns.load();
             let tolerance_ns = interval_ns.wrapping_mul(ceiling);
             tolerance_ns == 0
-                || gcra::charge(&pool.bucket, work.now_ns, interval_ns, tolerance_ns).is_ok()
+                || gcra::charge(&pool.bucket, now_ns, interval_ns, tolerance_ns).is_ok()
         }
-        Need::Slot if request.must_queue => false,
+        Need::Slot if request.must_queue => is_spared(request, pool),
         Need::Slot => {
             if request.is_first && ceiling != 0 {
                 ceiling = ceiling.wrapping_add(pool.fresh_headroom.load());
             }
-            if request.tenant != 0 && !quota::enter(kernel, work)? {
+            if request.tenant != 0 && !quota::enter(kernel, request)? {
                 return Some(false);
             }
-            take_place(kernel, &mut work.request, pool, ceiling)
+            take_place(kernel, request, pool, ceiling) || is_spared(request, pool)
         }
     };
     if !has_room {
-        slots::expire_any(kernel, work.now_ns, kernel.random());
+        slots::expire_any(kernel, now_ns, kernel.random());
     }
-    Some(has_room || work.request.refuse(Reason::Busy, BUSY_RETRY_NS))
+    Some(has_room || request.refuse(Reason::Busy, BUSY_RETRY_NS))
 }
 
 #[inline(always)]
@@ -197,8 +154,18 @@ fn take_place(kernel: &impl Kernel, request: &mut Request, pool: &Pool, ceiling:
     request.has_entered
 }
 
-#[inline(always)]
-fn rank_of<'a>(pool: &'a Pool, request: &Request) -> Option<&'a super::layout::budgets::Rank> {
-    let index = super::scan::masked(request.rank.into(), RANKS.next_power_of_two());
-    pool.ranks.get(index)
+/// A cheap request, such as a health check, may pass a full pool.
+#[inline(never)]
+fn is_spared(request: &Request, pool: &Pool) -> bool {
+    let interval_ns = pool.spared_interval_ns.load();
+    let tolerance_ns = interval_ns.wrapping_mul(pool.spared_burst.load());
+    request.is_cheap
+        && interval_ns != 0
+        && gcra::charge(
+            &pool.spared_bucket,
+            request.at.now_ns,
+            interval_ns,
+            tolerance_ns,
+        )
+        .is_ok()
 }

@@ -4,10 +4,10 @@
 //! quiet source is mistaken for a loud one only if it collides in both.
 
 use super::quota;
-use crate::admission::kernel::Kernel;
+use super::request::Request;
 use crate::admission::layout::budgets::{self, Pool, SHARE_CELLS, Standing};
 use crate::admission::layout::rules::{TenantRules, priority};
-use crate::admission::work::Work;
+use crate::admission::memory::Maps;
 
 /// Keep a tenant's two debts apart from each other, and from every address's.
 const TENANT_SHARE: u64 = u64::MAX;
@@ -26,78 +26,74 @@ struct Draw {
 
 /// With `is_offered`, also counts the request against the share and the rank.
 #[inline(never)]
-pub fn rank(kernel: &impl Kernel, work: &mut Work, is_offered: bool) -> Option<()> {
-    let pool = kernel.pool(work.request.pool.into())?;
-    let rules = kernel.tenant_rules(work.half(), work.request.tenant)?;
-    let request = &work.request;
+pub fn rank(maps: &impl Maps, request: &mut Request, is_offered: bool) -> Option<()> {
+    let pool = maps.pool(request.pool.into())?;
+    let rules = maps.tenant_rules(request.at.half(), request.tenant)?;
     let rank = if request.is_anonymous {
         budgets::rank(priority::LOW, Standing::OverShare)
-    } else if is_reserved(kernel, work, pool, rules, is_offered)? {
+    } else if is_reserved(maps, request, pool, rules, is_offered)? {
         0
     } else {
         let steps = u32::from(request.class.priority).wrapping_add(rules.priority);
         let priority = steps.saturating_sub(priority::NORMAL.into());
         let priority = priority.min(priority::LOW.into()) as u8;
-        budgets::rank(priority, standing(kernel, work, pool, rules, is_offered)?)
+        budgets::rank(priority, standing(maps, request, pool, rules, is_offered)?)
     };
-    let request = &mut work.request;
     request.rank = rank as u8;
     if is_offered {
         request.is_repeat = true;
-        let offered_cost = &super::rank_of(pool, request)?.offered_work_milli;
-        offered_cost.add(request.cost(request.begun) * 1000);
+        (request.rank_in(pool)?.offered_work_milli).add(request.total_work_milli());
     }
     Some(())
 }
 
 #[inline(always)]
 fn is_reserved(
-    kernel: &impl Kernel,
-    work: &Work,
+    maps: &impl Maps,
+    request: &Request,
     pool: &Pool,
     rules: &TenantRules,
     is_charged: bool,
 ) -> Option<bool> {
-    let (request, unit_ns) = (&work.request, pool.capacity_cost_ns.load());
+    let unit_ns = pool.capacity_cost_ns.load();
     if rules.reserved_ppm == 0 || unit_ns == 0 {
         return Some(false);
     }
-    let whole_ns = unit_ns.wrapping_mul(request.cost(request.begun));
+    let whole_ns = unit_ns.wrapping_mul(request.total_work_milli()) / 1000;
     let cost_ns = quota::stretch(whole_ns, rules.reserved_ppm.into());
     let draw = Draw {
-        principal: (work.host(kernel)?.secret).hash(TENANT_RESERVE, request.tenant.into()),
+        principal: (request.at.host(maps)?.secret).hash(TENANT_RESERVE, request.tenant.into()),
         cost_ns,
         allowed_ns: RESERVE_BURST_NS.max(cost_ns),
         is_charged,
     };
-    Some(debt_ns(kernel, work, &draw) <= draw.allowed_ns)
+    Some(debt_ns(maps, request, &draw) <= draw.allowed_ns)
 }
 
 #[inline(always)]
 fn standing(
-    kernel: &impl Kernel,
-    work: &Work,
+    maps: &impl Maps,
+    request: &Request,
     pool: &Pool,
     rules: &TenantRules,
     is_charged: bool,
 ) -> Option<Standing> {
-    let (request, unit_ns) = (&work.request, pool.fair_cost_ns.load());
+    let unit_ns = pool.fair_cost_ns.load();
     let [high, low] = match request.tenant {
         _ if unit_ns == 0 => return Some(Standing::Quiet),
         0 if request.is_proxy => return Some(Standing::AtShare),
         0 => request.source.words,
         tenant => [TENANT_SHARE, tenant.into()],
     };
-    let whole_ns = unit_ns.wrapping_mul(request.cost(request.begun));
     let draw = Draw {
-        principal: work.host(kernel)?.secret.hash(high, low),
-        cost_ns: whole_ns
-            .wrapping_mul(1000)
+        principal: request.at.host(maps)?.secret.hash(high, low),
+        cost_ns: unit_ns
+            .wrapping_mul(request.total_work_milli())
             .checked_div(rules.weight_milli.into())?,
         allowed_ns: pool.share_debt_ns.load(),
         is_charged,
     };
-    Some(match debt_ns(kernel, work, &draw) {
+    Some(match debt_ns(maps, request, &draw) {
         debt_ns if debt_ns > draw.allowed_ns => Standing::OverShare,
         debt_ns if debt_ns > pool.quiet_debt_ns.load() => Standing::AtShare,
         _ => Standing::Quiet,
@@ -106,16 +102,16 @@ fn standing(
 
 /// The debt before this request. Plain stores: CPUs that race forgive one request each.
 #[inline(never)]
-fn debt_ns(kernel: &impl Kernel, work: &Work, draw: &Draw) -> u64 {
-    let hash = work.host(kernel).map_or(0, |host| {
-        host.secret.hash(draw.principal, work.request.pool.into())
+fn debt_ns(maps: &impl Maps, request: &Request, draw: &Draw) -> u64 {
+    let hash = request.at.host(maps).map_or(0, |host| {
+        host.secret.hash(draw.principal, request.pool.into())
     });
-    let cell = |bits: u64| kernel.share((bits % SHARE_CELLS as u64) as u32);
+    let cell = |bits: u64| maps.share((bits % SHARE_CELLS as u64) as u32);
     let (Some(first), Some(second)) = (cell(hash), cell(hash >> 32)) else {
         return 0;
     };
     let most_ns = draw.allowed_ns.wrapping_add(draw.cost_ns);
-    let owed_ns = |until_ns: u64| until_ns.saturating_sub(work.now_ns).min(most_ns);
+    let owed_ns = |until_ns: u64| until_ns.saturating_sub(request.at.now_ns).min(most_ns);
     let (first_ns, second_ns) = (owed_ns(first.load()), owed_ns(second.load()));
     let debt_ns = first_ns.min(second_ns);
     if draw.is_charged {
@@ -124,8 +120,18 @@ fn debt_ns(kernel: &impl Kernel, work: &Work, draw: &Draw) -> u64 {
         } else {
             draw.cost_ns
         };
-        first.store(work.now_ns.wrapping_add(first_ns.max(debt_ns + added_ns)));
-        second.store(work.now_ns.wrapping_add(second_ns.max(debt_ns + added_ns)));
+        first.store(
+            request
+                .at
+                .now_ns
+                .wrapping_add(first_ns.max(debt_ns + added_ns)),
+        );
+        second.store(
+            request
+                .at
+                .now_ns
+                .wrapping_add(second_ns.max(debt_ns + added_ns)),
+        );
     }
     debt_ns
 }

@@ -88,11 +88,12 @@ impl Reason {
 /// What a refused client is told.
 #[derive(Clone, Copy, Debug, Default, Zeroable)]
 #[repr(C)]
-pub(crate) struct Refusal {
+pub struct Refusal {
     pub retry_after_s: u32,
     pub reason: Reason,
     /// The answer to a `HEAD`.
     pub is_bodiless: bool,
+    pub allows_any_origin: bool,
 }
 
 /// Stands for a service in counters and records of ports that have none.

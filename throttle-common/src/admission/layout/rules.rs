@@ -15,7 +15,7 @@ pub const MAX_TENANTS: usize = 16_384;
 /// A class is a service id, or a route's id of at least [`MAX_SERVICES`], and is below this.
 pub const MAX_CLASSES: usize = 8_192;
 /// The capacities, for both halves together, of `ROUTES`, `ORIGINS` and `CREDENTIALS`.
-pub const ROUTE_ENTRIES: usize = 2 * MAX_CLASSES;
+pub const ROUTE_ENTRIES: usize = 4 * MAX_CLASSES;
 pub const ORIGIN_ENTRIES: usize = 1 << 20;
 pub const CREDENTIAL_ENTRIES: usize = 1 << 18;
 
@@ -60,7 +60,7 @@ impl Ports {
     /// Linux 6.1 forgets that a byte swap leaves 16 bits, so the index needs a mask.
     #[inline(always)]
     pub fn of(&self, port: u16) -> u8 {
-        self.0[crate::admission::scan::masked(port.into(), self.0.len())]
+        self.0[crate::masked(port.into(), self.0.len())]
     }
 }
 
@@ -88,7 +88,9 @@ pub struct ClassRules {
     /// Refused from this level up; 0 is never.
     pub off_at_level: u8,
     /// 1 if never refused, timed or charged.
-    pub exempt: u16,
+    pub exempt: u8,
+    /// 1 if it keeps its slot until its response ends, however long that takes.
+    pub is_strict: u8,
     /// Of the route's path, so that the longer of two matches wins; 0 for a service.
     pub path_bytes: u16,
 }
@@ -110,16 +112,18 @@ pub struct ServiceRules {
     pub protocol: u8,
     /// 1 if `ROUTES` has any for it.
     pub has_routes: u8,
-    /// 1 if some tenant is known by address and some proxy is listed.
-    pub reads_forwarded_for: u16,
+    /// 1 if proxies name their clients in `Forwarded`, and not in `X-Forwarded-For`.
+    pub uses_forwarded: u8,
+    /// 1 if a refusal lets pages of any origin read it.
+    pub cors: u8,
     /// 1 if `tenant_header` is `host`.
     pub tenant_header_is_host: u16,
 }
 
 /// The data of a key in the trie `ROUTES`, whose value is [`ClassRules`].
 ///
-/// A request's path is matched with escapes decoded and repeated slashes folded; a route's must be
-/// in that form.
+/// A request's path is matched with escapes decoded, repeated slashes folded, parameters left out
+/// and a zero at its end; a route's must be in that form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct RouteKey {
@@ -173,7 +177,17 @@ impl OriginKey {
 #[repr(C)]
 pub struct Origin {
     pub tenant: u16,
-    pub is_proxy: u16,
+    /// One of [`proxy`].
+    pub proxy: u16,
+}
+
+/// Values of [`Origin::proxy`].
+pub mod proxy {
+    pub const NONE: u16 = 0;
+    /// Believed when it names its client in a PROXY header or in an HTTP header.
+    pub const SETS_HEADERS: u16 = 1;
+    /// Believed only for a PROXY header: the HTTP headers are its client's own.
+    pub const PASSES_HEADERS: u16 = 2;
 }
 
 /// The key of the hash map `CREDENTIALS`, whose value is a `u32` tenant id.

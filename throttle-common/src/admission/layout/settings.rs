@@ -25,11 +25,13 @@ pub struct Settings {
     pub reply_bucket: Word,
     /// Connections that were let through unseen because `FLOWS` was full.
     pub untracked: Word,
+    /// The address of the client whose packets are logged; all zeros for none.
+    pub traced: [Word; 2],
 }
 
 impl Settings {
     #[inline(always)]
-    pub fn is_steered(&self, now_ns: u64) -> bool {
+    pub fn is_daemon_alive(&self, now_ns: u64) -> bool {
         now_ns < self.heartbeat_ns.load().wrapping_add(HEARTBEAT_LAPSE_NS)
     }
 
@@ -58,6 +60,7 @@ pub struct HostRules {
 impl HostRules {
     #[inline(always)]
     pub fn source_of(&self, address: Address) -> Address {
+        let address = address.without_nat64();
         if address.is_ipv4() {
             address.and(self.ipv4_mask)
         } else {

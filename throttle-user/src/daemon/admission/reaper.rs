@@ -9,7 +9,9 @@ use crate::kernel::admission::Flows;
 
 /// A pass costs about a millisecond even when the table is empty.
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
-const MAX_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_INTERVAL: Duration = Duration::from_secs(1);
+/// A large table gets at most a fiftieth of a core.
+const REST_PER_PASS: u32 = 50;
 
 /// The thread ends when this is dropped.
 pub struct Reaper(Sender<Duration>);
@@ -24,17 +26,18 @@ impl Reaper {
                 let Ok(mut timeout) = timeouts.recv() else {
                     return;
                 };
-                let mut last_pass = Instant::now();
+                let (mut last_pass, mut rest) = (Instant::now(), Duration::ZERO);
                 loop {
-                    let interval = (timeout / 4).clamp(MIN_INTERVAL, MAX_INTERVAL);
+                    let interval = (timeout / 4).clamp(MIN_INTERVAL, MAX_INTERVAL).max(rest);
                     match timeouts.recv_timeout(interval.saturating_sub(last_pass.elapsed())) {
                         Ok(changed) => timeout = changed,
                         Err(RecvTimeoutError::Disconnected) => return,
                         Err(RecvTimeoutError::Timeout) => {
+                            let began = Instant::now();
                             if let Err(error) = flows.reap(timeout) {
                                 log::warn!("cannot end silent connections: {error:#}");
                             }
-                            last_pass = Instant::now();
+                            (last_pass, rest) = (Instant::now(), began.elapsed() * REST_PER_PASS);
                         }
                     }
                 }

@@ -4,7 +4,7 @@
 //! comes back. The daemon only chooses when that is.
 
 mod line;
-mod usher;
+mod worker;
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsFd;
@@ -15,7 +15,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 use tokio::sync::broadcast;
 
-use self::usher::Usher;
+use self::worker::QueueWorker;
 use crate::api::{Event, EventKind};
 use crate::kernel::Kernel;
 use crate::kernel::queue::Parking;
@@ -50,12 +50,13 @@ impl Queue {
         if is_running || policy.pools.iter().all(|pool| pool.queue.is_none()) {
             return Ok(());
         }
-        let usher = Usher::new(Parking::open(kernel).context("cannot make the holding queue")?);
+        let worker =
+            QueueWorker::new(Parking::open(kernel).context("cannot make the holding queue")?);
         let (interrupted, interrupt) = io::pipe()?;
         let stopping = Arc::new(AtomicBool::new(false));
         let (is_stopping, events) = (Arc::clone(&stopping), self.events.clone());
         let thread = thread::Builder::new().name("queue".into()).spawn(move || {
-            if let Err(error) = serve(usher, &interrupted, &is_stopping) {
+            if let Err(error) = serve(worker, &interrupted, &is_stopping) {
                 let message = format!("off until the next reload: {error:#}");
                 events
                     .send(Event::new(EventKind::Warning, "queue", message))
@@ -81,9 +82,9 @@ impl Drop for Queue {
     }
 }
 
-fn serve(mut usher: Usher, interrupted: &PipeReader, stopping: &AtomicBool) -> Result<()> {
+fn serve(mut worker: QueueWorker, interrupted: &PipeReader, stopping: &AtomicBool) -> Result<()> {
     while !stopping.load(Ordering::Acquire) {
-        usher.round(interrupted.as_fd())?;
+        worker.round(interrupted.as_fd())?;
     }
-    usher.close()
+    worker.close()
 }

@@ -1,9 +1,10 @@
-//! The table of connections, from which the daemon removes those that fell silent.
+//! The table of connections, from which the daemon removes those that ended unseen.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use throttle_common::admission::layout::flow::{FLOW_BYTES, FlowHead, FlowKey, REAP_KEY_OFFSET};
+use throttle_common::admission::flow::FLOW_BYTES;
+use throttle_common::admission::layout::flow::{FlowHead, FlowKey, ReapOrder};
 
 use crate::kernel::{Kernel, Program, Table, monotonic_ns};
 
@@ -22,21 +23,25 @@ impl Flows {
         })
     }
 
-    /// Ends every stale flow. A program does it, so that what the flow holds is freed exactly once.
+    /// Ends every flow that is stale, or whose socket has given up. A program does it, so that what
+    /// the flow holds is freed exactly once.
     pub fn reap(&self, connection_timeout: Duration) -> Result<()> {
         let (now_ns, timeout_ns) = (monotonic_ns(), connection_timeout.as_nanos() as u64);
-        let is_stale = |flow: &Flow| {
-            bytemuck::pod_read_unaligned::<FlowHead>(&flow[..size_of::<FlowHead>()])
-                .is_stale(now_ns, timeout_ns)
+        let order = |key, flow: Flow| {
+            let head: FlowHead = bytemuck::pod_read_unaligned(&flow[..size_of::<FlowHead>()]);
+            let is_stale = head.is_stale(now_ns, timeout_ns);
+            (is_stale || head.is_retransmitting != 0).then(|| ReapOrder {
+                key,
+                spares_socket: (!is_stale).into(),
+                ..ReapOrder::default()
+            })
         };
-        let mut stale = Vec::new();
-        (self.table).for_each(|key, flow| stale.extend(is_stale(&flow).then_some(key)))?;
-        for key in stale {
+        let mut orders = Vec::new();
+        (self.table).for_each(|key, flow| orders.extend(order(key, flow)))?;
+        for ReapOrder { key, .. } in orders {
             // A new connection may have taken the same ports since.
-            if self.table.get(&key)?.as_ref().is_some_and(is_stale) {
-                let header = [0; REAP_KEY_OFFSET as usize];
-                self.reap
-                    .run(&[&header, bytemuck::bytes_of(&key)].concat())?;
+            if let Some(order) = self.table.get(&key)?.and_then(|flow| order(key, flow)) {
+                self.reap.run(bytemuck::bytes_of(&order))?;
             }
         }
         Ok(())

@@ -11,8 +11,9 @@ use aya::maps::{MapData, RingBuf};
 use nix::errno::Errno;
 use nix::net::if_::if_nametoindex;
 use nix::poll::{PollFd, PollFlags, ppoll};
+use throttle_common::admission::flow::FLOW_BYTES;
 use throttle_common::admission::layout::budgets::Pool;
-use throttle_common::admission::layout::flow::{FLOW_BYTES, FlowHead, FlowKey};
+use throttle_common::admission::layout::flow::{FlowHead, FlowKey};
 use throttle_common::admission::layout::settings::Settings;
 use throttle_common::packet::{self, Bytes, Link, Ports};
 

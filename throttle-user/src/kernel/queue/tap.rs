@@ -8,6 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixDatagram;
 
 use anyhow::{Context, Result};
+use bytes::{Bytes, BytesMut};
 
 /// The `virtio_net_hdr` before each frame. It carries the checksum and segmentation state, so a
 /// frame comes back exactly as it left.
@@ -15,6 +16,9 @@ const OFFLOAD_HEADER_BYTES: usize = 10;
 
 /// An aggregate of 64 KB with its headers. The kernel segments larger ones.
 const LARGEST_FRAME_BYTES: usize = 65 * 1024;
+
+/// One allocation holds hundreds of small frames, and is freed when the last of them has left.
+const CHUNK_BYTES: usize = 4 * LARGEST_FRAME_BYTES;
 
 /// Frames that may wait to be read: 80 ms of 50,000 requests a second.
 const UNREAD_FRAMES: i32 = 4096;
@@ -25,7 +29,7 @@ nix::ioctl_write_ptr_bad!(set_queue_length, libc::SIOCSIFTXQLEN, libc::ifreq);
 nix::ioctl_write_ptr_bad!(set_flags, libc::SIOCSIFFLAGS, libc::ifreq);
 
 /// A frame as the TAP gives and takes it.
-pub struct Frame(Box<[u8]>);
+pub struct Frame(Bytes);
 
 impl Frame {
     pub fn ethernet(&self) -> &[u8] {
@@ -37,7 +41,8 @@ impl Frame {
 pub struct Tap {
     file: File,
     name: String,
-    buffer: Box<[u8]>,
+    /// Frames are read into it and split off, so that none is copied.
+    buffer: BytesMut,
 }
 
 impl Tap {
@@ -73,7 +78,7 @@ impl Tap {
         Ok(Self {
             file,
             name: name.to_str()?.to_owned(),
-            buffer: vec![0; LARGEST_FRAME_BYTES].into(),
+            buffer: BytesMut::new(),
         })
     }
 
@@ -83,8 +88,11 @@ impl Tap {
 
     /// The next frame, if one is waiting.
     pub fn receive(&mut self) -> io::Result<Option<Frame>> {
+        if self.buffer.len() < LARGEST_FRAME_BYTES {
+            self.buffer = BytesMut::zeroed(CHUNK_BYTES);
+        }
         match self.file.read(&mut self.buffer) {
-            Ok(length) => Ok(Some(Frame(self.buffer[..length].into()))),
+            Ok(length) => Ok(Some(Frame(self.buffer.split_to(length).freeze()))),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
             Err(error) => Err(error),
         }

@@ -3,7 +3,7 @@
 use throttle_common::admission::layout::rules::{ClassRules, MAX_PATH_BYTES, RouteKey, method_id};
 
 use super::{Ids, RoutePrefix, priority_number};
-use crate::policy::{Policy, Route, Service};
+use crate::policy::{Matching, Policy, Route, Service};
 
 pub fn unrouted(service: &Service, policy: &Policy, ids: &Ids) -> ClassRules {
     ClassRules {
@@ -11,6 +11,7 @@ pub fn unrouted(service: &Service, policy: &Policy, ids: &Ids) -> ClassRules {
         class: ids.services.id(&service.name),
         priority: priority_number(service.priority),
         off_at_level: level_number(service.off_at.as_deref(), policy),
+        is_strict: service.strict.unwrap_or_default().into(),
         ..ClassRules::default()
     }
 }
@@ -23,6 +24,7 @@ pub fn unreadable(service: &Service, policy: &Policy, ids: &Ids) -> ClassRules {
         cost: worst.cost.max(class.cost),
         priority: worst.priority.max(class.priority),
         off_at_level: earlier_level(worst.off_at_level, class.off_at_level),
+        is_strict: worst.is_strict | class.is_strict,
         ..worst
     })
 }
@@ -33,7 +35,7 @@ pub fn routes(
     ids: &Ids,
 ) -> impl Iterator<Item = (RoutePrefix, ClassRules)> {
     let of_service = unrouted(service, policy, ids);
-    service.routes.iter().map(move |route| {
+    service.routes.iter().flat_map(move |route| {
         let path = matched_form(&route.path);
         let own_level = level_number(route.off_at.as_deref(), policy);
         let class = ClassRules {
@@ -42,10 +44,23 @@ pub fn routes(
             priority: route.priority.map_or(of_service.priority, priority_number),
             off_at_level: earlier_level(of_service.off_at_level, own_level),
             exempt: route.exempt.into(),
+            is_strict: route.strict.map_or(of_service.is_strict, u8::from),
             path_bytes: path.len() as u16,
         };
-        (prefix(of_service.class, route, &path), class)
+        let starts = starts(route, path).into_iter();
+        starts.map(move |start| (prefix(of_service.class, route, &start), class))
     })
+}
+
+/// What a request's path, with a zero at its end, may begin with to match.
+fn starts(route: &Route, path: Vec<u8>) -> Vec<Vec<u8>> {
+    let has_room = path.len() < MAX_PATH_BYTES;
+    match route.matching {
+        Matching::Segments if has_room && !path.ends_with(b"/") => {
+            [b"/", b"\0"].map(|end| [&path[..], end].concat()).into()
+        }
+        _ => vec![path],
+    }
 }
 
 fn prefix(service: u16, route: &Route, path: &[u8]) -> RoutePrefix {
@@ -60,7 +75,7 @@ fn prefix(service: u16, route: &Route, path: &[u8]) -> RoutePrefix {
     RoutePrefix { bits, key }
 }
 
-/// With escapes decoded and repeated slashes folded, as the programs read a request's path.
+/// With escapes decoded, parameters left out and repeated slashes folded, as the programs read a request's path.
 fn matched_form(path: &str) -> Vec<u8> {
     let digit = |byte: u8| char::from(byte).to_digit(16).map(|value| value as u8);
     let (mut rest, mut decoded) = (path.as_bytes(), Vec::new());
@@ -72,6 +87,11 @@ fn matched_form(path: &str) -> Vec<u8> {
         decoded.push(escaped.map_or(*first, |(high, low)| high << 4 | low));
         rest = &tail[if escaped.is_some() { 2 } else { 0 }..];
     }
+    let mut is_in_parameters = false;
+    decoded.retain(|&byte| {
+        is_in_parameters = byte == b';' || (is_in_parameters && byte != b'/');
+        !is_in_parameters
+    });
     decoded.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
     decoded
 }

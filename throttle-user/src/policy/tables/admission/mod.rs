@@ -21,7 +21,9 @@ use throttle_common::gcra;
 use throttle_common::hash::Key;
 
 pub use self::ids::{Ids, Register};
-use crate::policy::{Direction, Policy, Priority, Protocol, Rate, Service, Tenant, Transport};
+use crate::policy::{
+    Direction, ForwardedHeader, Policy, Priority, Protocol, Rate, Service, Tenant, Transport,
+};
 
 /// A key of the trie `ROUTES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -66,8 +68,6 @@ impl PartialEq for Tables {
 
 /// `ids` must be [assigned](Ids::assigned) for this policy.
 pub fn compile(policy: &Policy, ids: &Ids, secret: Key) -> Tables {
-    let reads_forwarded_for =
-        !policy.proxies.is_empty() && policy.tenants.iter().any(|it| !it.sources.is_empty());
     let mut tables = Tables {
         host: host_rules(policy, secret),
         service_ids: HashMap::new(),
@@ -79,7 +79,7 @@ pub fn compile(policy: &Policy, ids: &Ids, secret: Key) -> Tables {
     };
     for service in &policy.services {
         let id = ids.services.id(&service.name);
-        let rules = service_rules(service, policy, ids, reads_forwarded_for);
+        let rules = service_rules(service, policy, ids);
         tables.service_ids.insert(service_key(service), id.into());
         tables.services.push((id, rules));
         tables.routes.extend(classes::routes(service, policy, ids));
@@ -122,12 +122,7 @@ fn service_key(service: &Service) -> ServiceKey {
     }
 }
 
-fn service_rules(
-    service: &Service,
-    policy: &Policy,
-    ids: &Ids,
-    reads_forwarded_for: bool,
-) -> ServiceRules {
+fn service_rules(service: &Service, policy: &Policy, ids: &Ids) -> ServiceRules {
     // `X-Forwarded-For` holds addresses, which are looked up among origins and not as keys.
     let header = (service.tenant_header.as_deref()).filter(|name| *name != "x-forwarded-for");
     let header = header.unwrap_or_default();
@@ -139,14 +134,17 @@ fn service_rules(
         unreadable: classes::unreadable(service, policy, ids),
         pool: ids.pools.id(&service.pool),
         protocol: match service.protocol {
-            Protocol::Http | Protocol::Http2 | Protocol::Auto => protocol::HTTP,
+            Protocol::Http => protocol::HTTP,
+            Protocol::Http2 => protocol::HTTP2,
+            Protocol::Auto => protocol::AUTO,
             Protocol::Tls => protocol::TLS,
             Protocol::Tcp => protocol::TCP,
             Protocol::Opaque => protocol::OPAQUE,
             Protocol::Udp => protocol::UDP,
         },
         has_routes: (!service.routes.is_empty()).into(),
-        reads_forwarded_for: (reads_forwarded_for && service.protocol.has_headers()).into(),
+        uses_forwarded: (policy.forwarded_header == ForwardedHeader::Forwarded).into(),
+        cors: service.cors.into(),
         tenant_header_is_host: (header == "host").into(),
     }
 }

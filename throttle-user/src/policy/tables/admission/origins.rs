@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
 use throttle_common::address::{Address, IPV4_PREFIX_OFFSET};
-use throttle_common::admission::layout::rules::{Origin, OriginKey};
+use throttle_common::admission::layout::rules::{Origin, OriginKey, proxy};
 
 use super::{Ids, OriginPrefix};
 use crate::policy::Policy;
@@ -43,8 +43,13 @@ pub fn compile(policy: &Policy, ids: &Ids) -> HashMap<OriginPrefix, Origin> {
             stated.entry(Span::of(source)).or_default().tenant = id;
         }
     }
-    for &proxy in &policy.proxies {
-        stated.entry(Span::of(proxy)).or_default().is_proxy = 1;
+    for (prefixes, kind) in [
+        (&policy.proxies, proxy::SETS_HEADERS),
+        (&policy.passthrough_proxies, proxy::PASSES_HEADERS),
+    ] {
+        for &prefix in prefixes {
+            stated.entry(Span::of(prefix)).or_default().proxy = kind;
+        }
     }
     // IPv4 lies within `::/0` in the trie, but an IPv6 prefix does not mean it.
     let all_ipv4 = Span::of(Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 0).into());
@@ -59,7 +64,9 @@ pub fn compile(policy: &Policy, ids: &Ids) -> HashMap<OriginPrefix, Origin> {
     let inherit = |(span, mut origin): (Span, Origin)| {
         enclosing.retain(|(wider, _)| wider.contains(span));
         if let Some((_, wider)) = enclosing.last().filter(|_| span != all_ipv4) {
-            origin.is_proxy |= wider.is_proxy;
+            if origin.proxy == proxy::NONE {
+                origin.proxy = wider.proxy;
+            }
             if origin.tenant == 0 {
                 origin.tenant = wider.tenant;
             }

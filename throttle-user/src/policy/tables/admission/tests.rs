@@ -29,7 +29,7 @@ fn origin(tables: &Tables, address: &str) -> (u16, bool) {
             },
         })
     });
-    longest.map_or((0, false), |found| (found.tenant, found.is_proxy == 1))
+    longest.map_or((0, false), |found| (found.tenant, found.proxy != 0))
 }
 
 fn with_routes(routes: Vec<Route>) -> Policy {

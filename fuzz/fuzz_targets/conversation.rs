@@ -1,0 +1,5 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|script: &[u8]| {
+    throttle_fuzz::conversation::run(script);
+});

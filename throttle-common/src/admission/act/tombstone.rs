@@ -1,0 +1,156 @@
+//! A refused connection, whose server is gone: the kernel plays its part until the client has read
+//! the reply. Silence would hang an upload, and a reset would discard the reply unread.
+
+use super::draft::Draft;
+use super::{detour, forge, reply};
+use crate::admission::flow::Flow;
+use crate::admission::memory::{Kernel, Verdict};
+use crate::admission::segment::Segment;
+use crate::admission::tcp::options::Multipath;
+use crate::admission::tcp::sequence::{REORDERING_BYTES, is_after, is_near, is_within};
+use crate::admission::tcp::table;
+use crate::packet::tcp_flags::{ACK, FIN, PSH, RST};
+
+/// Some clients read nothing until they have sent all. Beyond this much they are reset.
+const MAX_ABSORBED_BYTES: u32 = 256 << 20;
+const MAX_AGE_NS: u64 = 30_000_000_000;
+
+/// Drafts the client's reply. Without `replies` that is a reset, as is the answer to all that follows.
+#[inline(never)]
+pub(super) fn erect(
+    kernel: &impl Kernel,
+    segment: &Segment,
+    flow: &mut Flow,
+    replies: bool,
+    draft: &mut Draft,
+) -> bool {
+    let tombstone = &mut flow.tombstone;
+    (tombstone.is_erected, tombstone.since_ns) = (true, segment.at.now_ns);
+    (tombstone.highest, tombstone.reply_end) = (flow.tcp.client.next, flow.tcp.server.next);
+    route(kernel, segment, flow, draft);
+    if !replies {
+        flow.tombstone.since_ns = segment.at.now_ns.wrapping_sub(MAX_AGE_NS);
+        draft.set_reset(segment.acknowledgment, flow.tcp.client.next, &flow.tcp);
+        return false;
+    }
+    // A connection's first request acknowledges nothing. Its client takes a reply with no mapping
+    // as a fall back to plain TCP.
+    if let Some(next) =
+        multipath(kernel, segment, flow).and_then(|it| it.data_acknowledgment(kernel))
+    {
+        (flow.tombstone.data_sequence, flow.tombstone.is_mapped) = (next, true);
+    }
+    absorb(segment, flow);
+    draft_reply(flow, draft);
+    true
+}
+
+/// The server's side is left alone, which is how the kernel's own replies pass the other hook.
+#[inline(never)]
+pub fn answer(
+    kernel: &impl Kernel,
+    segment: &Segment,
+    flow: &mut Flow,
+    draft: &mut Draft,
+) -> Verdict {
+    if !segment.is_from_client() {
+        return Verdict::Pass;
+    }
+    if segment.has(RST) {
+        if segment.sequence == flow.tcp.client.next {
+            // The server's own, on its way through another hook.
+            return Verdict::Pass;
+        }
+        if segment.sequence == flow.tombstone.highest {
+            table::remove(kernel, flow);
+        }
+        return Verdict::Drop;
+    }
+    if !absorb_and_draft(kernel, segment, flow, draft) {
+        return Verdict::Drop;
+    }
+    route(kernel, segment, flow, draft);
+    forge::answer(kernel, segment, draft)
+}
+
+#[inline(always)]
+pub(super) fn route(kernel: &impl Kernel, segment: &Segment, flow: &Flow, draft: &mut Draft) {
+    draft.detour = flow.tcp.way_back;
+    draft.has_detour = detour::is_needed(kernel, segment, &draft.detour);
+}
+
+/// False if the segment gets no answer.
+#[inline(never)]
+fn absorb_and_draft(
+    kernel: &impl Kernel,
+    segment: &Segment,
+    flow: &mut Flow,
+    draft: &mut Draft,
+) -> bool {
+    let (tombstone, now_ns) = (&flow.tombstone, segment.at.now_ns);
+    let oldest = flow.tcp.server.next.wrapping_sub(REORDERING_BYTES);
+    if !segment.has(ACK)
+        || !is_near(segment.sequence, tombstone.highest)
+        || !is_within(segment.acknowledgment, oldest, tombstone.reply_end)
+    {
+        return false;
+    }
+    flow.head.last_seen_ns = now_ns;
+    flow.tcp.server.has_closed |= segment.acknowledgment == tombstone.reply_end;
+    // No room is ever made at the Multipath level, so whatever such a client sends ends it.
+    let option = multipath(kernel, segment, flow).filter(|_| flow.tcp.server.has_closed);
+    let wants_answer = segment.payload_length() != 0
+        || segment.has(FIN)
+        || option.is_some_and(Multipath::is_data_fin);
+    absorb(segment, flow);
+
+    let tombstone = &flow.tombstone;
+    let is_spent = now_ns.wrapping_sub(tombstone.since_ns) >= MAX_AGE_NS
+        || tombstone.highest.wrapping_sub(flow.tcp.client.next) > MAX_ABSORBED_BYTES
+        || (option.is_some() && wants_answer);
+    if is_spent {
+        draft.set_reset(segment.acknowledgment, tombstone.highest, &flow.tcp);
+    } else if flow.tcp.server.has_closed {
+        draft.set(tombstone.reply_end, tombstone.highest, ACK);
+    } else if wants_answer && reply::is_within_budget(kernel, &segment.at, flow.binding.service) {
+        draft_reply(flow, draft);
+    } else {
+        return false;
+    }
+    if is_spent || (flow.tcp.server.has_closed && flow.tcp.client.has_closed) {
+        table::remove(kernel, flow);
+    }
+    wants_answer
+}
+
+#[inline(always)]
+fn multipath(kernel: &impl Kernel, segment: &Segment, flow: &Flow) -> Option<Multipath> {
+    flow.tcp
+        .is_multipath()
+        .then(|| Multipath::find(kernel, segment))?
+}
+
+/// Lost bytes are acknowledged too: nobody will read them.
+#[inline(always)]
+fn absorb(segment: &Segment, flow: &mut Flow) {
+    let closes = segment.has(FIN);
+    let end = segment.end().wrapping_add(closes.into());
+    if is_after(end, flow.tombstone.highest) {
+        flow.tombstone.highest = end;
+    }
+    flow.tcp.client.has_closed |= closes;
+}
+
+#[inline(always)]
+fn draft_reply(flow: &mut Flow, draft: &mut Draft) {
+    let (tombstone, sequence) = (&mut flow.tombstone, flow.tcp.server.next);
+    draft.set(sequence, tombstone.highest, PSH | FIN | ACK);
+    draft.text_length = reply::compose(tombstone.refusal, &mut draft.text);
+    tombstone.reply_end = sequence.wrapping_add(draft.text_length + 1);
+    if tombstone.is_mapped {
+        let relative = sequence
+            .wrapping_sub(flow.tcp.first_sequence)
+            .wrapping_add(1);
+        draft.map_text(tombstone.data_sequence, relative);
+    }
+}

@@ -1,0 +1,167 @@
+//! Where the programs enter the logic: the order of the stages, and nothing of how they work.
+
+mod accounting;
+mod opening;
+mod scratch;
+
+pub use self::scratch::{Scratch, Trace};
+use super::act;
+pub use super::act::Action;
+use super::flow::Flow;
+use super::judge::{self, Need, classify};
+use super::layout::flow::ReapOrder;
+use super::memory::{Kernel, Steps, Verdict, Way};
+use super::protocol::{Event, Speaks};
+pub use super::segment::is_bystander;
+use super::tcp::{stream, table};
+use super::{binding, reading, requests, segment};
+use crate::packet::{Link, tcp_flags::SYN};
+
+/// A packet on a protected interface.
+#[inline(always)]
+pub fn packet(
+    kernel: &impl Kernel,
+    scratch: &mut Scratch,
+    link: Link,
+    way: Way,
+) -> Option<Verdict> {
+    scratch.trace = Trace::default();
+    segment::parse(kernel, link, way, &mut scratch.segment)?;
+    if scratch.segment.is_datagram() {
+        return opening::datagram(kernel, scratch);
+    }
+    if scratch.segment.has(SYN) {
+        return opening::syn(kernel, scratch);
+    }
+    let flow = match table::hold(kernel, &scratch.segment.key) {
+        Some(flow) => flow,
+        None => match opening::open(kernel, scratch) {
+            Some(verdict) => return Some(verdict),
+            None => table::hold(kernel, &scratch.segment.key)?,
+        },
+    };
+    let verdict = on_flow(kernel, scratch, flow);
+    table::release(kernel, &scratch.segment.key, flow);
+    Some(verdict)
+}
+
+#[inline(always)]
+fn on_flow(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Verdict {
+    if flow.tombstone.is_erected {
+        return act::tombstone::answer(kernel, &scratch.segment, flow, &mut scratch.draft);
+    }
+    accounting::follow_policy(kernel, &scratch.segment, flow);
+    if !stream::follow(kernel, &scratch.segment, flow, &mut scratch.fresh) {
+        return Verdict::Pass;
+    }
+    accounting::before_payload(kernel, &scratch.segment, &scratch.fresh, flow);
+    if scratch.fresh.payload_length != 0 && flow.conversation.speaks != Speaks::Opaque {
+        let action = payload(kernel, scratch, flow);
+        if action != Action::Admit {
+            accounting::turn_away(kernel, action, &scratch.request, flow);
+            return act::carry_out(kernel, &scratch.segment, flow, action, &mut scratch.draft);
+        }
+    }
+    accounting::after_payload(kernel, &scratch.segment, &scratch.fresh, flow);
+    Verdict::Pass
+}
+
+/// Reads and judges one batch of the payload; false if that was the last, or may not pass.
+#[inline(always)]
+fn batch(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option<bool> {
+    reading::read(kernel, &scratch.segment, flow, &mut scratch.scan)?;
+    let (at, events) = (&scratch.segment.at, &scratch.scan.events);
+    scratch.trace.events |= events.bits();
+    if events.has(Event::EndInHindsight) {
+        requests::end_in_hindsight(kernel, flow);
+    }
+    let has_peer = events.has(Event::Peer) && binding::take_peer(kernel, at, flow, &events.peer);
+    if has_peer || events.has(Event::Begin) || events.has(Event::Head) {
+        scratch.trace.action = admit(kernel, scratch, flow).unwrap_or(Action::Admit);
+        if scratch.trace.action != Action::Admit {
+            return None;
+        }
+    }
+    accounting::advance(kernel, scratch, flow);
+    Some(scratch.scan.has_more())
+}
+
+#[inline(never)]
+fn admit(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option<Action> {
+    let (segment, scan, request) = (&scratch.segment, &scratch.scan, &mut scratch.request);
+    let mut need = Need::Nothing;
+    if scan.events.has(Event::Begin) {
+        need = requests::need(kernel, flow, scan.events.stream);
+    }
+    request.at = segment.at;
+    classify::events(kernel, flow, scan, need, request)?;
+    scratch.trace.is_judged = true;
+    request.must_queue = act::queue::has_others_ahead(kernel, segment, flow, request);
+    if !act::queue::is_stranded(kernel, segment, flow) && judge::refuses(kernel, request) {
+        let action = act::choose(kernel, segment, flow, request, scan.speaks);
+        if action != Action::Admit {
+            return Some(action);
+        }
+    }
+    if request.need != Need::Room {
+        judge::admit(kernel, request);
+        requests::admit(kernel, flow, &scan.events, request);
+        accounting::book(request, flow);
+        act::stop_holding(flow);
+    }
+    None
+}
+
+/// The flow's readers stay as they were unless the segment passes, since it will come again.
+#[inline(always)]
+fn payload(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Action {
+    struct Batches<'a, K>(&'a K, &'a mut Scratch, &'a mut Flow);
+
+    impl<K: Kernel> Steps for Batches<'_, K> {
+        #[inline(always)]
+        fn step(&mut self) -> bool {
+            batch(self.0, self.1, self.2) == Some(true)
+        }
+    }
+
+    /// Those that only change the protocol.
+    const EMPTY_BATCHES: u32 = 4;
+
+    let (segment, length) = (&scratch.segment, scratch.fresh.payload_length);
+    if act::queue::is_holding(kernel, segment, flow) {
+        return Action::Defer;
+    }
+    let end = segment.payload_end;
+    scratch.trace.new_bytes = length;
+    (scratch.scan).begin(&flow.conversation, segment.side, end - length, end);
+    kernel.repeat(length + EMPTY_BATCHES, &mut Batches(kernel, scratch, flow));
+    if scratch.trace.action == Action::Admit {
+        scratch.scan.commit(&mut flow.conversation);
+    }
+    scratch.trace.action
+}
+
+/// A frame that the daemon has written back to the holding queue's TAP.
+#[inline(always)]
+pub fn release(kernel: &impl Kernel, scratch: &mut Scratch) -> Option<Verdict> {
+    segment::parse(kernel, Link::Ethernet, Way::In, &mut scratch.segment)?;
+    let flow = table::hold(kernel, &scratch.segment.key)?;
+    let verdict = act::queue::release(kernel, flow);
+    table::release(kernel, &scratch.segment.key, flow);
+    Some(verdict)
+}
+
+/// Carries out the [`ReapOrder`] in the frame.
+#[inline(always)]
+pub fn reap(kernel: &impl Kernel) -> Option<()> {
+    let ReapOrder {
+        key, spares_socket, ..
+    } = kernel.read(0)?;
+    if spares_socket != 0 && kernel.has_socket(&key) {
+        return None;
+    }
+    let flow = table::hold(kernel, &key)?;
+    accounting::discard(kernel, flow);
+    table::release(kernel, &key, flow);
+    Some(())
+}

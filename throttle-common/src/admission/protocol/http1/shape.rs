@@ -1,0 +1,128 @@
+//! The shape of a path: its first segments, with `*` for each that looks like an identifier.
+
+use bytemuck::Zeroable;
+
+use crate::admission::layout::classes::SHAPE_BYTES;
+use crate::masked;
+
+/// Enough for `/api/v1/users/*/orders`.
+const MAX_SEGMENTS: u8 = 5;
+/// `v10`, `s3` and `oauth2` are names.
+const DIGITS_OF_IDENTIFIER: u8 = 3;
+/// FNV-1a's.
+const PRIME: u64 = 0x0100_0000_01b3;
+
+/// A start of the shape.
+#[derive(Clone, Copy, Default, Zeroable)]
+#[repr(C)]
+struct Prefix {
+    hash: u64,
+    length: u32,
+}
+
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub struct Shape {
+    text: [u64; SHAPE_BYTES / 8],
+    whole: Prefix,
+    before_segment: Prefix,
+    /// The first segment, if there are more.
+    family: Prefix,
+    segments: u8,
+    digits: u8,
+}
+
+impl Shape {
+    #[inline(always)]
+    pub fn hash(&self) -> u64 {
+        self.whole.hash
+    }
+
+    /// The same for all shapes under one first segment, and for all that have only one.
+    #[inline(always)]
+    pub fn family_hash(&self) -> u64 {
+        self.family.hash
+    }
+
+    /// Up to the first zero.
+    #[inline(always)]
+    pub fn text(&mut self) -> &[u64; SHAPE_BYTES / 8] {
+        self.put(0);
+        &self.text
+    }
+
+    /// Becomes the shape of its whole family, such as `/users/**`.
+    #[inline(always)]
+    pub fn widen(&mut self) {
+        self.whole = self.family;
+        self.append(b'/');
+        self.append(b'*');
+        self.append(b'*');
+        self.family = self.whole;
+    }
+
+    #[inline(always)]
+    pub(super) fn begin(&mut self) {
+        (self.whole, self.family, self.segments) = (Prefix::default(), Prefix::default(), 0);
+        self.begin_segment();
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, byte: u8) {
+        if self.segments >= MAX_SEGMENTS {
+            return;
+        }
+        let is_first = self.whole.length == self.before_segment.length;
+        if byte >= 0x80 || byte == b'@' || (is_first && byte.is_ascii_digit()) {
+            self.digits = DIGITS_OF_IDENTIFIER;
+        } else if byte.is_ascii_digit() && self.digits < DIGITS_OF_IDENTIFIER {
+            self.digits += 1;
+        }
+        self.append(byte);
+    }
+
+    /// At a slash.
+    #[inline(always)]
+    pub(super) fn next_segment(&mut self) {
+        self.end_segment();
+        if self.segments == 1 {
+            self.family = self.whole;
+        }
+        if self.segments < MAX_SEGMENTS {
+            self.begin_segment();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn end_segment(&mut self) {
+        if self.segments >= MAX_SEGMENTS {
+            return;
+        }
+        if self.digits >= DIGITS_OF_IDENTIFIER {
+            self.whole = self.before_segment;
+            self.append(b'*');
+        }
+        self.segments += 1;
+    }
+
+    #[inline(always)]
+    fn begin_segment(&mut self) {
+        self.append(b'/');
+        (self.before_segment, self.digits) = (self.whole, 0);
+    }
+
+    #[inline(always)]
+    fn append(&mut self, byte: u8) {
+        self.put(byte);
+        self.whole.hash = (self.whole.hash ^ u64::from(byte)).wrapping_mul(PRIME);
+        self.whole.length = self.whole.length.wrapping_add(1);
+    }
+
+    #[inline(always)]
+    fn put(&mut self, byte: u8) {
+        if self.whole.length < SHAPE_BYTES as u32 {
+            let text: &mut [u8; SHAPE_BYTES] = bytemuck::cast_mut(&mut self.text);
+            text[masked(self.whole.length, SHAPE_BYTES)] = byte;
+        }
+    }
+}

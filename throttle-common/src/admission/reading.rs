@@ -1,0 +1,91 @@
+//! The third stage: runs a scan over the payload in hand, with the maps that it needs.
+
+use super::flow::Flow;
+use super::layout::records::Service;
+use super::layout::rules::{CredentialKey, Origin, ServiceRules, proxy};
+use super::memory::{Kernel, Steps};
+use super::protocol::{Classified, Path, Scan, Source, Window};
+use super::segment::Segment;
+use super::{binding, classes};
+use crate::packet::tcp_flags::PSH;
+use crate::{address::Address, hash::Key};
+
+struct Payload<'a, K> {
+    kernel: &'a K,
+    segment: &'a Segment,
+    flow: &'a Flow,
+    rules: &'a ServiceRules,
+    secret: &'a Key,
+}
+
+/// Reads the next batch, and leaves its events in the scan.
+#[inline(never)]
+pub fn read(kernel: &impl Kernel, segment: &Segment, flow: &Flow, scan: &mut Scan) -> Option<()> {
+    let payload = Payload {
+        kernel,
+        segment,
+        flow,
+        rules: kernel.service_rules(segment.at.half(), flow.binding.service)?,
+        secret: &segment.at.host(kernel)?.secret,
+    };
+    let believes_forwarded = flow.binding.origin.proxy == proxy::SETS_HEADERS;
+    scan.begin_batch(segment.has(PSH), believes_forwarded);
+    let limit = scan.remaining();
+    let mut steps = (scan, payload);
+    kernel.repeat(limit, &mut steps);
+    steps.0.end_batch(&steps.1);
+    Some(())
+}
+
+impl<K: Kernel> Steps for (&mut Scan, Payload<'_, K>) {
+    #[inline(always)]
+    fn step(&mut self) -> bool {
+        self.0.step(&self.1)
+    }
+}
+
+impl<K: Kernel> Source for Payload<'_, K> {
+    #[inline(always)]
+    fn load(&self, offset: u32, length: u32, window: &mut Window) -> Option<()> {
+        self.kernel.load(offset, length, window)
+    }
+
+    #[inline(always)]
+    fn rules(&self) -> &ServiceRules {
+        self.rules
+    }
+
+    #[inline(always)]
+    fn service(&self) -> Option<&Service> {
+        self.kernel.service(self.flow.binding.service)
+    }
+
+    #[inline(always)]
+    fn secret(&self) -> &Key {
+        self.secret
+    }
+
+    #[inline(always)]
+    fn tenant_of(&self, digest: u64) -> u16 {
+        let half = self.segment.at.half().into();
+        let id = self.kernel.credential(&CredentialKey { digest, half });
+        id.map_or(0, |id| *id as u16)
+    }
+
+    #[inline(always)]
+    fn origin_of(&self, address: &Address) -> Origin {
+        binding::origin(self.kernel, self.segment.at.half(), address)
+    }
+
+    #[inline(always)]
+    fn classify(&self, method: u32, path: &mut Path, class: &mut Classified) {
+        let query = classes::Query {
+            rules: self.rules,
+            now_ns: self.segment.at.now_ns,
+            half: self.segment.at.half() as u16,
+            service: self.flow.binding.service,
+            method,
+        };
+        classes::classify(self.kernel, &query, path, class);
+    }
+}

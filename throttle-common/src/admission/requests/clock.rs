@@ -1,0 +1,113 @@
+//! One request's slot, and the sample that it leaves.
+
+use crate::admission::flow::{InFlight, Phase};
+use crate::admission::layout::records::{Sample, outcome};
+use crate::admission::memory::Kernel;
+use crate::admission::slots::{self, Stage, Terms, Ticket};
+
+impl InFlight {
+    #[inline(always)]
+    pub(super) fn is_unanswered(&self) -> bool {
+        matches!(self.phase, Phase::Arriving | Phase::Waiting)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_responding(&self) -> bool {
+        self.phase as u8 >= Phase::Responding as u8
+    }
+
+    #[inline(always)]
+    pub(super) fn ticket(&self) -> Ticket {
+        Ticket(self.ticket.load())
+    }
+
+    #[inline(always)]
+    pub(super) fn claim(&self) -> Ticket {
+        Ticket::claim(self.pool, self.tenant, self.class)
+    }
+}
+
+/// For a request that has entered its pool.
+#[inline(always)]
+pub fn take_slot(kernel: &impl Kernel, open: &InFlight, stage: Stage, since_ns: u64) {
+    let terms = Terms::new(stage, since_ns, open.is_strict);
+    let ticket = slots::take(kernel, open.claim(), terms, kernel.random());
+    let earlier = Ticket(open.ticket.swap(ticket.0));
+    if earlier.is_held() {
+        slots::release(kernel, earlier);
+    }
+}
+
+/// False if it has no slot any more.
+#[inline(always)]
+pub fn set_stage(kernel: &impl Kernel, open: &InFlight, stage: Stage, since_ns: u64) -> bool {
+    slots::renew(
+        kernel,
+        open.ticket(),
+        Terms::new(stage, since_ns, open.is_strict),
+    )
+}
+
+/// The response has ended, or never will. False if there was no request.
+#[inline(never)]
+pub fn finish(kernel: &impl Kernel, open: &mut InFlight, now_ns: u64) -> bool {
+    if open.phase == Phase::Done {
+        return false;
+    }
+    let had_slot = slots::release(kernel, Ticket(open.ticket.swap(0)));
+    let had_lapsed = open.takes_slot && !had_slot && open.phase as u8 <= Phase::Responding as u8;
+    open.flags |= u8::from(had_lapsed) * Sample::OUTLIVED_LEASE;
+    if open.worked_ns != 0 {
+        sample(kernel, open, now_ns);
+    }
+    (open.phase, open.first_byte_ns, open.worked_ns) = (Phase::Done, 0, 0);
+    true
+}
+
+/// Its connection has closed before its response ended. False if that was known.
+#[inline(never)]
+pub fn abandon(kernel: &impl Kernel, open: &mut InFlight, now_ns: u64) -> bool {
+    if open.phase == Phase::Done || core::mem::replace(&mut open.is_abandoned, true) {
+        return false;
+    }
+    // A quick close says nothing of the server; a client that gave up does.
+    let waited_ns = now_ns.saturating_sub(open.asked_ns);
+    open.gives_sample &= open.phase != Phase::Arriving
+        && (kernel.pool(open.pool.into())).is_some_and(|it| waited_ns > slots::lease_ns(it, false));
+    let had_lapsed = open.takes_slot && !slots::is_live(kernel, open.ticket());
+    open.flags |= u8::from(had_lapsed) * Sample::OUTLIVED_LEASE;
+    (open.outcome, open.worked_ns) = (outcome::ABANDONED, now_ns);
+    // The server's answer is then worth a second sample.
+    open.gives_sample = sample(kernel, open, 0).is_some();
+    (open.outcome, open.worked_ns) = (outcome::ANSWERED, 0);
+    open.flags |= Sample::LATE;
+    true
+}
+
+/// `ended_ns` is when the response's last byte passed, or 0. `None` if no sample was sent.
+#[inline(never)]
+pub fn sample(kernel: &impl Kernel, open: &mut InFlight, ended_ns: u64) -> Option<()> {
+    if !core::mem::take(&mut open.gives_sample) {
+        return None;
+    }
+    if open.flags & Sample::LATE == 0 {
+        let pool = kernel.pool(open.pool.into())?;
+        kernel.class(open.class.into())?.completed.add(1);
+        let skipped = (1 << (pool.sample_shift.load() % 64)) - 1;
+        if pool.completed.add(1) & skipped != 0 {
+            return None;
+        }
+    }
+    kernel.emit(&Sample {
+        finished_ns: open.worked_ns,
+        latency_ns: open.worked_ns.saturating_sub(open.asked_ns),
+        first_byte_ns: open.first_byte_ns.saturating_sub(open.asked_ns),
+        last_byte_ns: ended_ns.saturating_sub(open.asked_ns),
+        in_flight: open.concurrency,
+        pool: open.pool,
+        class: open.class,
+        outcome: open.outcome,
+        flags: open.flags,
+    });
+    Some(())
+}

@@ -1,0 +1,11 @@
+//! The second stage: follows connections by their handshakes, sequence numbers and closes.
+//!
+//! It knows nothing of protocols or limits.
+
+pub mod connections;
+mod count;
+pub mod handshake;
+pub mod options;
+pub mod sequence;
+pub mod stream;
+pub mod table;

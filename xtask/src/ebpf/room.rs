@@ -1,0 +1,63 @@
+//! How much room the programs leave in the verifier.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use aya::EbpfLoader;
+use aya::programs::Program;
+
+use super::stack::CallGraph;
+use crate::process::Run;
+use crate::toolchain;
+
+/// One frame and 64 bytes under the verifier's limits, so that the next feature has room.
+const MAX_FRAMES: u32 = 7;
+const MAX_STACK_BYTES: u32 = 448;
+
+/// Loads each program, without attaching it, and prints a table. Needs root.
+pub fn report(object: &Path) -> Result<()> {
+    let listing = Command::new("llvm-objdump")
+        .env("PATH", toolchain::llvm_bin())
+        .args(["--disassemble", "--reloc", "--demangle"])
+        .arg(object)
+        .read()?;
+    let calls = CallGraph::read(&listing)?;
+    let mut ebpf = EbpfLoader::new().btf(None).load(&fs::read(object)?)?;
+    let mut programs: Vec<_> = ebpf.programs_mut().collect();
+    programs.sort_by_key(|(name, _)| *name);
+
+    eprintln!("{:24} frames  stack  verified instructions", "program");
+    for (name, program) in programs {
+        let depth = calls.depth_of(name)?;
+        ensure!(
+            depth.frames <= MAX_FRAMES,
+            "{} frames are more than {MAX_FRAMES}:\n  {}",
+            depth.frames,
+            depth.most_frames.join("\n  ")
+        );
+        ensure!(
+            depth.bytes <= MAX_STACK_BYTES,
+            "{} bytes of stack, with each frame rounded up, are more than {MAX_STACK_BYTES}:\n  {}",
+            depth.bytes,
+            depth.most_bytes.join("\n  ")
+        );
+        let verified = verify(program).with_context(|| format!("cannot load {name}"))?;
+        eprintln!(
+            "{name:24} {:6} {:6} {verified:22}",
+            depth.frames, depth.bytes
+        );
+    }
+    Ok(())
+}
+
+fn verify(program: &mut Program) -> Result<u32> {
+    match program {
+        Program::Xdp(program) => program.load()?,
+        Program::SchedClassifier(program) => program.load()?,
+        _ => bail!("it is neither an XDP nor a TC program"),
+    }
+    (program.info()?.verified_instruction_count())
+        .context("this kernel does not count instructions")
+}

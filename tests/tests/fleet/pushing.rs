@@ -157,3 +157,16 @@ fn a_command_that_cannot_reach_etcd_says_so() {
     let refused = host.try_throttle(&["fleet", "status", "--etcd", "127.0.0.1:2379"]);
     assert_fails(&refused, 1, "http://127.0.0.1:2379: Connection refused");
 }
+
+#[test]
+fn of_two_blocks_of_one_prefix_the_longer_stands() {
+    let bed = FleetBed::new(0, 1);
+    let block = |lifetime| bed.fleet(&["block", "192.0.2.0/24", "--for", lifetime]);
+    assert_has(&block("1h"), "on every host");
+    let standing = bed.fleet_json(&["blocks"]);
+    assert_has(&block("1s"), "is blocked already, until");
+    assert_eq!(bed.fleet_json(&["blocks"]), standing);
+    assert_has(&block("2h"), "on every host");
+    assert_has(&bed.fleet(&["block", "192.0.2.0/24"]), "on every host");
+    assert_has(&block("3h"), "with no end");
+}

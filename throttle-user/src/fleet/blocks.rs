@@ -19,15 +19,15 @@ pub async fn list(etcd: &Etcd) -> Result<Vec<Change>> {
     Ok(blocks)
 }
 
-/// Returns the block that is then in force: a timed one does not replace a lasting one.
+/// Returns the block that is then in force: of two of one prefix, the longer stands.
 pub async fn add(etcd: &Etcd, prefix: IpNet, expires: Option<SystemTime>) -> Result<Change> {
     let (prefix, mut blocks) = (prefix.trunc(), list(etcd).await?);
-    let lasting = Change::Block {
-        prefix,
-        expires: None,
-    };
-    if blocks.contains(&lasting) {
-        return Ok(lasting);
+    let lasts_as_long =
+        |end: Option<SystemTime>| end.is_none_or(|end| expires.is_some_and(|wanted| wanted <= end));
+    let standing = (blocks.iter())
+        .find(|block| block.prefix() == Some(prefix) && lasts_as_long(block.expires()));
+    if let Some(standing) = standing {
+        return Ok(standing.clone());
     }
     blocks.retain(|block| block.prefix() != Some(prefix));
     ensure!(

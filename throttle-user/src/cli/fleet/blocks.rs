@@ -43,10 +43,11 @@ pub async fn block(args: &BlockArgs, settings: &Fleet) -> Result<()> {
     let expires = args.lifetime.map(|lifetime| SystemTime::now() + lifetime);
     let block = blocks::add(&etcd, args.blocked, expires).await?;
     if block.expires() != expires {
-        return output::line(format_args!(
-            "{} is blocked already, with no end",
-            args.blocked
-        ));
+        let end = block.expires().map_or_else(
+            || "with no end".to_owned(),
+            |end| format!("until {}", humantime::format_rfc3339_seconds(end)),
+        );
+        return output::line(format_args!("{} is blocked already, {end}", args.blocked));
     }
     output::line(format_args!("on every host: {block}"))
 }

@@ -170,3 +170,32 @@ fn keys_written_behind_the_commands_back_run_no_command_and_read_no_file() {
         (&json!(1), &json!(false))
     );
 }
+
+/// Version 0.1 reads and writes only the head and the numbered configs.
+#[test]
+fn hosts_and_commands_that_know_no_copy_of_the_config_share_the_fleet() {
+    let bed = FleetBed::new(1, 1);
+    let _daemons = bed.start_all();
+    bed.push(GOLD_POLICY, &[]);
+    bed.wait_for_revision(1);
+    let mut head = bed.fleet_json(&["status"]);
+    head["stable"]["number"] = json!(2);
+    bed.with_client(async move |mut client| {
+        let stored = client
+            .get("/throttle/v1/configs/0000000001", None)
+            .await
+            .unwrap();
+        assert_eq!(stored.kvs()[0].value(), pack(GOLD_POLICY).unwrap());
+        let blocking = pack(&format!("block = ['{REQUESTER}']")).unwrap();
+        client
+            .put("/throttle/v1/configs/0000000002", blocking, None)
+            .await
+            .unwrap();
+        client
+            .put("/throttle/v1/live/head", head.to_string(), None)
+            .await
+            .unwrap();
+    });
+    bed.wait_for_revision(2);
+    assert!(!bed.is_served(0));
+}

@@ -6,6 +6,8 @@ use crate::api::usage::Period;
 
 /// Which revision each host should run.
 pub const HEAD: &str = "live/head";
+/// A copy of the latest revision's config, if that is small, so that it arrives with the head.
+pub const LATEST_CONFIG: &str = "live/config";
 pub const BLOCKS: &str = "live/blocks/";
 /// Held, under its lease, by the host that writes the next two.
 pub const TALLIER: &str = "live/tallier";

@@ -42,6 +42,14 @@ pub fn sampling(hosts: u32) -> Duration {
     (DEMAND.interval(hosts, 0) / 4).max(DEMAND.shortest)
 }
 
+/// How long a host waits to say what became of a new policy. A thousand such writes at once
+/// would hold up the policy on its way to the other hosts.
+pub fn acknowledging(hosts: u32) -> Duration {
+    jittered(Duration::from_secs_f64(
+        f64::from(hosts) / DEMAND.writes_per_second,
+    ))
+}
+
 /// How often demand is summed.
 pub fn tallying(hosts: u32) -> Duration {
     (DEMAND.interval(hosts, 0) / 2).max(DEMAND.shortest)

@@ -17,6 +17,9 @@ use crate::policy::limits::MAX_CONFIG_BYTES;
 /// At etcd's largest request, 150 MiB of its space.
 pub const REVISIONS_KEPT: u64 = 100;
 
+/// A larger policy, in gzip, is not copied: a write with both could pass etcd's largest request.
+const LARGEST_COPY_BYTES: usize = 128 << 10;
+
 pub type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,7 +110,13 @@ impl Head {
         let put = |key: &str, value: Vec<u8>| TxnOp::put(etcd.absolute(key), value, None);
         let packed = pack(config)?;
         let packed_bytes = packed.len();
+        let copy = if packed_bytes <= LARGEST_COPY_BYTES {
+            put(keys::LATEST_CONFIG, packed.clone())
+        } else {
+            TxnOp::delete(etcd.absolute(keys::LATEST_CONFIG), None)
+        };
         let mut writes = vec![
+            copy,
             put(&keys::config(revision.number), packed),
             put(
                 &keys::history(revision.number),
@@ -163,7 +172,7 @@ pub async fn find_config(etcd: &Etcd, number: u64) -> Result<Option<String>> {
     Ok(entry.and_then(|entry| unpack(entry.value()).ok()))
 }
 
-/// Every host fetches a new policy at once, so it is stored in gzip.
+/// Every host gets a new policy at once, so it is stored in gzip.
 pub fn pack(config: &str) -> io::Result<Vec<u8>> {
     let mut packed = Vec::new();
     GzEncoder::new(config.as_bytes(), Compression::default()).read_to_end(&mut packed)?;
@@ -171,7 +180,7 @@ pub fn pack(config: &str) -> io::Result<Vec<u8>> {
 }
 
 /// Stops just past the largest config, which its reader then refuses.
-fn unpack(packed: &[u8]) -> io::Result<String> {
+pub(super) fn unpack(packed: &[u8]) -> io::Result<String> {
     io::read_to_string(GzDecoder::new(packed).take(MAX_CONFIG_BYTES as u64 + 1))
 }
 

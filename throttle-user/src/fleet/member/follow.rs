@@ -11,7 +11,7 @@ use super::Host;
 use super::policy::Wanted;
 use super::session::Session;
 use crate::fleet::demand::Tally;
-use crate::fleet::revisions::{self, Head};
+use crate::fleet::revisions::{self, Head, Revision};
 use crate::fleet::usage::Spent;
 use crate::fleet::{etcd, keys};
 use crate::policy::Change;
@@ -21,7 +21,18 @@ use crate::policy::Change;
 pub struct View {
     revision: i64,
     head: Option<KeyValue>,
+    latest_config: Option<KeyValue>,
     blocks: BTreeMap<String, Change>,
+}
+
+impl View {
+    /// The copy counts only if it was written with the head, since version 0.1 writes none.
+    fn copy_of(&self, head: &Head, revision: &Revision) -> Option<String> {
+        let copy = self.latest_config.as_ref()?;
+        let is_current = copy.mod_revision() == self.head.as_ref()?.mod_revision();
+        (is_current && head.latest() == Some(revision))
+            .then(|| revisions::unpack(copy.value()).ok())?
+    }
 }
 
 impl<H: Host> Session<'_, H> {
@@ -99,6 +110,7 @@ impl<H: Host> Session<'_, H> {
                 view.head = present.cloned();
                 return true;
             }
+            keys::LATEST_CONFIG => view.latest_config = present.cloned(),
             key if key.starts_with(keys::BLOCKS) => {
                 match present.map(etcd::json) {
                     Some(Ok(block @ Change::Block { .. })) => {
@@ -137,11 +149,14 @@ impl<H: Host> Session<'_, H> {
                 Some(revision) if fetched.as_ref().is_some_and(|(it, _)| it == revision) => {
                     Ok(fetched)
                 }
-                Some(revision) => (revisions::find_config(&self.etcd, revision.number).await?)
-                    .map(|text| Some((revision.clone(), text.into())))
-                    .ok_or_else(|| {
-                        format!("etcd has lost revision {}; push it again", revision.number)
-                    }),
+                Some(revision) => match view.copy_of(&head, revision) {
+                    Some(text) => Some(text),
+                    None => revisions::find_config(&self.etcd, revision.number).await?,
+                }
+                .map(|text| Some((revision.clone(), text.into())))
+                .ok_or_else(|| {
+                    format!("etcd has lost revision {}; push it again", revision.number)
+                }),
             },
         };
         let wanted = Some(Wanted {

@@ -47,7 +47,9 @@ impl<H: Host> Session<'_, H> {
             let outcome = reports.wait_for(|now| {
                 (now.revision, &now.policy_error) != (record.revision, &record.policy_error)
             });
-            drop(timeout_at(next, outcome).await);
+            if timeout_at(next, outcome).await.is_ok() {
+                sleep(pace::acknowledging(member.hosts())).await;
+            }
             published = Some(record);
         }
     }

@@ -7,7 +7,7 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use throttle_tests::{Packet, SERVER4, Testbed, Wire, require, succeed};
 
-use crate::programs::Xdp;
+use crate::programs::Program;
 
 pub const FLOODER: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
 
@@ -27,8 +27,8 @@ impl Flood {
         let mut ethtool = bed.server.command(require("ethtool", "ethtool"));
         succeed(ethtool.args(["-K", "srv0", "gro", "on"]));
         (bed.client).ip("link add tap0 up type veth peer name tap1\nlink set tap1 up");
-        let scatter = Xdp::scattering(FLOODER, sources);
-        let multiplier = (bed.client).enter(|| Xdp::multiplying(COPIES, "cli0", &scatter));
+        let scatter = Program::scattering(FLOODER, sources);
+        let multiplier = (bed.client).enter(|| Program::multiplying(COPIES, "cli0", &scatter));
         let packet = Packet::udp((FLOODER, 4000), (SERVER4, 9)).payload([0; 18]);
         Self {
             _multiplier: multiplier.attach(&bed.client, "tap1"),

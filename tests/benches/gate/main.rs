@@ -1,12 +1,16 @@
 //! What the gate costs, beside an empty program, xdp-filter and an nftables meter.
 //!
-//! Name parts to run only those: `cost`, `veth`, `goodput`.
+//! Name parts to run only those: `cost`, `cores`, `tc`, `veth`, `goodput`.
 
 mod chart;
+mod cores;
 mod cost;
 mod flood;
 mod goodput;
 mod programs;
+mod rules;
+mod tc;
+mod timing;
 mod veth;
 
 use std::process::ExitCode;
@@ -22,6 +26,12 @@ fn main() -> ExitCode {
     let mut report = Report::new("The gate");
     if is_wanted("cost") {
         cost::measure(&mut report);
+    }
+    if is_wanted("cores") {
+        cores::measure(&mut report);
+    }
+    if is_wanted("tc") {
+        tc::measure(&mut report);
     }
     if is_wanted("veth") {
         veth::measure(&mut report);

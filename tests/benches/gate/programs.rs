@@ -1,4 +1,4 @@
-//! The XDP programs that the gate is measured against, and with.
+//! The programs that the gate is measured against, and with.
 
 use std::fs;
 use std::io;
@@ -10,12 +10,16 @@ use aya::EbpfLoader;
 use aya::maps::{PerCpuHashMap, PerCpuValues};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::net::if_::if_nametoindex;
+use throttle::kernel::Kernel;
 use throttle_tests::Host;
 
+const XDP_ABORTED: i32 = 0;
 pub const XDP_DROP: i32 = 1;
 pub const XDP_PASS: i32 = 2;
 /// Of an untagged IPv4 frame.
-pub const SOURCE_OFFSET: usize = 26;
+const SOURCE_OFFSET: usize = 26;
+/// An odd multiplier, which spreads consecutive numbers over all addresses.
+const SCATTER: u32 = 0x9e37_79b1;
 
 const MAP_CREATE: u32 = 0;
 const MAP_UPDATE: u32 = 2;
@@ -31,11 +35,72 @@ struct Instruction(u8, u8, i16, i32);
 
 const EXIT: Instruction = Instruction(0x95, 0, 0, 0);
 
-pub struct Xdp(OwnedFd);
+/// The address of a source, by its number.
+pub fn scatter(number: u32) -> Ipv4Addr {
+    Ipv4Addr::from_bits(number.wrapping_mul(SCATTER))
+}
 
-impl Xdp {
+pub struct Program {
+    fd: OwnedFd,
+    /// Those that it was loaded with. A program can only tail-call one with the same.
+    flags: u32,
+    /// The kernel empties a table of programs when its last descriptor is closed.
+    _callees: Option<OwnedFd>,
+}
+
+impl Program {
+    pub fn shipped(kernel: &Kernel, name: &str) -> Self {
+        const XDP_HAS_FRAGS: u32 = 1 << 5;
+        Self::new(
+            kernel.program(name).unwrap().descriptor().unwrap(),
+            XDP_HAS_FRAGS,
+        )
+    }
+
+    /// Gives each frame one of the first `count` sources of [`scatter`], and tail-calls `next`.
+    /// In IPv6 the same bytes lie within the source's /64.
+    pub fn randomising(count: u32, next: &Self) -> Self {
+        const TYPE_PROG_ARRAY: u32 = 3;
+        // SAFETY: it holds no address, and the call returns a new descriptor.
+        let map = unsafe { OwnedFd::from_raw_fd(bpf(MAP_CREATE, &mut [TYPE_PROG_ARRAY, 4, 4, 1])) };
+        let (key, entry) = (0u32, next.fd.as_raw_fd());
+        let (key, entry) = (&raw const key as u64, &raw const entry as u64);
+        // SAFETY: the key and the entry outlive the call.
+        unsafe { bpf(MAP_UPDATE, &mut [map.as_raw_fd() as u64, key, entry, 0]) };
+        let front = Self::load(
+            ATTACH_XDP,
+            next.flags,
+            &[
+                Instruction(0xbf, 0x16, 0, 0),                        // r6 = context
+                Instruction(0x85, 0x00, 0, 7),                        // r0 = bpf_get_prandom_u32()
+                Instruction(0xbc, 0x00, 0, 0),                        // r0 = its lower half
+                Instruction(0x27, 0x00, 0, count as i32),             // r0 *= count
+                Instruction(0x77, 0x00, 0, 32),                       // r0 >>= 32
+                Instruction(0x04, 0x00, 0, 1),                        // r0 += 1
+                Instruction(0x24, 0x00, 0, SCATTER as i32),           // r0 *= SCATTER
+                Instruction(0xdc, 0x00, 0, 32),                       // r0 = htonl(r0)
+                Instruction(0x61, 0x62, 0, 0),                        // r2 = data
+                Instruction(0x61, 0x63, 4, 0),                        // r3 = data_end
+                Instruction(0x07, 0x02, 0, SOURCE_OFFSET as i32 + 4), // r2 = past the source
+                Instruction(0x2d, 0x32, 1, 0),                        // skip one if r2 > r3
+                Instruction(0x63, 0x02, -4, 0),                       // source = r0
+                Instruction(0xbf, 0x61, 0, 0),                        // r1 = context
+                Instruction(0x18, 0x12, 0, map.as_raw_fd()),          // r2 = map
+                Instruction(0x00, 0x00, 0, 0),
+                Instruction(0xb7, 0x03, 0, 0),  // r3 = 0
+                Instruction(0x85, 0x00, 0, 12), // bpf_tail_call(r1, r2, r3)
+                Instruction(0xb7, 0x00, 0, XDP_ABORTED),
+                EXIT,
+            ],
+        );
+        Self {
+            _callees: Some(map),
+            ..front
+        }
+    }
+
     pub fn returning(verdict: i32) -> Self {
-        Self::load(ATTACH_XDP, &[Instruction(0xb7, 0, 0, verdict), EXIT])
+        Self::load(ATTACH_XDP, 0, &[Instruction(0xb7, 0, 0, verdict), EXIT])
     }
 
     /// Sends `copies` of each frame out of a device of this thread's namespace, each through `last`.
@@ -45,7 +110,7 @@ impl Xdp {
         // SAFETY: it holds no address, and the call returns a new descriptor.
         let map =
             unsafe { OwnedFd::from_raw_fd(bpf(MAP_CREATE, &mut [TYPE_DEVMAP, 4, 8, copies])) };
-        let entry = [if_nametoindex(device).unwrap(), last.0.as_raw_fd() as u32];
+        let entry = [if_nametoindex(device).unwrap(), last.fd.as_raw_fd() as u32];
         for key in 0..copies {
             let (key, entry) = (&raw const key as u64, entry.as_ptr() as u64);
             // SAFETY: the key and the entry outlive the call.
@@ -53,6 +118,7 @@ impl Xdp {
         }
         Self::load(
             ATTACH_XDP,
+            0,
             &[
                 Instruction(0x18, 0x11, 0, map.as_raw_fd()), // r1 = map
                 Instruction(0x00, 0x00, 0, 0),
@@ -68,6 +134,7 @@ impl Xdp {
     pub fn scattering(first: Ipv4Addr, count: u32) -> Self {
         Self::load(
             ATTACH_XDP_DEVMAP,
+            0,
             &[
                 Instruction(0xbf, 0x16, 0, 0),                        // r6 = context
                 Instruction(0x85, 0x00, 0, 7),                        // r0 = bpf_get_prandom_u32()
@@ -114,22 +181,31 @@ impl Xdp {
             .try_into()
             .unwrap();
         program.load().unwrap();
-        Self(program.fd().unwrap().as_fd().try_clone_to_owned().unwrap())
+        Self::new(
+            program.fd().unwrap().as_fd().try_clone_to_owned().unwrap(),
+            0,
+        )
     }
 
-    /// Runs it once, and returns the kernel's own timing in ns.
-    pub fn time(&self, frame: &[u8]) -> u32 {
-        let mut run = self.test_run(frame);
+    /// Runs it so many times in the kernel's own loop.
+    pub fn repeat(&self, frame: &[u8], times: u32) {
+        let mut run = TestRun {
+            program: self.fd.as_raw_fd() as u32,
+            data_size_in: frame.len() as u32,
+            data_in: frame.as_ptr() as u64,
+            repeat: times,
+            ..TestRun::default()
+        };
         // SAFETY: the frame outlives the call.
         unsafe { bpf(PROG_TEST_RUN, &mut run) };
-        run.duration
+        assert_ne!(run.verdict as i32, XDP_ABORTED, "a tail call failed");
     }
 
     /// It stays attached until the result is dropped.
     pub fn attach(&self, host: &Host, device: &str) -> OwnedFd {
         host.enter(|| {
             let mut link = [
-                self.0.as_raw_fd() as u32,
+                self.fd.as_raw_fd() as u32,
                 if_nametoindex(device).unwrap(),
                 ATTACH_XDP,
             ];
@@ -138,7 +214,15 @@ impl Xdp {
         })
     }
 
-    fn load(attach_type: u32, instructions: &[Instruction]) -> Self {
+    fn new(fd: OwnedFd, flags: u32) -> Self {
+        Self {
+            fd,
+            flags,
+            _callees: None,
+        }
+    }
+
+    fn load(attach_type: u32, flags: u32, instructions: &[Instruction]) -> Self {
         const TYPE_XDP: u32 = 6;
         #[repr(C)]
         struct Load(
@@ -146,7 +230,9 @@ impl Xdp {
             u32,
             *const Instruction,
             *const libc::c_char,
-            [u32; 11],
+            [u32; 5],
+            u32,
+            [u32; 5],
             u32,
         );
         let mut load = Load(
@@ -154,20 +240,16 @@ impl Xdp {
             instructions.len() as u32,
             instructions.as_ptr(),
             c"GPL".as_ptr(),
-            [0; 11],
+            [0; 5],
+            flags,
+            [0; 5],
             attach_type,
         );
         // SAFETY: both addresses outlive the call, which returns a new descriptor.
-        Self(unsafe { OwnedFd::from_raw_fd(bpf(PROG_LOAD, &mut load)) })
-    }
-
-    fn test_run(&self, frame: &[u8]) -> TestRun {
-        TestRun {
-            program: self.0.as_raw_fd() as u32,
-            data_size_in: frame.len() as u32,
-            data_in: frame.as_ptr() as u64,
-            ..TestRun::default()
-        }
+        Self::new(
+            unsafe { OwnedFd::from_raw_fd(bpf(PROG_LOAD, &mut load)) },
+            flags,
+        )
     }
 }
 

@@ -7,7 +7,7 @@ use throttle_tests::{Report, Target, Testbed};
 
 use crate::flood::{FLOODER, Flood, add_nftables_meter, gate_config, pin_to_cpu};
 use crate::median;
-use crate::programs::{XDP_DROP, XDP_PASS, Xdp};
+use crate::programs::{Program, XDP_DROP, XDP_PASS};
 
 const ROUNDS: usize = 9;
 const PAUSE: Duration = Duration::from_millis(50);
@@ -20,10 +20,10 @@ pub fn measure(report: &mut Report) {
     ] {
         let name = |who| format!("on veth, {case}: {who}");
         let empty = time(sources, |bed| {
-            Xdp::returning(verdict).attach(&bed.server, "srv0")
+            Program::returning(verdict).attach(&bed.server, "srv0")
         });
         let filter = time(sources, |bed| {
-            Xdp::filter(FLOODER).attach(&bed.server, "srv0")
+            Program::filter(FLOODER).attach(&bed.server, "srv0")
         });
         let nftables = time(sources, |bed| add_nftables_meter(bed, 1000, 100));
         let gate = time(sources, |bed| bed.start(&gate_config(1000, 100)));

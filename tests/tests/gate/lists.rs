@@ -82,6 +82,65 @@ fn the_kernel_agrees_with_the_policy_on_nested_lists() {
 }
 
 #[test]
+fn every_edge_of_scattered_prefixes_is_found_in_files_and_in_the_trie() {
+    let mut rig = Rig::new("");
+    let mut random = fastrand::Rng::with_seed(11);
+    for round in 0..24 {
+        let (size, spread) = (1 << (round % 9), random.u32(..100));
+        let base = random.u128(..) | 1 << 127;
+        let mut block: Vec<IpNet> = (0..size)
+            .map(|_| {
+                let bits = base ^ random.u128(..) >> spread;
+                if random.bool() {
+                    IpNet::new(Ipv6Addr::from_bits(bits).into(), random.u8(12..=128))
+                } else {
+                    let bits = (base >> 96) as u32 ^ random.u32(..) >> (spread / 4);
+                    IpNet::new(Ipv4Addr::from_bits(bits).into(), random.u8(8..=32))
+                }
+            })
+            .map(|prefix| prefix.unwrap().trunc())
+            .collect();
+        block.sort_unstable();
+        block.dedup();
+        let (mut filed, mut inline) = (Policy::default(), Policy::default());
+        for prefix in &block {
+            list(&mut inline, &prefix.to_string(), Verdict::Block, None);
+        }
+        let edges: Vec<_> = (block.iter())
+            .flat_map(|it| [it.network(), it.broadcast()])
+            .flat_map(|edge| [-1, 0, 1].map(|step| beside(edge, step)))
+            .map(|edge| (edge, inline.lists.lookup(edge).is_none()))
+            .collect();
+        filed.lists.files = Arc::new(ListFiles {
+            block,
+            allow: Vec::new(),
+        });
+        for policy in [filed, inline] {
+            rig.apply(&policy);
+            for (edge, passes) in &edges {
+                assert_eq!(
+                    rig.passes(&udp(*edge)),
+                    *passes,
+                    "{edge} in {:?}",
+                    policy.lists
+                );
+            }
+        }
+    }
+}
+
+fn beside(address: IpAddr, step: i8) -> IpAddr {
+    match address {
+        IpAddr::V4(it) => {
+            Ipv4Addr::from_bits(it.to_bits().saturating_add_signed(step.into())).into()
+        }
+        IpAddr::V6(it) => {
+            Ipv6Addr::from_bits(it.to_bits().saturating_add_signed(step.into())).into()
+        }
+    }
+}
+
+#[test]
 fn an_allow_that_wins_beats_the_blocks_inside_it_until_it_expires() {
     let prefixes = |texts: &[&str]| texts.iter().map(|it| it.parse().unwrap()).collect();
     let mut policy = Policy::default();

@@ -1,5 +1,6 @@
 //! The gate's shipped bytecode, in the kernel.
 
+mod busy;
 mod differential;
 mod floods;
 mod lists;

@@ -8,6 +8,7 @@
 use bytemuck::Zeroable;
 
 use super::Maps;
+pub use super::charge::Payment;
 use crate::atomic::{HalfWord, Word};
 use crate::gcra;
 use crate::hash::SPREAD;
@@ -34,62 +35,67 @@ pub struct Line {
     full_at_ns: [Word; LANES],
 }
 
-pub struct Charge {
-    pub bucket: u64,
-    pub now_ns: u64,
-    pub cost_ns: u64,
-    pub tolerance_ns: u64,
+/// The name of a bucket.
+#[derive(Clone, Copy)]
+pub struct Bucket(pub u64);
+
+/// The time at which the bucket is full again, unless it is full now.
+#[inline(always)]
+pub(super) fn debt<M: Maps>(maps: &M, bucket: Bucket, now_ns: u64) -> Option<u64> {
+    let near = maps.near_buckets(bucket.line(NEAR_LINES))?;
+    let cell = near
+        .find(bucket)
+        .or_else(|| spilled(maps, near, bucket, now_ns))?;
+    Some(cell.load()).filter(|&full_at_ns| full_at_ns > now_ns)
 }
 
-/// Whether [`pay`] would succeed.
+/// Takes the payment from the bucket, or leaves that untouched and returns false.
 #[inline(always)]
-pub fn can_pay<M: Maps>(maps: &M, charge: &Charge) -> bool {
-    let Some(near) = maps.near_buckets(charge.line(NEAR_LINES)) else {
+pub fn pay<M: Maps>(maps: &M, bucket: Bucket, payment: &Payment) -> bool {
+    let Some(near) = maps.near_buckets(bucket.line(NEAR_LINES)) else {
         return true;
     };
-    let own = near.find(charge).or_else(|| spilled(maps, near, charge));
-    own.is_none_or(|cell| charge.fits(cell))
-}
-
-/// Takes the charge from its bucket, or leaves that untouched and returns false.
-#[inline(always)]
-pub fn pay<M: Maps>(maps: &M, charge: &Charge) -> bool {
-    let Some(near) = maps.near_buckets(charge.line(NEAR_LINES)) else {
-        return true;
-    };
-    if let Some(cell) = near.find(charge) {
-        return charge.take_from(cell);
+    let now_ns = payment.now_ns;
+    let is_in_debt = |cell: &&Word| cell.load() > now_ns;
+    if let Some(cell) = near.find(bucket) {
+        return !(payment.opens || is_in_debt(&cell)) || payment.take_from(cell);
     }
-    let cell = if let Some(cell) = spilled(maps, near, charge) {
+    let cell = if let Some(cell) = spilled(maps, near, bucket, now_ns).filter(is_in_debt) {
         cell
     } else {
-        if near.claim(charge, 0) || near.claim(charge, NEGLIGIBLE_NS) {
+        if !payment.opens
+            || near.claim(bucket, payment, 0)
+            || near.claim(bucket, payment, NEGLIGIBLE_NS)
+        {
             return true;
         }
-        let Some(far) = maps.far_buckets(charge.line(FAR_LINES)) else {
+        let Some(far) = maps.far_buckets(bucket.line(FAR_LINES)) else {
             return true;
         };
-        if far.claim(charge, 0) {
-            near.note_spill(charge.now_ns + charge.cost_ns);
+        // A second lane with its tag would hide behind the first.
+        if let Some(cell) = far.find(bucket) {
+            cell
+        } else if far.claim(bucket, payment, 0) {
+            near.note_spill(now_ns + payment.cost_ns);
             return true;
+        } else {
+            if let Some(cpu) = maps.cpu() {
+                cpu.counters.overflows.add_unlocked(1);
+            }
+            far.take_over_lightest(bucket, payment)
         }
-        if let Some(counters) = maps.counters() {
-            counters.overflows.add_unlocked(1);
-        }
-        far.take_over_lightest(charge)
     };
-    let paid = charge.take_from(cell);
+    let paid = payment.take_from(cell);
     near.note_spill(cell.load());
     paid
 }
 
 #[inline(always)]
-fn spilled<'a, M: Maps>(maps: &'a M, near: &Line, charge: &Charge) -> Option<&'a Word> {
-    if u64::from(near.spilled_until.load()) << SPILL_SHIFT <= charge.now_ns {
+fn spilled<'a, M: Maps>(maps: &'a M, near: &Line, bucket: Bucket, now_ns: u64) -> Option<&'a Word> {
+    if u64::from(near.spilled_until.load()) << SPILL_SHIFT <= now_ns {
         return None;
     }
-    let cell = maps.far_buckets(charge.line(FAR_LINES))?.find(charge)?;
-    (cell.load() > charge.now_ns).then_some(cell)
+    maps.far_buckets(bucket.line(FAR_LINES))?.find(bucket)
 }
 
 impl Line {
@@ -99,9 +105,9 @@ impl Line {
     }
 
     #[inline(always)]
-    fn find(&self, charge: &Charge) -> Option<&Word> {
+    fn find(&self, bucket: Bucket) -> Option<&Word> {
         for (tag, cell) in self.lanes() {
-            if tag.load() == charge.tag() {
+            if tag.load() == bucket.tag() {
                 return Some(cell);
             }
         }
@@ -111,11 +117,11 @@ impl Line {
     /// Pays from a lane that owes no more than `forgiven_ns`, if there is one. CPUs that race for
     /// a lane may each lose the record of the one packet in hand.
     #[inline(always)]
-    fn claim(&self, charge: &Charge, forgiven_ns: u64) -> bool {
+    fn claim(&self, bucket: Bucket, payment: &Payment, forgiven_ns: u64) -> bool {
         for (tag, cell) in self.lanes() {
-            if cell.load() <= charge.now_ns + forgiven_ns {
-                cell.store(charge.now_ns + charge.cost_ns);
-                tag.store(charge.tag());
+            if cell.load() <= payment.now_ns + forgiven_ns {
+                cell.store(payment.now_ns + payment.cost_ns);
+                tag.store(bucket.tag());
                 return true;
             }
         }
@@ -123,7 +129,7 @@ impl Line {
     }
 
     #[inline(always)]
-    fn take_over_lightest(&self, charge: &Charge) -> &Word {
+    fn take_over_lightest(&self, bucket: Bucket, payment: &Payment) -> &Word {
         let mut lightest = (&self.tags[0], &self.full_at_ns[0]);
         for lane in self.lanes().skip(1) {
             if lane.1.load() < lightest.1.load() {
@@ -131,9 +137,9 @@ impl Line {
             }
         }
         // It may have belonged to a far slower rate.
-        let empty_ns = charge.now_ns + charge.tolerance_ns;
+        let empty_ns = payment.now_ns + payment.tolerance_ns;
         lightest.1.store(lightest.1.load().min(empty_ns));
-        lightest.0.store(charge.tag());
+        lightest.0.store(bucket.tag());
         lightest.1
     }
 
@@ -146,29 +152,26 @@ impl Line {
     }
 }
 
-impl Charge {
-    /// Names one of the several buckets that belong to the keyed `hash`.
+impl Bucket {
+    /// One of the several that belong to the keyed `hash`.
     #[inline(always)]
-    pub fn bucket(hash: u64, purpose: u64) -> u64 {
-        (hash ^ purpose).wrapping_mul(SPREAD)
+    pub(super) fn of(hash: u64, purpose: u64) -> Self {
+        Self((hash ^ purpose).wrapping_mul(SPREAD))
     }
 
     #[inline(always)]
-    fn line(&self, lines: u32) -> u32 {
-        (self.bucket >> (u64::BITS - lines.ilog2())) as u32
+    fn line(self, lines: u32) -> u32 {
+        (self.0 >> (u64::BITS - lines.ilog2())) as u32
     }
 
     /// The bits below those of the far line.
     #[inline(always)]
-    fn tag(&self) -> u32 {
-        (self.bucket >> (u32::BITS - FAR_LINES.ilog2())) as u32
+    fn tag(self) -> u32 {
+        (self.0 >> (u32::BITS - FAR_LINES.ilog2())) as u32
     }
+}
 
-    #[inline(always)]
-    fn fits(&self, cell: &Word) -> bool {
-        gcra::check(cell.load(), self.now_ns, self.cost_ns, self.tolerance_ns).is_ok()
-    }
-
+impl Payment {
     #[inline(always)]
     fn take_from(&self, cell: &Word) -> bool {
         gcra::charge(cell, self.now_ns, self.cost_ns, self.tolerance_ns).is_ok()

@@ -22,6 +22,7 @@ pub(super) mod traits {
     /// Acknowledges, and does nothing else.
     pub const BARE_ACK: u8 = 1 << 5;
     pub const RESET: u8 = 1 << 6;
+    pub const IPV4: u8 = 1 << 7;
 }
 
 /// Frames that are not charged to their source.
@@ -103,12 +104,20 @@ impl Arrival {
         arrival
     }
 
-    /// Of a packet that has been parsed already, and stands for itself alone.
+    /// What [`Self::read`] gives, at a fraction of the cost, for a frame of the usual shape whose
+    /// headers all lie in `bytes`.
     #[inline(always)]
-    pub(super) fn of<B: Bytes + ?Sized>(bytes: &B, packet: &Packet) -> Self {
+    pub fn read_plain<B: Bytes + ?Sized>(bytes: &B, offload: Offload) -> Option<Self> {
         let mut arrival = Self::blank();
-        arrival.read_ip(bytes, packet, Offload::default());
-        arrival
+        if let Some(packet) = packet::parse_plain_ipv4(bytes) {
+            has_transport_header(bytes, &packet)?;
+            arrival.read_ip(bytes, &packet, offload);
+        } else {
+            let packet = packet::parse_plain_ipv6(bytes)?;
+            has_transport_header(bytes, &packet)?;
+            arrival.read_ip(bytes, &packet, offload);
+        }
+        Some(arrival)
     }
 
     #[inline(always)]
@@ -129,10 +138,20 @@ impl Arrival {
         self.traits & any_trait != 0
     }
 
+    /// `step(self.remote)`, compiled apart for IPv4, where most of an address is constant.
+    #[inline(always)]
+    pub(super) fn with_remote<T>(&self, step: impl Fn(Address) -> T) -> T {
+        if self.has(traits::IPV4) {
+            step(Address::from_ipv4_word(self.remote.ipv4_word()))
+        } else {
+            step(self.remote)
+        }
+    }
+
     #[inline(always)]
     fn read_ip<B: Bytes + ?Sized>(&mut self, bytes: &B, packet: &Packet, offload: Offload) {
         self.remote = packet.source;
-        self.traits = traits::IP;
+        self.traits = traits::IP | if packet.is_ipv6 { 0 } else { traits::IPV4 };
         self.bytes = offload.ip_length(packet);
         if packet.fragment == Fragment::Later {
             return;
@@ -195,6 +214,14 @@ impl Arrival {
 }
 
 #[inline(always)]
+fn has_transport_header<B: Bytes + ?Sized>(bytes: &B, packet: &Packet) -> Option<()> {
+    match packet.protocol {
+        protocol::TCP => bytes.read::<Tcp>(packet.transport_offset).map(drop),
+        _ => bytes.read::<Ports>(packet.transport_offset).map(drop),
+    }
+}
+
+#[inline(always)]
 fn icmp_control<B: Bytes + ?Sized>(bytes: &B, packet: &Packet) -> Control {
     const FRAGMENTATION_NEEDED: [u8; 2] = [3, 4];
     const PACKET_TOO_BIG: u8 = 2;
@@ -245,13 +272,27 @@ pub struct Departure {
 impl Departure {
     #[inline(always)]
     pub fn read<B: Bytes + ?Sized>(bytes: &B, link: Link, offload: Offload) -> Option<Self> {
-        let packet = packet::parse(bytes, link).ok()?;
+        Self::of(bytes, &packet::parse(bytes, link).ok()?, offload)
+    }
+
+    /// What [`Self::read`] gives, at a fraction of the cost, for a segment of the usual shape
+    /// whose headers all lie in `bytes`.
+    #[inline(always)]
+    pub fn read_plain<B: Bytes + ?Sized>(bytes: &B, offload: Offload) -> Option<Self> {
+        match packet::parse_plain_ipv4(bytes) {
+            Some(packet) => Self::of(bytes, &packet, offload),
+            None => Self::of(bytes, &packet::parse_plain_ipv6(bytes)?, offload),
+        }
+    }
+
+    #[inline(always)]
+    fn of<B: Bytes + ?Sized>(bytes: &B, packet: &Packet, offload: Offload) -> Option<Self> {
         if packet.protocol != protocol::TCP || packet.fragment != Fragment::Whole {
             return None;
         }
         let tcp = bytes.read::<Tcp>(packet.transport_offset)?;
         let headers = packet.transport_offset - packet.ip_offset + tcp.header_length();
-        let payload = offload.ip_length(&packet).saturating_sub(headers);
+        let payload = offload.ip_length(packet).saturating_sub(headers);
         let length = payload + u32::from(tcp.flags & (SYN | FIN) != 0);
         Some(Self {
             remote: packet.destination,

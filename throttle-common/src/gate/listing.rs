@@ -1,22 +1,21 @@
 //! Blocks and allows, by longest prefix.
 //!
 //! Prefixes of the config and of commands are in a trie, where one can be changed at once. Those
-//! of list files are flattened into sorted ranges, which take a tenth of a trie's memory.
+//! of list files are flattened into [`ranges`], which take a tenth of a trie's memory.
+
+use core::cmp::Ordering;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Maps, feature};
+use super::{Maps, feature, filter, ranges};
 use crate::address::Address;
+use crate::atomic::Word;
+use crate::hash::SPREAD;
 
 /// Over both generations: the blocks, allows and overrides, and the proxies.
 pub const MAX_PREFIXES: u32 = 2 * (65_536 + 4096);
-/// A new list is built beside the one in force.
-pub const FILE_SLOTS: u32 = 2;
-/// An IPv4 range is one word: its first address, and below that its [`Match`]. An IPv6 range is
-/// the two halves of its first address and its [`Match`], each a word.
-pub const IPV6_RANGE_WORDS: u32 = 3;
-/// Enough for the two million ranges that a million prefixes can make.
-pub const SEARCH_STEPS: u32 = 22;
+/// For each CPU.
+pub const MEMOS: u32 = 256;
 
 /// How many expired prefixes, one inside the other, a lookup sees through.
 const MAX_EXPIRED: u32 = 8;
@@ -93,7 +92,7 @@ impl Treatment {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PrefixTable {
     /// Values are [`Listed`].
     Listings,
@@ -143,6 +142,20 @@ impl PrefixKey {
     }
 }
 
+/// Within a table, in the order of a policy's lists, so that sorting them costs one pass.
+impl Ord for PrefixKey {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let rank = |key: &Self| (key.table, key.address.words.map(u64::from_be), key.length);
+        rank(self).cmp(&rank(other))
+    }
+}
+
+impl PartialOrd for PrefixKey {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct PrefixEntry {
@@ -172,14 +185,37 @@ impl PrefixEntry {
     }
 }
 
-/// Where the ranges of the list files are. Those of each family start at its lowest address.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+/// A busy CPU's note of an address's [`Treatment`], good until the next tick or policy.
+#[derive(Default, Zeroable)]
 #[repr(C)]
-pub struct FileIndex {
-    pub slot: u64,
-    pub ipv4_ranges: u32,
-    /// These follow the IPv4 ranges.
-    pub ipv6_ranges: u32,
+pub struct Memo {
+    address: [Word; 2],
+    stamp: Word,
+    treatment: Word,
+}
+
+impl Memo {
+    /// A sender who makes two addresses share a memo gains only the cost of a search.
+    #[inline(always)]
+    pub(super) fn index(address: Address) -> u32 {
+        let mixed = (address.words[0] ^ address.words[1]).wrapping_mul(SPREAD);
+        (mixed >> (u64::BITS - MEMOS.ilog2())) as u32
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self, address: Address, stamp: u64) -> Option<Treatment> {
+        let words = [self.address[0].load(), self.address[1].load()];
+        (Address { words } == address && self.stamp.load() == stamp)
+            .then(|| Treatment(self.treatment.load() as u32))
+    }
+
+    #[inline(always)]
+    pub(super) fn set(&self, address: Address, stamp: u64, treatment: Treatment) {
+        self.address[0].store(address.words[0]);
+        self.address[1].store(address.words[1]);
+        self.stamp.store(stamp);
+        self.treatment.store(treatment.0.into());
+    }
 }
 
 /// A client behind NAT64 has two addresses, and the longest prefix over either decides.
@@ -201,27 +237,23 @@ pub fn matches<M: Maps>(maps: &M, address: Address, generation: u32, now_ns: u64
     let Some(rules) = maps.rules(generation) else {
         return [listed, rates];
     };
-    let in_table = |table| {
-        in_trie(
-            maps,
-            PrefixKey::new(table, generation, address, 128),
-            now_ns,
-        )
-    };
-    if rules.has(feature::ALLOW_WINS)
-        && let Some(allow) = in_table(PrefixTable::WinningAllows)
-    {
-        return [allow.overriding(), rates];
-    }
-    if rules.has(feature::LISTED_PREFIXES) {
-        listed = in_table(PrefixTable::Listings).unwrap_or_default();
+    if rules.has(feature::TRIE) && filter::may_hold(maps, generation, address) {
+        let key = |table| PrefixKey::new(table, generation, address, 128);
+        if rules.has(feature::ALLOW_WINS)
+            && let Some(allow) = in_trie(maps, key(PrefixTable::WinningAllows), now_ns)
+        {
+            return [allow.overriding(), rates];
+        }
+        if rules.has(feature::LISTED_PREFIXES) {
+            listed = in_trie(maps, key(PrefixTable::Listings), now_ns).unwrap_or_default();
+        }
+        if rules.has(feature::OVERRIDES) {
+            rates = (maps.prefix(&key(PrefixTable::Overrides))).map_or(rates, PrefixEntry::found);
+        }
     }
     if rules.has(feature::LIST_FILES) {
-        listed = listed.unless_outranked(in_files(maps, &rules.files, address).unwrap_or_default());
-    }
-    if rules.has(feature::OVERRIDES) {
-        let key = PrefixKey::new(PrefixTable::Overrides, generation, address, 128);
-        rates = maps.prefix(&key).map_or(rates, PrefixEntry::found);
+        let filed = ranges::find(maps, &rules.files, address);
+        listed = listed.unless_outranked(filed.unwrap_or_default());
     }
     [listed, rates]
 }
@@ -237,41 +269,4 @@ fn in_trie<M: Maps>(maps: &M, mut key: PrefixKey, now_ns: u64) -> Option<Match> 
         key.length = TABLE_BITS + u32::from(entry.bits) - 1;
     }
     None
-}
-
-#[inline(always)]
-fn in_files<M: Maps>(maps: &M, index: &FileIndex, address: Address) -> Option<Match> {
-    let word = |position| maps.file_word(index.slot as u32, position);
-    let [high, low] = address.words.map(u64::from_be);
-    let found = if address.is_ipv4() {
-        let wanted = low << 32 | u64::from(u32::MAX);
-        word(last_where(index.ipv4_ranges, |range| {
-            Some(word(range)? <= wanted)
-        })?)
-    } else {
-        let start = |range| index.ipv4_ranges + range * IPV6_RANGE_WORDS;
-        let range = last_where(index.ipv6_ranges, |range| {
-            let first_high = word(start(range))?;
-            Some(first_high < high || first_high == high && word(start(range) + 1)? <= low)
-        })?;
-        word(start(range) + 2)
-    };
-    Some(Match(found? as u32))
-}
-
-/// Bisects for the last of `count` positions that `holds`, given that the first does.
-#[inline(always)]
-fn last_where(mut count: u32, holds: impl Fn(u32) -> Option<bool>) -> Option<u32> {
-    let mut first = 0;
-    for _ in 0..SEARCH_STEPS {
-        let half = count / 2;
-        if half == 0 {
-            break;
-        }
-        if holds(first + half)? {
-            first += half;
-        }
-        count -= half;
-    }
-    Some(first)
 }

@@ -1,18 +1,30 @@
 //! What the gate needs from its surroundings.
 
-use super::buckets::{self, Charge, Line};
+use bytemuck::Zeroable;
+
+use super::buckets::{self, Bucket, Line, Payment};
+use super::budgets::{self, Bill};
 use super::connections::{self, Standing};
-use super::known::{self, Evidence};
-use super::listing::{self, Match, PrefixEntry, PrefixKey, Treatment};
-use super::talkers::{self, Sighting, Talker};
-use super::{Arrival, Counters, Rates, Rules, State, SynKey, SynLimit};
+use super::listing::{self, Match, Memo, PrefixEntry, PrefixKey};
+use super::pace::{Pace, Roll};
+use super::talkers::{self, Talker};
+use super::{Arrival, Counters, Rates, Rules, State, SynKey, SynLimit, Verdict, known};
 use crate::address::Address;
 use crate::atomic::{HalfWord, Word};
 
+/// What each CPU has for itself.
+#[derive(Default, Zeroable)]
+#[repr(C)]
+pub struct Cpu {
+    pub counters: Counters,
+    pub(super) pace: Pace,
+}
+
 /// The gate's memory and clock. A lookup that finds nothing never causes a drop.
 pub trait Maps: Sized {
-    /// Unless `precise`, it may lag by a timer tick.
-    fn now_ns(&self, precise: bool) -> u64;
+    fn now_ns(&self) -> u64;
+    /// The count of timer ticks, which is never zero and far cheaper to read.
+    fn tick(&self) -> u64;
 
     fn state(&self) -> Option<&State>;
     fn rules(&self, generation: u32) -> Option<&Rules>;
@@ -20,6 +32,7 @@ pub trait Maps: Sized {
     fn ports(&self, index: u32) -> Option<u64>;
     /// The entry of the longest prefix that holds `key`.
     fn prefix(&self, key: &PrefixKey) -> Option<&PrefixEntry>;
+    fn filter_word(&self, index: u32) -> Option<u64>;
     fn file_word(&self, slot: u32, index: u32) -> Option<u64>;
     fn syn_limit(&self, key: &SynKey) -> Option<&SynLimit>;
 
@@ -31,15 +44,12 @@ pub trait Maps: Sized {
     fn talker_tags(&self, index: u32) -> Option<&Word>;
     fn talker(&self, index: u32) -> Option<&Talker>;
     /// This CPU's own.
-    fn counters(&self) -> Option<&Counters>;
+    fn cpu(&self) -> Option<&Cpu>;
+    /// This CPU's own.
+    fn memo(&self, index: u32) -> Option<&Memo>;
 
     // The programs override each step below with a call of a global function that does the same,
     // so that the verifier walks it once, and not once for each way to reach it.
-
-    #[inline(always)]
-    fn treatment(&self, address: Address, generation: u32, now_ns: u64) -> Treatment {
-        listing::treatment(self, address, generation, now_ns)
-    }
 
     #[inline(always)]
     fn matches(&self, address: Address, generation: u32, now_ns: u64) -> [Match; 2] {
@@ -52,22 +62,27 @@ pub trait Maps: Sized {
     }
 
     #[inline(always)]
-    fn is_known(&self, hash: u64, evidence: Evidence, now_ns: u64) -> bool {
-        known::recall(self, hash, evidence, now_ns)
+    fn ask_all(&self, arrival: &Arrival, bill: &mut Bill) -> Verdict {
+        budgets::ask_all(self, arrival, bill).unwrap_or(Verdict::Pass)
     }
 
     #[inline(always)]
-    fn claim_talker(&self, sighting: &Sighting) -> Option<u32> {
-        talkers::claim(self, sighting)
+    fn pay_all(&self, arrival: &Arrival, bill: &mut Bill) -> Verdict {
+        budgets::pay_all(self, arrival, bill).unwrap_or(Verdict::Pass)
     }
 
     #[inline(always)]
-    fn can_pay(&self, charge: &Charge) -> bool {
-        buckets::can_pay(self, charge)
+    fn charge_control(&self, arrival: &Arrival, bill: &mut Bill) -> Verdict {
+        budgets::charge_control(self, arrival, bill).unwrap_or(Verdict::Pass)
     }
 
     #[inline(always)]
-    fn pay(&self, charge: &Charge) -> bool {
-        buckets::pay(self, charge)
+    fn pay(&self, bucket: Bucket, payment: &Payment) -> bool {
+        buckets::pay(self, bucket, payment)
+    }
+
+    #[inline(always)]
+    fn count_talker(&self, arrival: &Arrival, verdict: Verdict, roll: Roll, now_ns: u64) {
+        talkers::count(self, arrival, verdict, roll, now_ns);
     }
 }

@@ -1,61 +1,49 @@
 //! The gate: whether a packet may go on to the stack. The programs and `replay` both run this.
 
 pub mod buckets;
-mod budgets;
+pub mod budgets;
+mod charge;
 pub mod connections;
+pub mod filter;
 mod frame;
 pub mod known;
 pub mod listing;
 mod maps;
+pub mod pace;
+pub mod ranges;
 mod rules;
 pub mod talkers;
 mod verdict;
 
-use self::budgets::Budgets;
+use core::hint::cold_path;
+
+use self::budgets::Bill;
 use self::connections::Standing;
 pub use self::frame::{Arrival, Departure, Offload};
 use self::frame::{Control, traits};
-use self::known::Evidence;
-use self::listing::{Listed, Treatment};
-pub use self::maps::Maps;
+use self::listing::{Listed, Memo, Treatment};
+pub use self::maps::{Cpu, Maps};
+use self::pace::{Pace, Roll};
 pub use self::rules::{
     Budget, GENERATIONS, MAX_SYN_LIMITS, PORT_EXEMPT, PORT_WORDS, RATE_SETS, Rates, Rules, State,
     SynKey, SynLimit, feature, port_position,
 };
 pub use self::verdict::{Counters, Tally, Verdict};
 use crate::address::Address;
-use crate::packet::{Bytes, Packet};
-
-/// How long after a flood no new source is trusted merely for coming back.
-const WARINESS_NS: u64 = 10_000_000_000;
-
-/// The features that [`admit_lean`] is compiled without.
-const HEAVY: u64 = feature::SEVERAL_BUDGETS | feature::SHARED_BUDGETS;
 
 /// Judges and counts one packet, and returns whether it may go on.
 #[inline(always)]
 pub fn admit<M: Maps>(maps: &M, arrival: &Arrival) -> bool {
-    let Some(gate) = Gate::new(maps, 0) else {
+    let Some((gate, cpu)) = Gate::now(maps) else {
         return true;
     };
-    gate.admit(arrival)
-}
-
-/// [`admit`] for the commonest case: a plain TCP or UDP packet under at most one rate. It is the
-/// same code, less what the compiler can then rule out. `None` leaves the packet to [`admit`].
-#[inline(always)]
-pub fn admit_lean<M: Maps, B: Bytes + ?Sized>(
-    maps: &M,
-    bytes: &B,
-    packet: Option<Packet>,
-) -> Option<bool> {
-    let packet = &packet?;
-    let gate = Gate::new(maps, HEAVY)?;
-    let arrival = Arrival::of(bytes, packet);
-    if arrival.control != Control::None as u8 || gate.is_syn_limited(&arrival) {
-        return None;
+    let roll = cpu.pace.roll();
+    let verdict = gate.judge(arrival, &cpu.pace, roll);
+    cpu.counters.record(verdict, arrival);
+    if talkers::is_sampled(roll) && arrival.has(traits::IP) {
+        maps.count_talker(arrival, verdict, roll, gate.now_ns);
     }
-    Some(gate.admit(&arrival))
+    verdict == Verdict::Pass || gate.has(feature::DRY_RUN)
 }
 
 /// Whether [`observe`] has any use for what this host sends.
@@ -67,7 +55,7 @@ pub fn observes<M: Maps>(maps: &M) -> bool {
 /// Notes a segment that this host sends, so that the peer's answers can be told from forgeries.
 #[inline(always)]
 pub fn observe<M: Maps>(maps: &M, departure: &Departure) {
-    if let Some(gate) = Gate::new(maps, 0) {
+    if let Some((gate, _)) = Gate::now(maps) {
         let hash = gate.connection_hash(departure.remote, departure.endpoints);
         connections::observe(maps, hash, departure, gate.now_ns);
     }
@@ -83,15 +71,15 @@ pub fn counts_connections<M: Maps>(maps: &M) -> bool {
 /// counts without limiting. `None` if the connection is not counted.
 #[inline(always)]
 pub fn connection_budget<M: Maps>(maps: &M, address: Address, port: u16) -> Option<(Address, u32)> {
-    let gate = Gate::new(maps, 0)?;
+    let (gate, _) = Gate::now(maps)?;
     if !gate.has(feature::COUNT_CONNECTIONS) || gate.port_class(traits::TCP, port) == PORT_EXEMPT {
         return None;
     }
-    let treatment = gate.treatment(address);
+    let treatment = gate.search(address);
     if treatment.listed() == Listed::Allow {
         return None;
     }
-    let rates = gate.source_rates(treatment);
+    let rates = gate.source_rates(treatment.rate_set());
     // A proxy must not use up the connections of clients that share its prefix.
     let source = match rates.is_proxy {
         0 => gate.rules.source_of(address),
@@ -103,8 +91,9 @@ pub fn connection_budget<M: Maps>(maps: &M, address: Address, port: u16) -> Opti
 /// Whether the lists block `address`, in a dry run too.
 #[inline(always)]
 pub fn is_blocked<M: Maps>(maps: &M, address: Address) -> bool {
-    rules_have(maps, feature::LISTS)
-        && Gate::new(maps, 0).is_some_and(|gate| gate.treatment(address).listed() == Listed::Block)
+    Gate::now(maps).is_some_and(|(gate, _)| {
+        gate.has(feature::LISTS) && gate.search(address).listed() == Listed::Block
+    })
 }
 
 #[inline(always)]
@@ -120,67 +109,53 @@ struct Gate<'a, M> {
     rules: &'a Rules,
     generation: u32,
     now_ns: u64,
-    /// Features that are known to be off when compiling.
-    ruled_out: u64,
 }
 
 impl<'a, M: Maps> Gate<'a, M> {
-    /// `None` if the rules have a feature that is `ruled_out`.
     #[inline(always)]
-    fn new(maps: &'a M, ruled_out: u64) -> Option<Self> {
-        let state = maps.state()?;
+    fn now(maps: &'a M) -> Option<(Self, &'a Cpu)> {
+        let (state, cpu) = (maps.state()?, maps.cpu()?);
         let generation = state.generation();
-        let rules = maps.rules(generation).filter(|it| !it.has(ruled_out))?;
-        let now_ns = match state.stopped_clock_ns.load() {
-            0 => maps.now_ns(rules.has(feature::PRECISE_CLOCK)),
-            stopped_ns => stopped_ns,
-        };
+        let rules = maps.rules(generation)?;
+        let now_ns = (cpu.pace).now_ns(maps, state, rules.has(feature::PRECISE_CLOCK));
+        Some((
+            Self {
+                maps,
+                state,
+                rules,
+                generation,
+                now_ns,
+            },
+            cpu,
+        ))
+    }
+
+    /// As an earlier step found it for the same packet.
+    #[inline(always)]
+    fn at(maps: &'a M, generation: u32, now_ns: u64) -> Option<Self> {
         Some(Self {
             maps,
-            state,
-            rules,
+            state: maps.state()?,
+            rules: maps.rules(generation)?,
             generation,
             now_ns,
-            ruled_out,
         })
     }
 
     #[inline(always)]
     fn has(&self, any_feature: u64) -> bool {
-        self.rules.has(any_feature & !self.ruled_out)
+        self.rules.has(any_feature)
     }
 
     #[inline(always)]
-    fn admit(&self, arrival: &Arrival) -> bool {
-        let source = self.rules.source_of(arrival.remote);
-        let source_hash = self.rules.hash(source);
-        let verdict = self.judge(arrival, source_hash);
-        let count = (self.maps.counters()).map_or(0, |it| it.record(verdict, arrival));
-        if arrival.has(traits::IP) {
-            let sighting = talkers::Sighting {
-                source,
-                hash: source_hash,
-                now_ns: self.now_ns,
-                count,
-            };
-            if let Some(talker) = talkers::entry(self.maps, &sighting) {
-                talker.record(verdict, arrival, self.now_ns);
-            }
-        }
-        verdict == Verdict::Pass || self.has(feature::DRY_RUN)
-    }
-
-    #[inline(always)]
-    fn is_syn_limited(&self, arrival: &Arrival) -> bool {
-        arrival.has(traits::SYN) && self.now_ns < self.state.syn_limits_until_ns.load()
-    }
-
-    #[inline(always)]
-    fn judge(&self, arrival: &Arrival, source_hash: u64) -> Verdict {
+    fn judge(&self, arrival: &Arrival, pace: &Pace, roll: Roll) -> Verdict {
         let mut treatment = Treatment::default();
         // An allow list under a block of everything must not cut the host off from its router.
-        if arrival.has(traits::IP) && arrival.control != Control::Neighbour as u8 {
-            treatment = self.treatment(arrival.remote);
+        if self.has(feature::TRIE | feature::LIST_FILES)
+            && arrival.has(traits::IP)
+            && arrival.control != Control::Neighbour as u8
+        {
+            treatment = self.treatment(arrival, pace, roll);
             match treatment.listed() {
                 Listed::Block => return Verdict::Blocked,
                 Listed::Allow => return Verdict::Pass,
@@ -188,7 +163,11 @@ impl<'a, M: Maps> Gate<'a, M> {
             }
         }
         if arrival.control != Control::None as u8 {
-            return self.judge_control(arrival);
+            cold_path();
+            return self.judge_control(arrival, roll);
+        }
+        if !self.has(feature::BUDGETS) && !self.is_syn_limited(arrival) {
+            return Verdict::Pass;
         }
         let port_class = self.port_class(arrival.traits, arrival.port);
         if port_class == PORT_EXEMPT {
@@ -198,25 +177,31 @@ impl<'a, M: Maps> Gate<'a, M> {
         if standing == Standing::Awaited {
             return Verdict::Pass;
         }
-        let verified = standing == Standing::Verified;
-        let budgets = Budgets {
-            gate: self,
-            arrival,
-            source_hash,
-            source: self.source_rates(treatment),
+        let mut bill = Bill {
+            source_hash: self.rules.source_hash(arrival),
+            rate_set: treatment.rate_set(),
             port_class,
-            verified,
-            known: self.is_known(source_hash, verified),
+            is_verified: (standing == Standing::Verified).into(),
+            ..self.blank_bill(roll)
         };
-        budgets.charge()
+        let verdict = if self.has(feature::SEVERAL_BUDGETS) || self.is_syn_limited(arrival) {
+            self.maps.ask_all(arrival, &mut bill)
+        } else {
+            budgets::ask_source(self, arrival, &mut bill)
+        };
+        if verdict == Verdict::Pass && bill.is_due != 0 {
+            return self.maps.pay_all(arrival, &mut bill);
+        }
+        verdict
     }
 
     #[inline(always)]
-    fn judge_control(&self, arrival: &Arrival) -> Verdict {
+    fn judge_control(&self, arrival: &Arrival, roll: Roll) -> Verdict {
         if arrival.control == Control::Foreign as u8 {
             Verdict::Pass
         } else if arrival.control != Control::Unreadable as u8 {
-            budgets::charge_control(self, arrival)
+            self.maps
+                .charge_control(arrival, &mut self.blank_bill(roll))
         } else if self.has(feature::STRICT) {
             Verdict::Unreadable
         } else {
@@ -225,12 +210,54 @@ impl<'a, M: Maps> Gate<'a, M> {
     }
 
     #[inline(always)]
-    fn treatment(&self, address: Address) -> Treatment {
-        if self.has(feature::LISTS | feature::OVERRIDES) {
-            self.maps.treatment(address, self.generation, self.now_ns)
-        } else {
-            Treatment::default()
+    fn blank_bill(&self, roll: Roll) -> Bill {
+        Bill {
+            source_hash: 0,
+            now_ns: self.now_ns,
+            roll,
+            generation: self.generation,
+            rate_set: 0,
+            port_class: 0,
+            is_verified: 0,
+            is_known: 0,
+            is_due: 0,
         }
+    }
+
+    #[inline(always)]
+    fn is_syn_limited(&self, arrival: &Arrival) -> bool {
+        arrival.has(traits::SYN) && self.now_ns < self.state.syn_limits_until_ns.load()
+    }
+
+    /// [`Self::search`], unless the filter or a busy CPU's memo has the answer.
+    #[inline(always)]
+    fn treatment(&self, arrival: &Arrival, pace: &Pace, roll: Roll) -> Treatment {
+        if !self.has(feature::LIST_FILES)
+            && !arrival.with_remote(
+                #[inline(always)]
+                |it| it.is_nat64() || filter::may_hold(self.maps, self.generation, it),
+            )
+        {
+            return Treatment::default();
+        }
+        let address = arrival.remote;
+        let Some(memo) = self.maps.memo(Memo::index(address)) else {
+            return Treatment::default();
+        };
+        let stamp = pace.tick() * u64::from(GENERATIONS) + u64::from(self.generation);
+        if !roll.is_exact()
+            && let Some(treatment) = memo.get(address, stamp)
+        {
+            return treatment;
+        }
+        let treatment = self.search(address);
+        memo.set(address, stamp, treatment);
+        treatment
+    }
+
+    #[inline(always)]
+    fn search(&self, address: Address) -> Treatment {
+        listing::treatment(self.maps, address, self.generation, self.now_ns)
     }
 
     /// Zero, [`PORT_EXEMPT`] or the number of a set of rates.
@@ -245,8 +272,8 @@ impl<'a, M: Maps> Gate<'a, M> {
     }
 
     #[inline(always)]
-    fn source_rates(&self, treatment: Treatment) -> &'a Rates {
-        match treatment.rate_set() {
+    fn source_rates(&self, set: u16) -> &'a Rates {
+        match set {
             0 => &self.rules.source,
             set => self.rates(set).unwrap_or(&self.rules.source),
         }
@@ -267,29 +294,6 @@ impl<'a, M: Maps> Gate<'a, M> {
             return Standing::Unverified;
         }
         self.maps.standing(hash, arrival, self.now_ns)
-    }
-
-    #[inline(always)]
-    fn is_known(&self, source_hash: u64, verified: bool) -> bool {
-        if !self.has(feature::SHARED_BUDGETS) {
-            return false;
-        }
-        let evidence = if verified {
-            Evidence::Handshake
-        } else if self.now_ns >= self.state.wary_until_ns.load() {
-            Evidence::CalmPacket
-        } else {
-            Evidence::None
-        };
-        self.maps.is_known(source_hash, evidence, self.now_ns)
-    }
-
-    #[inline(always)]
-    fn grow_wary(&self) {
-        // Written once a second and not for each packet, so that CPUs keep sharing the line.
-        if self.state.wary_until_ns.load() < self.now_ns + WARINESS_NS / 10 * 9 {
-            self.state.wary_until_ns.store(self.now_ns + WARINESS_NS);
-        }
     }
 
     #[inline(always)]

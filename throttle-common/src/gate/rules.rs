@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::frame::traits;
-use super::listing::FileIndex;
+use super::frame::{Arrival, traits};
+use super::ranges::FileIndex;
 use crate::address::Address;
 use crate::atomic::Word;
 use crate::gcra::Rate;
@@ -40,6 +40,7 @@ pub mod feature {
     pub const LISTS: u64 = LISTED_PREFIXES | LIST_FILES;
     /// The trie holds overrides or proxies.
     pub const OVERRIDES: u64 = 1 << 5;
+    pub const TRIE: u64 = LISTED_PREFIXES | OVERRIDES;
     /// TCP connections are followed, to tell their segments from forgeries.
     pub const VERIFY: u64 = 1 << 6;
     /// Some budget is shared between sources, so it matters which of them are known.
@@ -49,6 +50,9 @@ pub mod feature {
     pub const COUNT_CONNECTIONS: u64 = 1 << 9;
     /// An allow beats every block inside it.
     pub const ALLOW_WINS: u64 = 1 << 10;
+    /// There is a budget, besides those of control traffic and the daemon's on SYNs.
+    pub const BUDGETS: u64 = 1 << 11;
+    pub const NETWORK_BUDGETS: u64 = 1 << 12;
 }
 
 /// What changes without a new generation.
@@ -56,7 +60,7 @@ pub mod feature {
 #[repr(C)]
 pub struct State {
     pub generation: Word,
-    /// Unless zero, the time. It lets tests run the bytecode on a capture's clock.
+    /// Unless zero, the time. It lets the gate run on a capture's clock.
     pub stopped_clock_ns: Word,
     /// When the last [`SynLimit`] lapses.
     pub syn_limits_until_ns: Word,
@@ -111,8 +115,19 @@ impl Rules {
     }
 
     #[inline(always)]
-    pub fn network_of(&self, address: Address) -> Address {
-        masked(address, &self.network_masks)
+    pub(super) fn source_hash(&self, arrival: &Arrival) -> u64 {
+        arrival.with_remote(
+            #[inline(always)]
+            |address| self.hash(self.source_of(address)),
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn network_hash(&self, arrival: &Arrival) -> u64 {
+        arrival.with_remote(
+            #[inline(always)]
+            |address| self.hash(masked(address, &self.network_masks)),
+        )
     }
 
     #[inline(always)]
@@ -146,20 +161,35 @@ pub struct Budget {
     pub rate: Rate,
     /// Part of the name of each of its buckets.
     pub salt: u64,
+    /// A busy CPU pays a smaller cost as this much or as nothing, at odds that keep the mean.
+    pub(super) lump_ns: u32,
+    /// A busy CPU lets a sender use this much on average before it opens a bucket for it.
+    pub(super) grace_ns: u32,
 }
 
 impl Budget {
     /// Another rate has other buckets, so a debt run up at one an hour does not outlive that rate.
     pub fn new(rate: Rate) -> Self {
+        /// All CPUs together write a bucket at most 62,500 times a second.
+        const LUMP_NS: u64 = 16_000;
+        /// So many lumps to a burst keep their noise from refusing a sender within its rate.
+        const LUMPS_PER_BURST: u64 = 1024;
+        /// A flood of strangers with 1,000 packets a second each opens a bucket for one in 50.
+        const GRACE_NS: u64 = 50_000_000;
         Self {
             rate,
             salt: rate.fingerprint(),
+            lump_ns: LUMP_NS.min(rate.tolerance_ns / LUMPS_PER_BURST) as u32,
+            grace_ns: GRACE_NS.min(rate.tolerance_ns / 4) as u32,
         }
     }
 
     /// Keeps its buckets when the rate changes, for a rate that the daemon adjusts all the time.
     pub fn adjustable(rate: Rate) -> Self {
-        Self { rate, salt: 0 }
+        Self {
+            salt: 0,
+            ..Self::new(rate)
+        }
     }
 }
 

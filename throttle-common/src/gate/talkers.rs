@@ -3,19 +3,23 @@
 //! A source gets an entry with its first packet while there is room. After that, one in
 //! [`CONTEST_ODDS`] of the packets without an entry contends for the lightest of four, so a flood
 //! reads only the small array of tags, and a heavy source gets in after about that many packets.
+//!
+//! A busy CPU looks at one packet in [`SAMPLE_ODDS`], and counts it that many times.
 
 use bytemuck::Zeroable;
 
+use super::pace::Roll;
 use super::{Arrival, Maps, Tally, Verdict};
 use crate::address::Address;
 use crate::atomic::Word;
-use crate::hash::SPREAD;
 
 /// Each is a word of [`LANES`] tags; a tag of zero marks a free entry.
 pub const SETS: u32 = 2048;
 pub const LANES: u32 = 4;
 pub const ENTRIES: u32 = SETS * LANES;
 
+/// A source of 100,000 packets a second is then counted to about 1% within ten seconds.
+pub const SAMPLE_ODDS: u32 = 128;
 const CONTEST_ODDS: u64 = 32;
 /// An entry's weight halves with every 8.6 s of silence.
 const HALF_LIFE_SHIFT: u32 = 33;
@@ -31,17 +35,20 @@ pub struct Talker {
     source: [Word; 2],
     pub passed: Tally,
     pub dropped: Tally,
+    /// When it got this entry.
+    pub since_ns: Word,
     pub seen_ns: Word,
     /// The time of the last drop, with its verdict for the lowest byte.
     last_drop: Word,
 }
 
-pub struct Sighting {
-    pub source: Address,
-    pub hash: u64,
-    pub now_ns: u64,
-    /// Differs from packet to packet.
-    pub count: u64,
+struct Sighting {
+    source: Address,
+    hash: u64,
+    now_ns: u64,
+    /// How many packets this one stands for.
+    times: u64,
+    random: u64,
 }
 
 impl Sighting {
@@ -56,14 +63,17 @@ impl Sighting {
         (self.hash >> (u64::BITS - TAG_BITS) | 1) * EVERY_LANE
     }
 
-    #[inline(always)]
-    fn roll(&self) -> u64 {
-        self.hash.wrapping_add(self.count).wrapping_mul(SPREAD)
-    }
-
+    /// A sample has been through longer odds already.
     #[inline(always)]
     fn contends(&self) -> bool {
-        self.roll() <= u64::MAX / CONTEST_ODDS
+        self.times > 1 || self.random <= u64::MAX / CONTEST_ODDS
+    }
+
+    /// The chance is that of one more packet among those that the entry has counted.
+    #[inline(always)]
+    fn displaces(&self, weight: u64) -> bool {
+        u64::from((self.random >> 24) as u32)
+            .is_multiple_of(weight / CONTEST_ODDS.max(self.times) + 1)
     }
 }
 
@@ -73,50 +83,65 @@ pub fn tag_mask(index: u32) -> u64 {
     0xffff << (index % LANES * TAG_BITS)
 }
 
-/// The source's entry, if it has one or wins one.
 #[inline(always)]
-pub(super) fn entry<'a, M: Maps>(maps: &'a M, sighting: &Sighting) -> Option<&'a Talker> {
-    let tags = maps.talker_tags(sighting.set())?.load();
-    if let Some(lane) = first_zero_lane(tags ^ sighting.tag()) {
-        let talker = maps.talker(sighting.set() * LANES + lane)?;
-        if talker.source() == sighting.source {
-            return Some(talker);
-        }
-    }
-    if !sighting.contends() && first_zero_lane(tags).is_none() {
-        return None;
-    }
-    maps.talker(maps.claim_talker(sighting)?)
+pub(super) fn is_sampled(roll: Roll) -> bool {
+    roll.0 <= u32::MAX / SAMPLE_ODDS
 }
 
-/// Gives a source that has no entry a free one, or one that it wins. Returns its index.
+/// Counts a packet that [`is_sampled`], if its source has an entry or wins one.
 #[inline(always)]
-pub fn claim<M: Maps>(maps: &M, sighting: &Sighting) -> Option<u32> {
-    let (set, tag, roll) = (sighting.set(), sighting.tag(), sighting.roll());
+pub fn count<M: Maps>(
+    maps: &M,
+    arrival: &Arrival,
+    verdict: Verdict,
+    roll: Roll,
+    now_ns: u64,
+) -> Option<()> {
+    let (rules, cpu) = (maps.rules(maps.state()?.generation())?, maps.cpu()?);
+    let source = rules.source_of(arrival.remote);
+    let mut times = 1;
+    if !roll.is_exact() {
+        times = SAMPLE_ODDS.into();
+        cpu.counters.sampled_at_ns.store(now_ns);
+    }
+    let sighting = Sighting {
+        source,
+        hash: rules.hash(source),
+        now_ns,
+        times,
+        random: cpu.pace.random(),
+    };
+    entry(maps, &sighting)?.record(verdict, arrival, &sighting);
+    Some(())
+}
+
+#[inline(always)]
+fn entry<'a, M: Maps>(maps: &'a M, sighting: &Sighting) -> Option<&'a Talker> {
+    let (set, tag) = (sighting.set(), sighting.tag());
     let word = maps.talker_tags(set)?;
     let tags = word.load();
     let index = if let Some(lane) = first_zero_lane(tags ^ tag) {
+        let talker = maps.talker(set * LANES + lane)?;
+        if talker.source() == sighting.source {
+            return Some(talker);
+        }
         // Two sources with one tag can only contend for the one entry.
-        let weight = maps.talker(set * LANES + lane)?.weight(sighting.now_ns);
-        (sighting.contends() && yields(weight, roll)).then_some(set * LANES + lane)?
+        let wins = sighting.contends() && sighting.displaces(talker.weight(sighting.now_ns));
+        wins.then_some(set * LANES + lane)?
     } else if let Some(lane) = first_zero_lane(tags) {
         set * LANES + lane
-    } else {
+    } else if sighting.contends() {
         let (index, weight) = lightest(maps, set, sighting.now_ns)?;
-        yields(weight, roll).then_some(index)?
+        sighting.displaces(weight).then_some(index)?
+    } else {
+        return None;
     };
     let talker = maps.talker(index)?;
     let mask = tag_mask(index);
     word.compare_exchange(tags, tags & !mask | tag & mask)
         .ok()?;
-    talker.start(sighting.source);
-    Some(index)
-}
-
-/// The chance is that of one more packet among those that the entry has counted.
-#[inline(always)]
-fn yields(weight: u64, roll: u64) -> bool {
-    (roll >> 16).is_multiple_of(weight / CONTEST_ODDS + 1)
+    talker.start(sighting);
+    Some(talker)
 }
 
 #[inline(always)]
@@ -157,27 +182,29 @@ impl Talker {
     }
 
     #[inline(always)]
-    pub(super) fn record(&self, verdict: Verdict, arrival: &Arrival, now_ns: u64) {
+    fn record(&self, verdict: Verdict, arrival: &Arrival, sighting: &Sighting) {
+        let Sighting { now_ns, times, .. } = *sighting;
         let tally = if verdict == Verdict::Pass {
             &self.passed
         } else {
             self.last_drop.store(now_ns & !0xff | verdict as u64);
             &self.dropped
         };
-        tally.packets.add(arrival.segments.into());
-        tally.bytes.add(arrival.bytes.into());
+        tally.packets.add(u64::from(arrival.segments) * times);
+        tally.bytes.add(u64::from(arrival.bytes) * times);
         self.seen_ns.store(now_ns);
     }
 
     #[inline(always)]
-    fn start(&self, source: Address) {
+    fn start(&self, sighting: &Sighting) {
         for tally in [&self.passed, &self.dropped] {
             tally.packets.store(0);
             tally.bytes.store(0);
         }
         self.last_drop.store(0);
-        self.source[0].store(source.words[0]);
-        self.source[1].store(source.words[1]);
+        self.since_ns.store(sighting.now_ns);
+        self.source[0].store(sighting.source.words[0]);
+        self.source[1].store(sighting.source.words[1]);
     }
 
     #[inline(always)]

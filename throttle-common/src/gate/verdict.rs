@@ -17,6 +17,15 @@ macro_rules! verdicts {
         impl Verdict {
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
+            /// [`Self::Pass`] for a number that is no verdict.
+            #[inline(always)]
+            pub const fn from_number(number: u32) -> Self {
+                $(if number == Self::$variant as u32 {
+                    return Self::$variant;
+                })+
+                Self::Pass
+            }
+
             /// As reports and metrics spell it.
             pub const fn name(self) -> &'static str {
                 match self {
@@ -62,16 +71,15 @@ pub struct Counters {
     pub verdicts: [Tally; Verdict::ALL.len()],
     /// Charges that found no bucket of their own, and shared one.
     pub overflows: Word,
+    /// When this CPU last counted a talker by a sample, or zero.
+    pub sampled_at_ns: Word,
 }
 
 impl Counters {
-    /// Returns how many packets have had this verdict.
     #[inline(always)]
-    pub(super) fn record(&self, verdict: Verdict, arrival: &Arrival) -> u64 {
+    pub(super) fn record(&self, verdict: Verdict, arrival: &Arrival) {
         let tally = &self.verdicts[verdict as usize];
-        let packets = tally.packets.load().wrapping_add(arrival.segments.into());
-        tally.packets.store(packets);
+        tally.packets.add_unlocked(arrival.segments.into());
         tally.bytes.add_unlocked(arrival.bytes.into());
-        packets
     }
 }

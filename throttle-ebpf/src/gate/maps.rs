@@ -3,18 +3,19 @@
 use aya_ebpf::bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE};
 use aya_ebpf::btf_maps::lpm_trie::Key;
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LpmTrie, PerCpuArray};
-use aya_ebpf::helpers::generated::{bpf_ktime_get_coarse_ns, bpf_ktime_get_ns};
+use aya_ebpf::helpers::generated::{bpf_jiffies64, bpf_ktime_get_ns};
 use aya_ebpf::macros::btf_map;
 use throttle_common::address::Address;
 use throttle_common::atomic::{HalfWord, Word};
-use throttle_common::gate::buckets::{self, Charge};
+use throttle_common::gate::buckets::{self, Bucket, Payment};
+use throttle_common::gate::budgets::{self, Bill};
 use throttle_common::gate::connections::{self, Standing};
-use throttle_common::gate::known::{self, Evidence};
-use throttle_common::gate::listing::{self, Match, PrefixEntry, PrefixKey, Treatment};
-use throttle_common::gate::talkers::{self, Sighting, Talker};
+use throttle_common::gate::listing::{self, Match, Memo, PrefixEntry, PrefixKey};
+use throttle_common::gate::pace::Roll;
+use throttle_common::gate::talkers::{self, Talker};
 use throttle_common::gate::{
-    Arrival, Counters, GENERATIONS, MAX_SYN_LIMITS, Maps, PORT_WORDS, RATE_SETS, Rates, Rules,
-    State, SynKey, SynLimit,
+    Arrival, Cpu, GENERATIONS, MAX_SYN_LIMITS, Maps, PORT_WORDS, RATE_SETS, Rates, Rules, State,
+    SynKey, SynLimit, Verdict, filter, known, ranges,
 };
 
 /// The daemon maps such an array into its memory. Its values also start on a page, so that each
@@ -37,7 +38,9 @@ static GATE_PORTS: Shared<u64, { (GENERATIONS * PORT_WORDS) as usize }> = Array:
 static GATE_PREFIXES: LpmTrie<PrefixData, PrefixEntry, { listing::MAX_PREFIXES as usize }> =
     LpmTrie::new();
 #[btf_map]
-static GATE_FILES: ArrayOfMaps<FileWords, { listing::FILE_SLOTS as usize }> = ArrayOfMaps::new();
+static GATE_FILTER: Shared<u64, { (GENERATIONS * filter::WORDS) as usize }> = Array::new();
+#[btf_map]
+static GATE_FILES: ArrayOfMaps<FileWords, { ranges::FILE_SLOTS as usize }> = ArrayOfMaps::new();
 #[btf_map]
 static GATE_SYN_LIMITS: HashMap<SynKey, SynLimit, { MAX_SYN_LIMITS as usize }> = HashMap::new();
 
@@ -57,7 +60,9 @@ static GATE_TAGS: Shared<Word, { talkers::SETS as usize }> = Array::new();
 #[btf_map]
 static GATE_TALKERS: Shared<Talker, { talkers::ENTRIES as usize }> = Array::new();
 #[btf_map]
-static GATE_COUNTERS: PerCpuArray<Counters, 1> = PerCpuArray::new();
+static GATE_CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
+#[btf_map]
+static GATE_MEMOS: PerCpuArray<Memo, { listing::MEMOS as usize }> = PerCpuArray::new();
 
 pub struct Kernel;
 
@@ -83,18 +88,19 @@ impl Maps for Kernel {
         known_sources: GATE_KNOWN of known::Line;
         talker_tags: GATE_TAGS of Word;
         talker: GATE_TALKERS of Talker;
+        memo: GATE_MEMOS of Memo;
     }
 
     #[inline(always)]
-    fn now_ns(&self, precise: bool) -> u64 {
-        // SAFETY: neither helper takes an argument.
-        unsafe {
-            if precise {
-                bpf_ktime_get_ns()
-            } else {
-                bpf_ktime_get_coarse_ns()
-            }
-        }
+    fn now_ns(&self) -> u64 {
+        // SAFETY: the helper takes nothing.
+        unsafe { bpf_ktime_get_ns() }
+    }
+
+    #[inline(always)]
+    fn tick(&self) -> u64 {
+        // SAFETY: the helper takes nothing. The verifier replaces the call with one load.
+        unsafe { bpf_jiffies64() }
     }
 
     #[inline(always)]
@@ -120,6 +126,11 @@ impl Maps for Kernel {
     }
 
     #[inline(always)]
+    fn filter_word(&self, index: u32) -> Option<u64> {
+        GATE_FILTER.get(index).copied()
+    }
+
+    #[inline(always)]
     fn file_word(&self, slot: u32, index: u32) -> Option<u64> {
         GATE_FILES.get_value(slot, &index).copied()
     }
@@ -131,14 +142,8 @@ impl Maps for Kernel {
     }
 
     #[inline(always)]
-    fn counters(&self) -> Option<&Counters> {
-        GATE_COUNTERS.get(0)
-    }
-
-    #[inline(always)]
-    fn treatment(&self, address: Address, generation: u32, now_ns: u64) -> Treatment {
-        let [high, low] = address.words;
-        Treatment(gate_treatment(high, low, generation, now_ns))
+    fn cpu(&self) -> Option<&Cpu> {
+        GATE_CPUS.get(0)
     }
 
     #[inline(always)]
@@ -150,9 +155,7 @@ impl Maps for Kernel {
 
     #[inline(always)]
     fn standing(&self, hash: u64, arrival: &Arrival, now_ns: u64) -> Standing {
-        // A copy, so that the caller's may stay in registers.
-        let arrival = *arrival;
-        match gate_standing(hash, &raw const arrival, now_ns) {
+        match gate_standing(hash, arrival, now_ns) {
             1 => Standing::Verified,
             2 => Standing::Awaited,
             _ => Standing::Unverified,
@@ -160,31 +163,41 @@ impl Maps for Kernel {
     }
 
     #[inline(always)]
-    fn is_known(&self, hash: u64, evidence: Evidence, now_ns: u64) -> bool {
-        gate_is_known(hash, evidence as u32, now_ns) != 0
+    fn ask_all(&self, arrival: &Arrival, bill: &mut Bill) -> Verdict {
+        verdict(gate_ask_all(arrival, bill))
     }
 
     #[inline(always)]
-    fn claim_talker(&self, it: &Sighting) -> Option<u32> {
-        let [high, low] = it.source.words;
-        u32::try_from(gate_claim_talker(high, low, it.hash, it.now_ns, it.count)).ok()
+    fn pay_all(&self, arrival: &Arrival, bill: &mut Bill) -> Verdict {
+        verdict(gate_pay_all(arrival, bill))
     }
 
     #[inline(always)]
-    fn can_pay(&self, it: &Charge) -> bool {
-        gate_can_pay(it.bucket, it.now_ns, it.cost_ns, it.tolerance_ns) != 0
+    fn charge_control(&self, arrival: &Arrival, bill: &mut Bill) -> Verdict {
+        verdict(gate_charge_control(arrival, bill))
     }
 
     #[inline(always)]
-    fn pay(&self, it: &Charge) -> bool {
-        gate_pay(it.bucket, it.now_ns, it.cost_ns, it.tolerance_ns) != 0
+    fn pay(&self, bucket: Bucket, it: &Payment) -> bool {
+        gate_pay(
+            bucket.0,
+            it.now_ns,
+            it.cost_ns,
+            it.tolerance_ns,
+            it.opens.into(),
+        ) != 0
+    }
+
+    #[inline(always)]
+    fn count_talker(&self, arrival: &Arrival, verdict: Verdict, roll: Roll, now_ns: u64) {
+        gate_count_talker(arrival, verdict as u32, roll.0, now_ns);
     }
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn gate_treatment(high: u64, low: u64, generation: u32, now_ns: u64) -> u32 {
-    listing::treatment(&Kernel, Address { words: [high, low] }, generation, now_ns).0
+/// LLVM knows what a global function can return, and would drop the check that the verifier needs.
+#[inline(always)]
+fn verdict(returned: u32) -> Verdict {
+    Verdict::from_number(core::hint::black_box(returned))
 }
 
 #[unsafe(no_mangle)]
@@ -205,51 +218,63 @@ extern "C" fn gate_standing(hash: u64, arrival: *const Arrival, now_ns: u64) -> 
     })
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn gate_is_known(hash: u64, evidence: u32, now_ns: u64) -> u32 {
-    let evidence = match evidence {
-        1 => Evidence::CalmPacket,
-        2 => Evidence::Handshake,
-        _ => Evidence::None,
-    };
-    known::recall(&Kernel, hash, evidence, now_ns).into()
-}
-
-/// Returns the entry's index, or -1.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn gate_claim_talker(high: u64, low: u64, hash: u64, now_ns: u64, count: u64) -> i64 {
-    let source = Address { words: [high, low] };
-    let sighting = Sighting {
-        source,
-        hash,
-        now_ns,
-        count,
-    };
-    talkers::claim(&Kernel, &sighting).map_or(-1, i64::from)
-}
-
-/// A [`Charge`] travels in registers, which keeps its callers within the stack's 512 bytes.
-macro_rules! charging {
+/// Steps that take a packet and its bill, and return a verdict.
+macro_rules! billing {
     ($($name:ident = $step:path;)+) => {
         $(
             #[unsafe(no_mangle)]
             #[inline(never)]
-            extern "C" fn $name(
-                bucket: u64,
-                now_ns: u64,
-                cost_ns: u64,
-                tolerance_ns: u64,
-            ) -> u32 {
-                let charge = Charge { bucket, now_ns, cost_ns, tolerance_ns };
-                $step(&Kernel, &charge).into()
+            extern "C" fn $name(arrival: *const Arrival, bill: *mut Bill) -> u32 {
+                // SAFETY: the verifier checks each caller's pointers.
+                let (Some(arrival), Some(bill)) = (unsafe { (arrival.as_ref(), bill.as_mut()) })
+                else {
+                    return Verdict::Pass as u32;
+                };
+                $step(&Kernel, arrival, bill).unwrap_or(Verdict::Pass) as u32
             }
         )+
     };
 }
 
-charging! {
-    gate_can_pay = buckets::can_pay;
-    gate_pay = buckets::pay;
+billing! {
+    gate_ask_all = budgets::ask_all;
+    gate_pay_all = budgets::pay_all;
+    gate_charge_control = budgets::charge_control;
+}
+
+/// A [`Payment`] travels in registers, which keeps its callers' stacks small.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn gate_pay(
+    bucket: u64,
+    now_ns: u64,
+    cost_ns: u64,
+    tolerance_ns: u64,
+    opens: u32,
+) -> u32 {
+    let payment = Payment {
+        now_ns,
+        cost_ns,
+        tolerance_ns,
+        opens: opens != 0,
+    };
+    buckets::pay(&Kernel, Bucket(bucket), &payment).into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn gate_count_talker(
+    arrival: *const Arrival,
+    verdict: u32,
+    roll: u32,
+    now_ns: u64,
+) -> u32 {
+    // SAFETY: the verifier checks each caller's pointer.
+    let Some(arrival) = (unsafe { arrival.as_ref() }) else {
+        return 0;
+    };
+    let verdict = Verdict::from_number(verdict);
+    talkers::count(&Kernel, arrival, verdict, Roll(roll), now_ns)
+        .is_some()
+        .into()
 }

@@ -3,7 +3,7 @@
 mod frame;
 mod maps;
 
-use core::hint::black_box;
+use core::hint::{black_box, cold_path};
 use core::mem::MaybeUninit;
 
 use aya_ebpf::bindings::{__sk_buff, TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action, xdp_md};
@@ -11,27 +11,20 @@ use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use throttle_common::address::Address;
 use throttle_common::gate::{self, Arrival, Departure, Offload};
-use throttle_common::packet::{self, Link};
+use throttle_common::packet::Link;
 
 use self::frame::SocketBuffer;
 use self::maps::Kernel;
 use crate::linear::Linear;
 
-/// Never returned to the kernel.
-const UNDECIDED: u32 = xdp_action::XDP_ABORTED;
-
 #[xdp(frags)]
 pub fn gate_xdp(context: XdpContext) -> u32 {
-    let mut verdict = admit_plain_ipv4(context.ctx);
-    if verdict == UNDECIDED {
-        verdict = admit_plain_ipv6(context.ctx);
+    let plain = Arrival::read_plain(&Linear::of_frame(context.ctx), Offload::default());
+    if admit(plain, |arrival| read_frame(context.ctx, arrival)) {
+        xdp_action::XDP_PASS
+    } else {
+        xdp_action::XDP_DROP
     }
-    if verdict == UNDECIDED {
-        let mut arrival = MaybeUninit::uninit();
-        black_box(read_frame(context.ctx, &mut arrival));
-        verdict = xdp_verdict(Some(gate_admit(arrival.as_ptr()) != 0));
-    }
-    verdict
 }
 
 #[classifier]
@@ -56,30 +49,54 @@ pub fn gate_egress_ip(context: TcContext) -> i32 {
 
 #[inline(always)]
 fn arrive(context: &TcContext, link: Link) -> i32 {
+    let (buffer, offload) = (context.skb.skb, SocketBuffer(context).offload());
+    let passes = match link {
+        Link::Ethernet => {
+            let plain = Arrival::read_plain(&Linear::of_buffer(buffer), offload);
+            admit(plain, |arrival| read_buffer::<true>(buffer, arrival))
+        }
+        Link::Ip => admit(None, |arrival| read_buffer::<false>(buffer, arrival)),
+    };
+    if passes { TC_ACT_UNSPEC } else { TC_ACT_SHOT }
+}
+
+/// `read` is for a packet that is not plain.
+#[inline(always)]
+fn admit(plain: Option<Arrival>, read: impl FnOnce(&mut MaybeUninit<Arrival>) -> u32) -> bool {
     let mut arrival = MaybeUninit::uninit();
-    black_box(match link {
-        Link::Ethernet => read_buffer::<true>(context.skb.skb, &mut arrival),
-        Link::Ip => read_buffer::<false>(context.skb.skb, &mut arrival),
-    });
-    if gate_admit(arrival.as_ptr()) == 0 {
-        TC_ACT_SHOT
+    if let Some(plain) = plain {
+        arrival.write(plain);
     } else {
-        TC_ACT_UNSPEC
+        cold_path();
+        black_box(read(&mut arrival));
     }
+    // Or LLVM copies the gate for each branch, and doubles its stack.
+    black_box(&mut arrival);
+    // SAFETY: either branch has written it.
+    gate::admit(&Kernel, unsafe { arrival.assume_init_ref() })
 }
 
 #[inline(always)]
 fn depart(context: &TcContext, link: Link) -> i32 {
+    if !gate::observes(&Kernel) {
+        return TC_ACT_UNSPEC;
+    }
     let buffer = SocketBuffer(context);
-    if gate::observes(&Kernel)
-        && let Some(departure) = Departure::read(&buffer, link, buffer.offload())
-    {
+    let plain = match link {
+        Link::Ethernet => {
+            Departure::read_plain(&Linear::of_buffer(context.skb.skb), buffer.offload())
+        }
+        Link::Ip => None,
+    };
+    if let Some(departure) = plain {
+        gate::observe(&Kernel, &departure);
+    } else if let Some(departure) = Departure::read(&buffer, link, buffer.offload()) {
         gate_observe(&raw const departure);
     }
     TC_ACT_UNSPEC
 }
 
-// Parsing has stack frames of its own, so that they do not add to that of `gate_admit`. Each
+// Parsing has stack frames of its own, so that they do not add to those of the judging. Each
 // returns a number, or Linux 6.1 may take a leftover pointer to the stack for its result.
 
 #[inline(never)]
@@ -100,29 +117,6 @@ fn read_buffer<const ETHERNET: bool>(
     arrival
         .write(Arrival::read(&buffer, link, buffer.offload()))
         .bytes
-}
-
-#[inline(never)]
-fn admit_plain_ipv4(context: *mut xdp_md) -> u32 {
-    let frame = Linear::of_frame(context);
-    let packet = packet::parse_plain_ipv4(&frame);
-    xdp_verdict(gate::admit_lean(&Kernel, &frame, packet))
-}
-
-#[inline(never)]
-fn admit_plain_ipv6(context: *mut xdp_md) -> u32 {
-    let frame = Linear::of_frame(context);
-    let packet = packet::parse_plain_ipv6(&frame);
-    xdp_verdict(gate::admit_lean(&Kernel, &frame, packet))
-}
-
-#[inline(always)]
-fn xdp_verdict(passes: Option<bool>) -> u32 {
-    match passes {
-        None => UNDECIDED,
-        Some(false) => xdp_action::XDP_DROP,
-        Some(true) => xdp_action::XDP_PASS,
-    }
 }
 
 /// Whether the open connections of each source are to be counted.
@@ -149,14 +143,6 @@ pub fn is_blocked(address: &Address) -> bool {
 
 // Exported functions are global to the verifier: it walks each once, and knows nothing of its
 // arguments but that a pointer is null or leads to a whole value.
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn gate_admit(arrival: *const Arrival) -> u32 {
-    // SAFETY: the verifier checks each caller's pointer.
-    let arrival = unsafe { arrival.as_ref() };
-    arrival.map_or(1, |arrival| gate::admit(&Kernel, arrival).into())
-}
 
 #[unsafe(no_mangle)]
 #[inline(never)]

@@ -56,6 +56,9 @@ pub struct Source {
     /// Of all its packets.
     pub bytes: u64,
     pub dropped_bytes: u64,
+    /// Whether the counts of packets and bytes are estimates: in a flood, a CPU counts a sample.
+    #[serde(default)]
+    pub estimated: bool,
     /// Open TCP connections. They are counted only when sources have some limit.
     pub connections: Option<u64>,
     pub idle_seconds: u64,
@@ -92,9 +95,14 @@ impl fmt::Display for Explanation {
                 self.source
             );
         };
+        let about = if traffic.estimated {
+            "an estimated "
+        } else {
+            ""
+        };
         write!(
             formatter,
-            "{} sent {} packets, the last {} s ago: {} passed, {} dropped.",
+            "{} sent {about}{} packets, the last {} s ago: {} passed, {} dropped.",
             self.source, traffic.packets, traffic.idle_seconds, traffic.passed, traffic.dropped
         )?;
         if let Some(LastDrop {

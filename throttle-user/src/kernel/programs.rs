@@ -1,6 +1,6 @@
 //! The object's programs, each verified when it is first needed.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use anyhow::{Context, Result, bail};
@@ -109,6 +109,11 @@ impl Program {
                 ..TestRunOptions::new()
             })?
             .return_value)
+    }
+
+    pub fn descriptor(&self) -> Result<OwnedFd> {
+        let program = self.programs.descriptor(&self.name)?;
+        Ok(program.as_fd().try_clone_to_owned()?)
     }
 
     pub fn run_with(&self, options: TestRunOptions) -> Result<TestRunResult> {

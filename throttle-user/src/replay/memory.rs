@@ -5,10 +5,10 @@ use std::iter::repeat_with;
 
 use bytemuck::Zeroable;
 use throttle_common::atomic::{HalfWord, Word};
-use throttle_common::gate::listing::{PrefixEntry, PrefixKey};
+use throttle_common::gate::listing::{Memo, PrefixEntry, PrefixKey};
 use throttle_common::gate::talkers::Talker;
 use throttle_common::gate::{
-    Counters, Maps, Rates, Rules, State, SynKey, SynLimit, buckets, connections, known,
+    Cpu, Maps, Rates, Rules, State, SynKey, SynLimit, buckets, connections, known,
 };
 use throttle_common::hash::Key;
 
@@ -17,12 +17,14 @@ use crate::policy::tables::gate::{Ranges, Tables};
 
 /// It has generation zero alone.
 pub(super) struct Memory {
-    pub now_ns: u64,
     pub rules: Rules,
-    pub counters: Counters,
-    state: State,
+    pub cpu: Cpu,
+    /// Its clock is stopped at the time of each packet, so nothing is sampled.
+    pub state: State,
+    memo: Memo,
     rates: Vec<Rates>,
     ports: Vec<u64>,
+    filter: Vec<u64>,
     prefixes: HashMap<PrefixKey, PrefixEntry>,
     prefix_lengths: BTreeSet<u32>,
     file_words: Vec<u64>,
@@ -41,12 +43,13 @@ impl Memory {
         // Only commands set an expiry, and a replay has none.
         let prefixes: HashMap<_, _> = tables.prefixes(0, |_| u64::MAX).collect();
         Self {
-            now_ns: 0,
             rules: tables.rules,
-            counters: Counters::default(),
+            cpu: Cpu::default(),
+            memo: Memo::default(),
             state: State::default(),
             rates: tables.rates,
             ports: tables.ports,
+            filter: tables.filter,
             prefix_lengths: prefixes.keys().filter_map(PrefixKey::bits).collect(),
             prefixes,
             file_words: ranges.words,
@@ -64,8 +67,12 @@ fn zeroed<T: Zeroable>(length: u32) -> Vec<T> {
 }
 
 impl Maps for Memory {
-    fn now_ns(&self, _precise: bool) -> u64 {
-        self.now_ns
+    fn now_ns(&self) -> u64 {
+        self.state.stopped_clock_ns.load()
+    }
+
+    fn tick(&self) -> u64 {
+        self.now_ns()
     }
 
     fn state(&self) -> Option<&State> {
@@ -87,6 +94,10 @@ impl Maps for Memory {
     fn prefix(&self, key: &PrefixKey) -> Option<&PrefixEntry> {
         let mut longest_first = self.prefix_lengths.range(..=key.bits()?).rev();
         longest_first.find_map(|&bits| self.prefixes.get(&key.widened(bits)))
+    }
+
+    fn filter_word(&self, index: u32) -> Option<u64> {
+        self.filter.get(index as usize).copied()
     }
 
     fn file_word(&self, _slot: u32, index: u32) -> Option<u64> {
@@ -126,7 +137,11 @@ impl Maps for Memory {
         None
     }
 
-    fn counters(&self) -> Option<&Counters> {
-        Some(&self.counters)
+    fn cpu(&self) -> Option<&Cpu> {
+        Some(&self.cpu)
+    }
+
+    fn memo(&self, _index: u32) -> Option<&Memo> {
+        Some(&self.memo)
     }
 }

@@ -80,7 +80,7 @@ impl Replay {
 
     /// Returns whether the frame passes. `now_ns` must be positive, and never fall.
     pub fn offer(&mut self, now_ns: u64, link: Link, frame: &[u8]) -> bool {
-        self.memory.now_ns = now_ns;
+        self.memory.state.stopped_clock_ns.store(now_ns);
         let arrival = Arrival::read(frame, link, Offload::default());
         let sender = IpAddr::from(arrival.remote);
         if arrival.is_ip() && self.host.iter().any(|prefix| prefix.contains(&sender)) {
@@ -113,7 +113,7 @@ impl Replay {
             source: source_name(&self.memory.rules, source),
             counts,
         });
-        let counters = &self.memory.counters;
+        let counters = &self.memory.cpu.counters;
         let reasons = (Verdict::ALL.iter().zip(&counters.verdicts))
             .filter(|(verdict, tally)| **verdict != Verdict::Pass && tally.packets.load() > 0)
             .map(|(verdict, tally)| (verdict.name(), tally.packets.load()));

@@ -46,10 +46,13 @@ impl Gate {
             applies.extend(with_exemptions(policy, limits));
         }
         let talker = self.maps.talkers().iter().find(|it| it.source() == source);
+        let sampled_at_ns = self.maps.counts()?.sampled_at_ns;
         Ok(Explanation {
             source: source_name(self.maps.rules(), source),
             applies,
-            traffic: talker.map(|talker| self.describe(talker)).transpose()?,
+            traffic: talker
+                .map(|it| self.describe(it, sampled_at_ns))
+                .transpose()?,
         })
     }
 

@@ -113,13 +113,17 @@ impl Gate {
         // The counts change meanwhile, and a sort needs keys that do not.
         talkers
             .sort_by_cached_key(|it| Reverse(it.passed.packets.load() + it.dropped.packets.load()));
-        let sources = talkers.into_iter().take(limit).map(|it| self.describe(it));
+        let sampled_at_ns = self.maps.counts()?.sampled_at_ns;
+        let sources = talkers
+            .into_iter()
+            .take(limit)
+            .map(|it| self.describe(it, sampled_at_ns));
         Ok(Sources {
             sources: sources.collect::<Result<_>>()?,
         })
     }
 
-    fn describe(&self, talker: &Talker) -> Result<Source> {
+    fn describe(&self, talker: &Talker, sampled_at_ns: u64) -> Result<Source> {
         let (passed, dropped) = (talker.passed.packets.load(), talker.dropped.packets.load());
         let dropped_bytes = talker.dropped.bytes.load();
         let seconds_since = |at_ns| self.maps.now_ns().saturating_sub(at_ns) / SECOND_NS;
@@ -130,6 +134,7 @@ impl Gate {
             dropped,
             bytes: talker.passed.bytes.load() + dropped_bytes,
             dropped_bytes,
+            estimated: sampled_at_ns >= talker.since_ns.load(),
             connections: self.open_connections(talker.source())?,
             idle_seconds: seconds_since(talker.seen_ns.load()),
             last_drop: talker.last_drop().map(|(verdict, at_ns)| LastDrop {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use aya::maps::{Array, ArrayOfMaps, IterableMap, MapData};
-use throttle_common::gate::listing::{FILE_SLOTS, FileIndex};
+use throttle_common::gate::ranges::{FILE_SLOTS, FileIndex};
 use throttle_common::gate::{Rules, feature};
 
 use crate::kernel::{Kernel, SharedArray};

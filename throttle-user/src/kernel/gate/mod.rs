@@ -12,13 +12,14 @@ use aya::maps::{MapData, PerCpuArray};
 use throttle_common::address::Address;
 use throttle_common::atomic::Word;
 use throttle_common::gate::known::{self, Evidence};
-use throttle_common::gate::{Counters, GENERATIONS, Rules, State, SynKey, SynLimit, Verdict};
+use throttle_common::gate::{Counters, Cpu, GENERATIONS, Rules, State, SynKey, SynLimit, Verdict};
 use throttle_common::hash::Key;
 
 pub use self::stager::Stager;
 pub use self::talkers::Talkers;
 use super::{Kernel, SharedArray, Table, monotonic_ns};
 
+const CPU_WORDS: usize = size_of::<Cpu>() / size_of::<u64>();
 const COUNTER_WORDS: usize = size_of::<Counters>() / size_of::<u64>();
 
 /// Sums over all CPUs.
@@ -26,6 +27,8 @@ pub struct Counts {
     /// Packets and bytes.
     pub verdicts: Vec<(Verdict, [u64; 2])>,
     pub overflows: u64,
+    /// When any CPU last counted a talker by a sample, or zero.
+    pub sampled_at_ns: u64,
 }
 
 pub struct GateMaps {
@@ -36,7 +39,7 @@ pub struct GateMaps {
     syn_table: Table<SynKey, SynLimit>,
     syn_limits: HashMap<SynKey, SynLimit>,
     known: Table<u32, [u64; 4]>,
-    counters: PerCpuArray<MapData, [u64; COUNTER_WORDS]>,
+    cpus: PerCpuArray<MapData, [u64; CPU_WORDS]>,
     talkers: Talkers,
 }
 
@@ -53,7 +56,7 @@ impl GateMaps {
             syn_limits: syn_table.entries()?.into_iter().collect(),
             syn_table,
             known: kernel.table("GATE_KNOWN")?,
-            counters: kernel.map("GATE_COUNTERS")?.try_into()?,
+            cpus: kernel.map("GATE_CPUS")?.try_into()?,
             talkers: Talkers::open(kernel)?,
         })
     }
@@ -103,17 +106,19 @@ impl GateMaps {
     }
 
     pub fn counts(&self) -> Result<Counts> {
-        let mut sums = [0u64; COUNTER_WORDS];
-        for of_cpu in self.counters.get(&0, 0)?.iter() {
+        let (mut sums, mut sampled_at_ns) = ([0u64; COUNTER_WORDS - 1], 0);
+        for of_cpu in self.cpus.get(&0, 0)?.iter() {
             for (sum, count) in sums.iter_mut().zip(of_cpu) {
                 *sum += count;
             }
+            sampled_at_ns = of_cpu[COUNTER_WORDS - 1].max(sampled_at_ns);
         }
         let [tallies @ .., overflows] = sums;
         let tallies = tallies.as_chunks().0.iter().copied();
         Ok(Counts {
             verdicts: Verdict::ALL.iter().copied().zip(tallies).collect(),
             overflows,
+            sampled_at_ns,
         })
     }
 

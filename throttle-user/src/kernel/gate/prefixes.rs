@@ -1,9 +1,10 @@
 //! The trie of blocks, allows and overrides, written by difference.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use throttle_common::gate::GENERATIONS;
 use throttle_common::gate::listing::{PrefixEntry, PrefixKey};
 
 use crate::kernel::{Kernel, Table, monotonic_ns};
@@ -14,16 +15,20 @@ const CLOCK_JUMP: Duration = Duration::from_millis(20);
 
 pub(super) struct Prefixes {
     trie: Table<PrefixKey, PrefixEntry>,
-    written: HashMap<PrefixKey, PrefixEntry>,
+    written: [BTreeMap<PrefixKey, PrefixEntry>; GENERATIONS as usize],
     /// When the gate's clock read zero.
     boot: SystemTime,
 }
 
 impl Prefixes {
     pub fn open(kernel: &Kernel) -> Result<Self> {
-        let trie = kernel.table("GATE_PREFIXES")?;
+        let trie: Table<PrefixKey, _> = kernel.table("GATE_PREFIXES")?;
+        let mut written = <[BTreeMap<_, _>; GENERATIONS as usize]>::default();
+        for (key, entry) in trie.entries()? {
+            written[key.generation() as usize].insert(key, entry);
+        }
         Ok(Self {
-            written: trie.entries()?.into_iter().collect(),
+            written,
             trie,
             boot: boot_time(),
         })
@@ -39,19 +44,27 @@ impl Prefixes {
             let since_boot = time.duration_since(self.boot).unwrap_or_default();
             since_boot.as_nanos().try_into().unwrap_or(u64::MAX)
         };
-        let wanted: HashMap<_, _> = tables.prefixes(generation, to_clock).collect();
-        let is_stale =
-            |key: &&PrefixKey| key.generation() == generation && !wanted.contains_key(key);
-        let stale: Vec<_> = self.written.keys().filter(is_stale).copied().collect();
+        let mut wanted: Vec<_> = tables.prefixes(generation, to_clock).collect();
+        wanted.sort_by_key(|(key, _)| *key);
+        let written = &mut self.written[generation as usize];
+        let (mut stale, mut fresh) = (Vec::new(), Vec::new());
+        let mut old = written.iter().peekable();
+        for (key, entry) in wanted {
+            while let Some((gone, _)) = old.next_if(|it| *it.0 < key) {
+                stale.push(*gone);
+            }
+            if old.next_if(|it| *it.0 == key) != Some((&key, &entry)) {
+                fresh.push((key, entry));
+            }
+        }
+        stale.extend(old.map(|it| *it.0));
         for key in stale {
             self.trie.remove(&key)?;
-            self.written.remove(&key);
+            written.remove(&key);
         }
-        for (key, entry) in wanted {
-            if self.written.get(&key) != Some(&entry) {
-                self.trie.insert(&key, &entry)?;
-                self.written.insert(key, entry);
-            }
+        for (key, entry) in fresh {
+            self.trie.insert(&key, &entry)?;
+            written.insert(key, entry);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
-use throttle_common::gate::{GENERATIONS, PORT_WORDS, RATE_SETS, Rates, Rules, State};
+use throttle_common::gate::{GENERATIONS, PORT_WORDS, RATE_SETS, Rates, Rules, State, filter};
 use throttle_common::hash::Key;
 
 use super::files::Files;
@@ -22,6 +22,7 @@ struct Maps {
     rules: SharedArray<Rules>,
     rates: SharedArray<Rates>,
     ports: SharedArray<u64>,
+    filter: SharedArray<u64>,
     prefixes: Prefixes,
     files: Files,
 }
@@ -37,6 +38,7 @@ impl Stager {
             rules,
             rates: kernel.shared_array("GATE_RATES")?,
             ports: kernel.shared_array("GATE_PORTS")?,
+            filter: kernel.shared_array("GATE_FILTER")?,
             prefixes: Prefixes::open(kernel)?,
         }))))
     }
@@ -55,6 +57,9 @@ impl Stager {
         }
         for (index, classes) in ((spare * PORT_WORDS) as usize..).zip(&tables.ports) {
             maps.ports.set(index, *classes);
+        }
+        for (index, word) in ((spare * filter::WORDS) as usize..).zip(&tables.filter) {
+            maps.filter.set(index, *word);
         }
         maps.rules.set(spare as usize, rules);
         Ok(())

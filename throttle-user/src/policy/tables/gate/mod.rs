@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use throttle_common::address::{Address, IPV4_PREFIX_OFFSET};
 use throttle_common::gate::listing::{Listed, PrefixEntry, PrefixKey, PrefixTable};
 use throttle_common::gate::{
-    Budget, PORT_EXEMPT, PORT_WORDS, RATE_SETS, Rates, Rules, feature, port_position,
+    Budget, PORT_EXEMPT, PORT_WORDS, RATE_SETS, Rates, Rules, feature, filter, port_position,
 };
 use throttle_common::gcra;
 use throttle_common::hash::Key;
@@ -32,6 +32,7 @@ pub struct Tables {
     pub rules: Rules,
     pub rates: Vec<Rates>,
     pub ports: Vec<u64>,
+    pub filter: Vec<u64>,
     prefixes: Vec<TrieEntry>,
 }
 
@@ -48,6 +49,7 @@ impl Tables {
             rules: rules(policy, key),
             rates: vec![Rates::default()],
             ports: vec![0; PORT_WORDS as usize],
+            filter: vec![0; filter::WORDS as usize],
             prefixes: Vec::new(),
         };
         for rule in &policy.port_rules {
@@ -68,6 +70,9 @@ impl Tables {
             value: listed(listing.verdict) as u16,
             expires: listing.expires,
         }));
+        for TrieEntry { prefix, .. } in &tables.prefixes {
+            filter::insert(&mut tables.filter, prefix.network().into(), bits(*prefix));
+        }
         tables.rules.features = tables.features(policy);
         tables
     }
@@ -182,6 +187,8 @@ impl Tables {
             (feature::ALLOW_WINS, policy.lists.allow_wins),
             (feature::OVERRIDES, has_overrides),
             (feature::VERIFY, meters_segments || is_shared),
+            (feature::BUDGETS, is_limited),
+            (feature::NETWORK_BUDGETS, any(&budgets(&rules.network))),
             (feature::SHARED_BUDGETS, is_shared),
             (feature::SEVERAL_BUDGETS, has_several),
             (feature::COUNT_CONNECTIONS, limits_sources),

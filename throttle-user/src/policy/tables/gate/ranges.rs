@@ -3,13 +3,20 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use throttle_common::gate::listing::{FileIndex, IPV6_RANGE_WORDS, Listed, Match, SEARCH_STEPS};
+use throttle_common::gate::filter::set_bits;
+use throttle_common::gate::listing::{Listed, Match};
+use throttle_common::gate::ranges::{
+    CELLS_PER_WORD, Family, FileIndex, IPV6_RANGE_WORDS, SEARCH_STEPS, search_hint,
+};
 
 use crate::policy::{ListFiles, limits};
 
 const _: () = assert!(2 * limits::MAX_FILE_PREFIXES < 1 << SEARCH_STEPS);
 
-/// The list files, in the layout that [`IPV6_RANGE_WORDS`] describes.
+/// With so many, about one in ten of the addresses between scattered prefixes needs a search.
+const CELLS_PER_RANGE: u64 = 4;
+
+/// The list files, in the layout that [`throttle_common::gate::ranges`] describes.
 #[derive(Default)]
 pub struct Ranges {
     pub words: Vec<u64>,
@@ -41,13 +48,89 @@ impl Ranges {
                 words.extend([(first >> 64) as u64, first as u64, found.0.into()]);
             },
         );
+        let ipv6_ranges = (words.len() as u32 - ipv4_ranges) / IPV6_RANGE_WORDS;
+        let (ipv4, ipv4_table) = index(ipv4_ranges, u32::MAX.into(), |range| {
+            let word = words[range as usize];
+            (u128::from(word >> 32) << 64, word as u32 != 0)
+        });
+        let (ipv6, ipv6_table) = index(ipv6_ranges, u64::MAX, |range| {
+            let at = &words[(ipv4_ranges + range * IPV6_RANGE_WORDS) as usize..];
+            (u128::from(at[0]) << 64 | u128::from(at[1]), at[2] != 0)
+        });
+        let mut place = |family, ranges, table: Vec<u64>| {
+            let start = words.len() as u32;
+            words.extend(table);
+            Family {
+                table: start,
+                ranges,
+                ..family
+            }
+        };
         let index = FileIndex {
             slot: 0,
-            ipv4_ranges,
-            ipv6_ranges: (words.len() as u32 - ipv4_ranges) / IPV6_RANGE_WORDS,
+            ipv4: place(ipv4, 0, ipv4_table),
+            ipv6: place(ipv6, ipv4_ranges, ipv6_table),
         };
         Self { words, index }
     }
+}
+
+/// Makes a family's table. `range` gives the first address of each, with its key for the upper
+/// half, and whether anything lists it.
+fn index(count: u32, last_key: u64, range: impl Fn(u32) -> (u128, bool)) -> (Family, Vec<u64>) {
+    let key = |address: u128| (address >> 64) as u64;
+    let end = |it: u32| {
+        if it + 1 == count {
+            last_key
+        } else {
+            key(range(it + 1).0 - 1)
+        }
+    };
+    let listed = || (0..count).filter(|&it| range(it).1);
+    let (Some(first), Some(last)) = (listed().next(), listed().next_back()) else {
+        return (Family::default(), Vec::new());
+    };
+    let lowest_key = key(range(first).0);
+    let span = end(last) - lowest_key;
+    let most_cells = (u64::from(count) * CELLS_PER_RANGE).next_power_of_two();
+    let cell_shift = u64::BITS - (span / most_cells).leading_zeros();
+    let cell = |key: u64| ((key - lowest_key) >> cell_shift) as u32;
+    let cells = cell(end(last)) + 1;
+
+    let mut table = vec![0; cells.div_ceil(CELLS_PER_WORD) as usize];
+    for it in listed() {
+        set_bits(
+            &mut table,
+            CELLS_PER_WORD,
+            cell(key(range(it).0))..=cell(end(it)),
+        );
+    }
+    let word_of = |key| cell(key) / CELLS_PER_WORD;
+    let (mut from, mut to) = (first, first);
+    for (position, word) in (0..).zip(&mut table) {
+        while word_of(end(from)) < position {
+            from += 1;
+        }
+        while to < last && word_of(key(range(to + 1).0)) <= position {
+            to += 1;
+        }
+        // The addresses just below the first listed one can share its key.
+        let from = if position == 0 {
+            from.saturating_sub(1)
+        } else {
+            from
+        };
+        // The range after the last listed one can start within its cell.
+        *word |= search_hint(from, to - from + 2);
+    }
+    let family = Family {
+        lowest_key,
+        cell_shift: cell_shift.into(),
+        cells,
+        range_count: count,
+        ..Family::default()
+    };
+    (family, table)
 }
 
 /// In order of address, and a prefix before those inside it.

@@ -1,5 +1,6 @@
 //! What many tenants and many sources cost the kernel and the daemon.
 
+mod blocks;
 mod crowd;
 mod daemon;
 mod requests;
@@ -18,5 +19,6 @@ fn main() -> ExitCode {
         crowd::measure(&mut report);
     });
     daemon::measure(&mut report);
+    blocks::measure(&mut report);
     report.finish()
 }

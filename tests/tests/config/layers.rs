@@ -146,6 +146,23 @@ fn what_is_discovered_yields_to_the_config_and_takes_run_time_changes() {
 }
 
 #[test]
+fn a_higher_layer_that_mends_a_key_ends_its_warning() {
+    let file = "[per_source]\nnew_connections = '60/min'";
+    let layers = layers(&FleetLayer::default(), file, &Flags::default());
+    let warnings = |changes: &[Change]| {
+        layers
+            .policy(changes, SystemTime::now())
+            .unwrap()
+            .warnings()
+    };
+    assert_eq!(warnings(&[]).len(), 1);
+    for (key, value) in [(".burst", "20"), ("", "100/s"), ("", "none")] {
+        let mended = [set(&format!("per_source.new_connections{key}"), value)];
+        assert_eq!(warnings(&mended), [""; 0], "{value}");
+    }
+}
+
+#[test]
 fn a_hosts_own_word_on_a_prefix_beats_the_fleets_and_timed_blocks_lapse() {
     let (now, minute) = (SystemTime::now(), Duration::from_mins(1));
     let prefixes =

@@ -4,63 +4,220 @@ use std::fs;
 
 use throttle::policy::{Error, Policy};
 
-fn read(list: impl AsRef<[u8]>) -> Result<Vec<String>, Error> {
+fn policy(list: impl AsRef<[u8]>) -> Result<Policy, Error> {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("list.txt"), list).unwrap();
     fs::write(dir.path().join("c.toml"), "block_files = ['list.txt']").unwrap();
-    let policy = Policy::read(&dir.path().join("c.toml"))?;
-    Ok(policy
-        .lists
-        .files
-        .block
-        .iter()
-        .map(ToString::to_string)
-        .collect())
+    Policy::read(&dir.path().join("c.toml"))
+}
+
+/// The prefixes with a space between them, or the error.
+fn read(list: impl AsRef<[u8]>) -> String {
+    match policy(list) {
+        Ok(policy) => {
+            let prefixes = policy.lists.files.block.iter().map(ToString::to_string);
+            prefixes.collect::<Vec<_>>().join(" ")
+        }
+        Err(error) => error.to_string(),
+    }
+}
+
+/// As it is, and as Windows, an old Mac and a hurried editor would save it.
+fn saved(list: &str) -> [String; 4] {
+    [
+        list.to_owned(),
+        format!("\u{feff}{}\r\n", list.replace('\n', "\r\n")),
+        list.replace('\n', "\r"),
+        format!("{} \n\n", list.replace('\n', " \n")),
+    ]
 }
 
 #[test]
 fn every_usual_form_gives_the_same_prefixes() {
+    let wanted = "192.0.2.0/24 2001:db8::1/128";
+    assert_eq!(read(b"; caf\xe9\n192.0.2.0/24\n2001:db8::1"), wanted);
     for list in [
-        &b"192.0.2.0/24\n2001:db8::1\n"[..],
-        b"\xef\xbb\xbf192.0.2.0/24\r\n\r\n  2001:DB8::1",
-        b"192.0.2.0/24\r2001:db8::1\r",
-        b"; caf\xe9\n192.0.2.0/24 ; SBL1\n// note\n2001:db8::1 # seen twice\n2001:db8::1\n",
-        b"\"192.0.2.0/24\",\"scanner\",12\n,,\n2001:db8::1;botnet\n",
-        b"192.0.2.0-192.0.2.255\n2001:db8::1\t7\n",
-        b"192.0.2.0 - 192.0.2.255\n[2001:db8::1]\n",
+        "192.0.2.0/24\n\n  2001:DB8::1",
+        "192.0.2.0/24 ; SBL1\n// note\n2001:db8::1 # seen twice\n2001:db8::1",
+        "\"192.0.2.0/24\",\"scanner\",12\n,,\n2001:db8::1;botnet",
+        "192.0.2.0-192.0.2.255\n2001:db8::1\t7",
+        "192.0.2.0 - 192.0.2.255\n[2001:db8::1]",
+        "create a hash:net family inet hashsize 1024 maxelem 65536\nadd a 192.0.2.0/24 timeout 0 comment \"a nomatch b\"\n\
+         create b hash:ip family inet6\nadd b 2001:db8::1 packets 3 bytes 180",
+        "{\"cidr\":\"192.0.2.0/24\",\"sblid\":\"SBL1\",\"rir\":\"arin\"}\n{\"ip\": \"2001:db8::1\", \"last_seen\": 1}\n\
+         {\"type\":\"metadata\",\"timestamp\":1,\"records\":2}",
+        "#    Start\tEnd\tNetblock\n192.0.2.0\t192.0.2.255\t24\t331\tNET, Inc.\tUS\tabuse@example.com\n2001:db8::1",
+        "# a feed\nStart\tEnd\tNetblock\tAttacks\tName\n192.000.002.000\t192.000.002.255\t24\t9\t-\n2001:db8::1\t2001:db8::1",
+        "address,reason\n192.0.2.0/24,spam\n\n,\n# aside\n2001:db8::1,\"a, \"\"b\"\"\nc\"",
+        "Blocked by us\nsep=;\n\"First seen\";\"DstIP\";\"Port\"\n2026-01-02 03:04:05;192.0.2.0/24;443\n; aside\n2026-01-02; 2001:db8::1 ;80",
+        "# Firstseen,DstIP,DstPort\n2026-01-02,192.0.2.0/24,443\n2026-01-02,2001:db8::1,80",
+        "ip_start|ip_end|country\n192.0.2.0|192.0.2.255|NL\n2001:db8::1|2001:db8::1|NL",
+        "network,netmask\n192.0.2.0,255.255.255.0\n2001:db8::1,",
+        "IP,CIDR,ban length\n192.0.2.0,24,7\n2001:db8::1,128,7",
+        "reporter_ip,ip\n198.51.100.1,192.0.2.0/24\n198.51.100.1,2001:db8::1",
+        "IP address\n192.0.2.0/24\n2001:db8::1",
     ] {
-        assert_eq!(
-            read(list).unwrap(),
-            ["192.0.2.0/24", "2001:db8::1/128"],
-            "{}",
-            list.escape_ascii()
-        );
+        for list in saved(list) {
+            assert_eq!(read(&list), wanted, "{list:?}");
+        }
     }
 }
 
 #[test]
-fn a_line_that_could_be_misread_is_refused_with_its_place() {
+fn a_range_is_read_whole_whatever_stands_between_its_ends() {
+    let dashes = "- ‐ ‑ ‒ – — ― − ﹣ － ~ 〜 ～ -- -> → …".split(' ');
+    let spaced =
+        |mark| ["@", " @ ", " @", "@ ", "\u{a0}@\u{a0}", "\t@\t"].map(|it| it.replace('@', mark));
+    for mark in dashes
+        .flat_map(spaced)
+        .chain([" to ", " THROUGH ", " .. "].map(str::to_owned))
+    {
+        let list = format!("192.0.2.0{mark}192.0.2.255 scanners\n2001:db8::{mark}2001:db8::ff");
+        assert_eq!(read(&list), "192.0.2.0/24 2001:db8::/120", "{list}");
+    }
+}
+
+#[test]
+fn text_that_cannot_continue_an_entry_is_ignored() {
+    for remark in [
+        " scanner",
+        " - scanner",
+        " – seen 2026-01-02 12:30:45",
+        " - 2026-01-02",
+        " - - [02/Jan/2026:12:30:45 +0000] \"GET / HTTP/1.1\" 200 1 \"-\" \"Chrome/120.0.0.0\"",
+        " to be removed",
+        " std::thread",
+        "\t7",
+        ",-,7",
+        ",/wp-login.php",
+        ",spam,198.51.100.1",
+        " // with 198.51.100.1",
+        " # - 198.51.100.1",
+        " 24\n192.0.2.7 3",
+    ] {
+        let read = read(format!("192.0.2.0{remark}\n192.0.2.7"));
+        assert_eq!(read, "192.0.2.0/32 192.0.2.7/32", "{remark}");
+    }
+}
+
+#[test]
+fn a_line_is_never_read_by_half() {
+    for line in [
+        "192.0.2.0 255.255.255.0",
+        "192.0.2.0 0.0.0.255",
+        "192.0.2.0 netmask 255.255.255.0",
+        "192.0.2.0,subnet mask: 255.255.255.0",
+        "192.0.2.0 mask 24",
+        "192.0.2.0 0xffffff00",
+        "192.0.2.0 /24",
+        "192.0.2.0 / 24",
+        "192.0.2.0 ／24",
+        "192.0.2.0 24",
+        "192.0.2.0,24,spam",
+        "2001:db8:: 32",
+        "192.0.2.1,192.0.2.9",
+        "192.0.2.1 and 192.0.2.9",
+        "192.0.2.1 up to 192.0.2.9",
+        "192.0.2.1 (192.0.2.9)",
+        "192.0.2.1,192.0.2.6-192.0.2.9",
+        "192.0.2.1 - 192.0.2.5 - 192.0.2.9",
+        "192.0.2.1-9",
+        "192.0.2.1 – 9",
+        "192.0.2.1 - 2.9",
+        "192.0.2.1 –",
+        "192.0.2.1 - 192.0.2.256",
+        "192.0.2.0/24 - 192.0.3.0/24",
+        "192.0.2.0/24 – 192.0.3.255",
+        "2001:db8::1 - ff",
+        "192.0.2.9-192.0.2.1",
+        "192.0.2.0\t192.0.2.255\t25",
+        "192.000.002.010",
+        "add a 192.0.2.1,tcp:80",
+        "add a 192.0.2.1 nomatch",
+        "{\"ip\": \"192.0.2.0\", \"mask\": 24}",
+        "{\"ip\": \"192.0.2.1\", \"network\": \"192.0.2.0/24\"}",
+        "{\"asn\": 64496}",
+        "{\"cidr\": \"192.0.2.0/2",
+    ] {
+        for list in saved(&format!("198.51.100.1\n  {line}")) {
+            let said = read(list);
+            assert!(
+                said.contains("c.toml:1:16: ") && said.contains("list.txt:2:"),
+                "{line}: {said}"
+            );
+        }
+    }
+}
+
+#[test]
+fn what_is_no_list_is_refused_with_its_place_and_cause() {
     for (list, cause) in [
-        ("address,reason\n192.0.2.1,spam", "list.txt:1:1: `address`"),
-        ("192.0.2.1\r\n  192.0.2.300", "list.txt:2:3: `192.0.2.300`"),
-        ("192.000.002.010", "is not a prefix"),
-        ("192.0.2.0 255.255.255.0", "one entry on each line"),
-        ("192.0.2.0 /24", "one entry on each line"),
+        ("192.0.2.1\n  192.0.2.300", "list.txt:2:3: `192.0.2.300`"),
         ("192.0.2.1,192.0.2.9", "one entry on each line"),
         ("192.0.2.9-192.0.2.1", "lower address first"),
+        (
+            "<html>\n<p>Your IP address 192.0.2.1 made too many requests",
+            "list.txt:1:1: `<html>`",
+        ),
+        ("Error: no such IP list", "list.txt:1:1: `Error:`"),
+        (
+            "ip.example.com\n192.0.2.1",
+            "list.txt:1:1: `ip.example.com`",
+        ),
+        (
+            "ip,reason\n192.0.2.1,a\n\n# b\n192.0.2.300,c",
+            "list.txt:5:1: `192.0.2.300`",
+        ),
+        ("ip,reason\n192.0.2.1,a\n,b", "list.txt:3:1: "),
+        (
+            "ip,reason\n192.0.2.1,\"a\n192.0.2.2,b",
+            "list.txt:2:1: a quote is not closed",
+        ),
+        (
+            "src_ip,dst_ip\n192.0.2.1,192.0.2.2",
+            "list.txt:1:1: cannot tell which column",
+        ),
+        (
+            "ip,to\n192.0.2.1,192.0.2.9",
+            "list.txt:1:1: cannot tell which column",
+        ),
     ] {
-        let error = read(list).unwrap_err().to_string();
-        assert!(
-            error.contains("c.toml:1:16: ") && error.contains(cause),
-            "{error}"
-        );
+        for list in saved(list) {
+            assert!(read(&list).contains(cause), "{list:?}: {}", read(&list));
+        }
     }
 }
 
 #[test]
-fn an_empty_list_is_a_warning() {
-    let list = tempfile::NamedTempFile::new().unwrap();
-    let output = crate::check(format!("block_files = ['{}']", list.path().display()));
-    assert!(output.status.success());
-    assert!(throttle_tests::stderr(&output).contains("is empty"));
+fn a_slip_that_would_block_far_too_much_or_nothing_is_a_warning() {
+    for (list, warning) in [
+        ("192.0.2.1\n0.0.0.0/0", "list.txt:2: `0.0.0.0/0` holds all"),
+        ("::/0", "list.txt:1: `::/0` holds all"),
+        ("128.0.0.0/1", "`128.0.0.0/1` holds half"),
+        ("0.0.0.0 - 255.255.255.255", "`0.0.0.0/0` holds all"),
+        ("192.0.2.7/2", "`192.0.2.7/2` means all of 192.0.0.0/2"),
+        ("ip,n\n192.0.2.7/16,1", "list.txt:2: `192.0.2.7/16`"),
+        ("2001:db8::1/32", "means all of 2001:db8::/32"),
+        ("::ffff:192.0.2.0/24", "means all of ::/24"),
+        ("", "is empty"),
+        ("\u{feff}\r\n", "is empty"),
+        ("ip,reason\n", "is empty"),
+    ] {
+        let warnings = policy(list).unwrap().warnings();
+        assert!(
+            warnings.len() == 1 && warnings[0].contains(warning),
+            "{list}: {warnings:?}"
+        );
+    }
+    let usual = "192.0.2.7/24\n224.0.0.0/3\n2001:db8::1/64\n8000::/1";
+    for list in [usual, "# none yet"] {
+        assert_eq!(policy(list).unwrap().warnings(), [""; 0], "{list}");
+    }
+    assert!(
+        policy("192.0.2.7/2\n".repeat(1000))
+            .unwrap()
+            .warnings()
+            .len()
+            < 10
+    );
 }

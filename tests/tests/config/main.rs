@@ -4,6 +4,7 @@ mod accepted;
 mod layers;
 mod limits;
 mod list_files;
+mod listings;
 mod mistakes;
 mod warnings;
 
@@ -21,13 +22,13 @@ fn check_file(file: &Path) -> Output {
         .unwrap()
 }
 
-/// Checks `config` as `c.toml`.
+/// Checks `config` as `c.toml`, for an interface whose network cannot draw a warning.
 fn check(config: impl AsRef<[u8]>) -> Output {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("c.toml"), config).unwrap();
     let mut command = Command::new(binary());
     command
-        .args(["check", "c.toml", "--interface", "eth0"])
+        .args(["check", "c.toml", "--interface", "elsewhere0"])
         .current_dir(&dir)
         .output()
         .unwrap()

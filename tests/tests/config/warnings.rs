@@ -9,8 +9,21 @@ use crate::check;
 const SURPRISES: &[(&str, &[&str], &[&str])] = &[
     ("[[service]]\nport = 80\n@\n[[tenant]]\nname = 'gold'\nkeys = ['k']", &["`gold`", "`tenant_header`"], &["tenant_header = 'X-Key'"]),
     ("[[service]]\nport = 80\nlimit = 2\n@", &["`http-80`", "`limit = 2`", "strict = true"], &["strict = true", "strict = false", "protocol = 'opaque'"]),
+    ("[[service]]\nport = 80\nprotocol = 'opaque'\n@", &["`opaque-80`", "`probe`"], &["probe = { path = '/' }", "probe = 'none'", "limit = 9"]),
     ("[[pool]]\nname = 'p'\nlimit = 2\n[[service]]\nport = 80\npool = 'p'\n@", &["`limit = 2`"], &["strict = true"]),
     ("[[service]]\nport = 80\n@\n[[tenant]]\nname = 't'\nsources = '::2'\nconcurrency = 2", &["`t`", "`concurrency`"], &["strict = true"]),
+    ("[[service]]\nport = 80\n[[service.route]]\npath = '/health'\nexempt = true\n@", &["`/health`", "exempts", "\"segments\""], &["match = 'segments'", "match = 'prefix'"]),
+    ("[[service]]\nport = 80\nroute = { path = '/v1/cart@', priority = 'high' }", &["`/v1/cart`"], &["/", "*"]),
+    ("[[service]]\nport = 443\ndirection = 'outbound'\n@", &["`http-443`", "`address`"], &["address = '192.0.2.1'", "address = 'any'"]),
+    ("[[service]]\nport = 80\n[[tenant]]\nname = 't'\nsources = '::2'\nrequests = { rate = '60/min'@ }", &["tenant `t`", "only 1 ", "burst = 60"], &[", burst = 1", ", burst = 60"]),
+    ("[per_source]\nnew_connections = '2@/s'", &["[per_source]", "only 2 ", "burst = 6"], &["0"]),
+    ("[per_network]\npackets = '600@/min'", &["[per_network]", "only 10 ", "burst = 600"], &["k"]),
+    ("[[override]]\nsources = '::2'\nbytes = { rate = '1GB/day'@ }", &["override `::2/128`", "11575 bytes"], &[", burst = '1GB'"]),
+    ("@\nallow = '192.0.2.0/24'\nblock = '192.0.2.7'", &["192.0.2.7/32", "192.0.2.0/24", "allow_wins"], &["allow_wins = true", "allow_wins = false"]),
+    ("@\nblock = '0.0.0.0/0'", &["`block`", "`0.0.0.0/0`"], &["allow = '192.0.2.0/24'"]),
+    ("proxies = '0.0.0.0/0@'", &["`proxies`", "`0.0.0.0/0`"], &["8"]),
+    ("allow = '192.0.2.7/2@'", &["`allow`", "`192.0.2.7/2`"], &["4"]),
+    ("[[service]]\nport = 80\n[[tenant]]\nname = 't'\nsources = '192.0.2.7/3@'", &["tenant `t`", "`192.0.2.7/3`"], &["2"]),
 ];
 
 fn warnings(config: &str) -> String {

@@ -12,4 +12,5 @@ mod reload;
 mod restart;
 mod support;
 mod top;
+mod warnings;
 mod watching;

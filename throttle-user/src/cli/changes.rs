@@ -7,14 +7,14 @@ use ipnet::IpNet;
 
 use super::{Global, output, ssh};
 use crate::api::{Outcome, RecordedChange};
-use crate::policy::{Change, parse};
+use crate::policy::{Change, doubt_host_bits, parse};
 
 const CHANGES: &str = "/v1/changes";
 
 #[derive(clap::Args)]
 pub struct ListingArgs {
     /// An address, or a prefix such as 192.0.2.0/24
-    #[arg(value_name = "CIDR", value_parser = parse::prefix)]
+    #[arg(value_name = "CIDR", value_parser = parse::prefix_with_host_bits)]
     prefix: IpNet,
     /// Lift it after this long, such as 10m or 2h
     #[arg(long = "for", value_name = "DURATION", value_parser = parse::duration)]
@@ -63,13 +63,21 @@ pub struct UndoArgs {
 }
 
 impl ListingArgs {
+    /// Without host bits, and with a warning if those suggest a slip.
+    fn prefix(&self) -> IpNet {
+        if let Some(doubt) = doubt_host_bits(self.prefix) {
+            eprintln!("throttle: warning: {doubt}");
+        }
+        self.prefix.trunc()
+    }
+
     fn expires(&self) -> Option<SystemTime> {
         self.lifetime.map(|lifetime| SystemTime::now() + lifetime)
     }
 }
 
 pub fn block(args: &BlockArgs, global: &Global) -> Result<()> {
-    let (prefix, expires) = (args.listing.prefix, args.listing.expires());
+    let (prefix, expires) = (args.listing.prefix(), args.listing.expires());
     if !args.force
         && let Some(own) = ssh::client_address().filter(|own| prefix.contains(own))
     {
@@ -83,7 +91,7 @@ pub fn unblock(&UnblockArgs { prefix }: &UnblockArgs, global: &Global) -> Result
 }
 
 pub fn allow(args: &ListingArgs, global: &Global) -> Result<()> {
-    let (prefix, expires) = (args.prefix, args.expires());
+    let (prefix, expires) = (args.prefix(), args.expires());
     send(&Change::Allow { prefix, expires }, global)
 }
 

@@ -6,8 +6,8 @@ use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 
-use super::{Exit, Global};
-use crate::policy::{self, Flags, Layers, Policy};
+use super::{Exit, Global, ssh};
+use crate::policy::{self, Flags, Layers, OwnNetworks, Policy};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub fn run(args: &Args, _: &Global) -> Result<()> {
     let name = args.file.display().to_string();
     let name = text::printable(&name);
     let policy = read(args, &name).map_err(|error| invalid(&error))?;
-    for warning in policy.warnings() {
+    for warning in policy.warnings().into_iter().chain(host_warnings(&policy)) {
         eprintln!("{name}: warning: {warning}");
     }
     Ok(writeln!(
@@ -54,6 +54,18 @@ fn read(args: &Args, name: &str) -> Result<Policy> {
         "{name}:1:1: `interfaces` is missing; add interfaces = [\"eth0\"] at the top, or check with --interface or --fleet"
     );
     Ok(policy)
+}
+
+fn host_warnings(policy: &Policy) -> Vec<String> {
+    let own_session = ssh::client_address().and_then(|own| {
+        let block = policy.lists.block_of(own.into())?;
+        Some(format!(
+            "the block of {block} holds {own}, where your SSH connection comes from; remove it, or add \"{own}\" to `allow`"
+        ))
+    });
+    let mut warnings = OwnNetworks::read().warnings(policy);
+    warnings.extend(own_session);
+    warnings
 }
 
 fn summary(policy: &Policy) -> String {

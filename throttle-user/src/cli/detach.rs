@@ -25,17 +25,25 @@ pub fn run(global: &Global) -> Result<()> {
         ensure!(left, "the daemon is stuck; run this again as root");
         return output::line("detached");
     }
-    let mut cleaned = Ok(0);
+    let (mut cleaned, mut was_running) = (Ok(0), asked);
     let daemon_is_gone = comes_true(|| {
         cleaned = daemon::clean_up(run_dir);
-        !cleaned.as_ref().is_err_and(anyhow::Error::is::<InUse>)
+        let holder = cleaned
+            .as_ref()
+            .err()
+            .and_then(|it| it.downcast_ref::<InUse>());
+        if let Some(holder) = holder {
+            holder.ask_to_detach();
+            was_running = true;
+        }
+        holder.is_none()
     });
     if !daemon_is_gone && let Err(holder) = &cleaned {
         daemon::detach(run_dir)?;
         eprintln!("throttle: warning: {holder} but does not answer; end that process");
         return output::line("detached");
     }
-    output::line(if cleaned? > 0 || asked {
+    output::line(if cleaned? > 0 || was_running {
         "detached"
     } else {
         "nothing was attached"

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{Group, getegid, geteuid};
 
-use super::lock::Lock;
+use super::lock::{DETACH_REQUEST, InUse, Lock};
 use super::{level, reports};
 use crate::api;
 
@@ -31,8 +31,8 @@ impl RunDir {
             _lock: Lock::take(path, "run.lock")?,
             path: path.to_owned(),
         };
-        // A crash leaves the sockets behind.
-        for name in SOCKET_NAMES {
+        // A crash leaves these behind.
+        for name in SOCKET_NAMES.into_iter().chain([DETACH_REQUEST]) {
             fs::remove_file(path.join(name)).ok();
         }
         Ok(claimed)
@@ -45,7 +45,10 @@ impl RunDir {
 
 impl Drop for RunDir {
     fn drop(&mut self) {
-        for name in SOCKET_NAMES.into_iter().chain([level::FILE_NAME]) {
+        for name in SOCKET_NAMES
+            .into_iter()
+            .chain([level::FILE_NAME, DETACH_REQUEST])
+        {
             fs::remove_file(self.path.join(name)).ok();
         }
     }
@@ -57,12 +60,20 @@ pub fn claim_state_dir(path: &Path) -> Result<Lock> {
         File::create(path.join(DEDICATED_MARK))
             .with_context(|| format!("cannot write into {}", path.display()))?;
     }
-    Lock::take(path, "state.lock").context("each daemon needs a --state-dir of its own")
+    Lock::take(path, "state.lock").map_err(|error| {
+        let advice = if error.is::<InUse>() {
+            "each daemon needs a --state-dir of its own"
+        } else {
+            "the state directory must be writable; name another with --state-dir"
+        };
+        error.context(advice)
+    })
 }
 
 /// Creates `path` if need be, and makes sure that no other user can plant files in it.
 fn create_trusted(path: &Path, mode: u32) -> Result<()> {
     let name = path.display();
+    ensure!(path.is_dir() || !path.exists(), "{name} is not a directory");
     if !path.is_dir() {
         fs::create_dir_all(path)
             .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))

@@ -1,7 +1,7 @@
 //! The control loop, which owns the kernel's side.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use tokio::sync::{broadcast, watch};
 
 use super::admission::{self, Admission};
 use super::gate::Gate;
+use super::lock::DETACH_REQUEST;
 use super::mailbox::Inbox;
 use super::metering::Metering;
 use super::metrics::{self, Metrics};
@@ -68,6 +69,7 @@ pub struct Engine {
     metrics: Metrics,
     protection: Assessor,
     kernel: Kernel,
+    run_dir: PathBuf,
     policy: watch::Sender<Arc<Policy>>,
     status: watch::Sender<Arc<Status>>,
     events: broadcast::Sender<Event>,
@@ -91,10 +93,11 @@ impl Engine {
             queue: Queue::new(&kernel, events.clone())?,
             gate: Gate::open(&kernel)?,
             admission: Admission::open(&kernel, run_dir, events.clone())?,
-            metering: Metering::start(&kernel, state_dir, events.clone())?,
+            metering: Metering::start(&kernel, run_dir, state_dir, events.clone())?,
             metrics: Metrics::default(),
             protection: Assessor::start(events.clone())?,
             kernel,
+            run_dir: run_dir.to_owned(),
             policy: watch::Sender::new(Arc::clone(&policy)),
             status: watch::Sender::default(),
             events,
@@ -108,6 +111,7 @@ impl Engine {
         engine.stager().stage(&policy)?;
         engine.flip(policy, metrics);
         engine.attach(&engine.policy())?;
+        engine.metering.take_over();
         engine.tick();
         Ok(engine)
     }
@@ -242,6 +246,17 @@ impl Engine {
     }
 
     fn make_round(&mut self) {
+        // Attaching again would undo a `detach` that could not reach this daemon.
+        if self.run_dir.join(DETACH_REQUEST).exists() {
+            return self.end(Ending::Detach);
+        }
+        if !self.kernel.is_pinned() {
+            log::warn!(
+                "stopping, since the pins in {} were removed",
+                self.run_dir.display()
+            );
+            return self.end(Ending::Detach);
+        }
         if let Err(error) = self.attach(&self.policy()) {
             log::warn!("{error:#}");
         }

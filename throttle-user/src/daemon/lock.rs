@@ -7,11 +7,22 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+/// A daemon that finds this file in its run directory detaches. It needs no socket, and unlike a
+/// signal it cannot reach another process when the daemon's number is of another namespace.
+pub const DETACH_REQUEST: &str = "detach";
+
 #[derive(Debug, thiserror::Error)]
 #[error("another throttle (process {process}) is using {}", .dir.display())]
 pub struct InUse {
     process: String,
     dir: PathBuf,
+}
+
+impl InUse {
+    /// For a run directory. The daemon looks once a second.
+    pub fn ask_to_detach(&self) {
+        File::create(self.dir.join(DETACH_REQUEST)).ok();
+    }
 }
 
 /// An exclusive claim, which the kernel ends when the process dies or executes another program.
@@ -24,7 +35,7 @@ impl Lock {
     /// Fails with [`InUse`] if another process holds the file `name` in `dir`.
     pub fn take(dir: &Path, name: &str) -> Result<Self> {
         let path = dir.join(name);
-        let failed = || format!("cannot lock {}", path.display());
+        let failed = || format!("cannot write {}", path.display());
         loop {
             // Whoever can open the file can hold it, so nobody else may.
             let mut file = OpenOptions::new()

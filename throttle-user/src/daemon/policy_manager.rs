@@ -12,15 +12,17 @@ use tokio::sync::broadcast;
 
 use super::directories::Access;
 use super::engine::{Ending, Engine, Stager};
-use super::layering::{self, Merged};
+use super::layering::{self, Stack};
 use super::mailbox::{Inbox, Mailbox};
 use crate::api::{Event, EventKind, Outcome, RecordedChange, Status};
-use crate::policy::{Change, Discovered, FleetLayer, Layers, Policy};
-use crate::store::changes::{Changes, Undone};
+use crate::policy::{Change, Discovered, FleetLayer, Layers, OwnNetworks, Policy};
+use crate::store::changes::{Changes, Undone, Writer};
 use crate::text::printable;
 
 /// How soon a failed save is tried again, and a jump of the wall clock noticed.
-const CHORE_INTERVAL: Duration = Duration::from_secs(1);
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// How soon a new address of the host is compared with the lists.
+const NETWORKS_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Those that a change brought. Repeating the standing ones after each would bury them.
 type NewWarnings = Vec<String>;
@@ -40,12 +42,14 @@ pub(super) struct Setup {
 }
 
 pub struct PolicyManager {
-    layers: Layers,
-    changes: Changes,
-    policy: Arc<Policy>,
-    warnings: Vec<String>,
+    in_force: Stack,
+    own_networks: OwnNetworks,
+    networks_read: Instant,
     access: Access,
-    /// Why `changes` is not on disk.
+    /// Why `access` is not what the policy asks for.
+    ungranted: Option<String>,
+    writer: Writer,
+    /// Why the changes are not on disk.
     unsaved: Option<String>,
     run_dir: PathBuf,
     state_dir: PathBuf,
@@ -57,11 +61,18 @@ pub struct PolicyManager {
 impl PolicyManager {
     pub(super) fn spawn(setup: Setup, inbox: Inbox<Self>) -> Result<()> {
         let manager = Self {
-            layers: setup.layers,
-            changes: setup.changes,
-            policy: setup.policy,
-            warnings: setup.warnings,
+            in_force: Stack {
+                layers: setup.layers,
+                changes: setup.changes.into(),
+                policy: setup.policy,
+                warnings: setup.warnings,
+                is_whole: false,
+            },
+            own_networks: OwnNetworks::read(),
+            networks_read: Instant::now(),
             access: setup.access,
+            ungranted: None,
+            writer: Writer::new(&setup.state_dir),
             unsaved: None,
             run_dir: setup.run_dir,
             state_dir: setup.state_dir,
@@ -69,37 +80,51 @@ impl PolicyManager {
             engine: setup.engine,
             events: setup.events,
         };
+        manager.report_warnings();
         let thread = thread::Builder::new().name("policy".to_owned());
         thread.spawn(move || manager.run(&inbox))?;
         Ok(())
     }
 
     fn run(mut self, inbox: &Inbox<Self>) {
-        self.report_warnings();
+        let mut next_upkeep = Instant::now();
         loop {
-            let deadline = self.next_chores();
+            let expiry = self.in_force.policy.lists.next_expiry();
+            let remaining = expiry.and_then(|due| due.duration_since(SystemTime::now()).ok());
+            let deadline = next_upkeep.min(Instant::now() + remaining.unwrap_or(UPKEEP_INTERVAL));
             if inbox.serve_one(&mut self, deadline).is_err() {
                 return;
             }
             self.lift_expired();
-            if self.unsaved.is_some() {
-                self.save();
-                self.report_warnings();
-            }
-            if Instant::now() >= deadline {
-                self.stager.tidy();
+            if Instant::now() >= next_upkeep {
+                self.upkeep();
+                next_upkeep = Instant::now() + UPKEEP_INTERVAL;
             }
         }
     }
 
-    /// Fails unless the next process would find every change.
-    pub fn save_for_restart(&mut self) -> Result<()> {
-        if self.unsaved.is_some() {
-            self.save();
+    fn upkeep(&mut self) {
+        self.stager.tidy();
+        if self.unsaved.is_some() || self.writer.has_idle_journal() {
+            self.save_whole();
+        }
+        if self.networks_read.elapsed() >= NETWORKS_INTERVAL {
+            self.read_own_networks();
             self.report_warnings();
+        }
+    }
+
+    /// Fails unless the next process, of whichever version, would find every change.
+    pub fn save_for_restart(&mut self) -> Result<()> {
+        if self.unsaved.is_some() || self.writer.has_journal() {
+            self.save_whole();
         }
         match &self.unsaved {
             Some(why) => bail!("the daemon stays, since {why}"),
+            None if self.writer.has_journal() => bail!(
+                "the daemon stays, since changes.json in {} cannot be written; make room there",
+                self.state_dir.display()
+            ),
             None => Ok(()),
         }
     }
@@ -115,13 +140,13 @@ impl PolicyManager {
     }
 
     pub fn changes(&self) -> &[RecordedChange] {
-        self.changes.list()
+        self.in_force.changes.list()
     }
 
     pub fn reload(&mut self) -> Result<Outcome> {
-        let reloaded = (self.layers.reload().map_err(Into::into))
-            .and_then(|layers| self.apply(layers, self.changes.clone(), None));
-        let message = match self.layers.path() {
+        let reloaded = (self.in_force.layers.reload().map_err(Into::into))
+            .and_then(|layers| self.apply_layers(layers));
+        let message = match self.in_force.layers.path() {
             Some(path) => format!("reloaded {}", printable(&path.display().to_string())),
             None => "nothing to reload: the daemon was started without --config".to_owned(),
         };
@@ -136,14 +161,18 @@ impl PolicyManager {
         let message = layer.map_or("no policy".to_owned(), |layer| {
             format!("revision {}", layer.revision)
         });
-        let applied = (self.layers.with_fleet(layer).map_err(Into::into))
-            .and_then(|layers| self.apply(layers, self.changes.clone(), None));
+        let applied = (self.in_force.layers.with_fleet(layer).map_err(Into::into))
+            .and_then(|layers| self.apply_layers(layers));
         self.announce("fleet", message, None, applied)
     }
 
     pub fn set_discovered(&mut self, found: Discovered, message: String) -> Result<Outcome> {
-        let applied = (self.layers.with_discovered(found).map_err(Into::into))
-            .and_then(|layers| self.apply(layers, self.changes.clone(), None));
+        let applied = (self
+            .in_force
+            .layers
+            .with_discovered(found)
+            .map_err(Into::into))
+        .and_then(|layers| self.apply_layers(layers));
         self.announce("discovery", message, None, applied)
     }
 
@@ -152,8 +181,8 @@ impl PolicyManager {
             !change.has_expired(SystemTime::now()),
             "{change}: that time has passed"
         );
-        let message = change.to_string();
-        let mut changes = self.changes.clone();
+        let (message, listing) = (change.to_string(), change.listing());
+        let mut changes = self.changes_to_edit();
         let id = match change {
             Change::Unblock { prefix } => self.unblock(&mut changes, prefix.trunc())?,
             change => Some(changes.add(change, Timestamp::now())),
@@ -162,11 +191,16 @@ impl PolicyManager {
             let message = format!("{message}: it is not blocked");
             return Ok(self.outcome(message, None, Vec::new()));
         }
-        self.commit(changes, message, id)
+        let mut outcome = self.commit(changes, message, id)?;
+        let lists = &self.in_force.policy.lists;
+        outcome
+            .warnings
+            .extend(listing.and_then(|it| layering::overruled(it, lists)));
+        Ok(outcome)
     }
 
     pub fn undo(&mut self, id: u64) -> Result<Outcome> {
-        let mut changes = self.changes.clone();
+        let mut changes = self.changes_to_edit();
         let Undone { change, restored } = changes.undo(id, SystemTime::now())?;
         let back = match restored.as_slice() {
             [] => String::new(),
@@ -182,88 +216,96 @@ impl PolicyManager {
 
     pub fn undo_latest(&mut self) -> Result<Outcome> {
         self.undo(
-            self.changes
+            self.in_force
+                .changes
                 .latest()
                 .context("there is no change to undo")?,
         )
     }
 
     pub fn undo_all(&mut self) -> Result<Outcome> {
-        let mut changes = self.changes.clone();
+        let mut changes = self.changes_to_edit();
         let count = changes.remove_all().len();
         self.commit(changes, format!("undid all changes ({count})"), None)
     }
 
     fn unblock(&self, changes: &mut Changes, prefix: IpNet) -> Result<Option<u64>> {
         changes.unblock(prefix, Timestamp::now(), |left| {
-            let merged = layering::merge(&self.layers, left, None)?;
-            Ok(layering::blocks_any_of(&merged.policy, prefix))
+            let without = self.in_force.with_changes(left.clone().into(), None)?;
+            Ok(layering::blocks_any_of(&without.policy, prefix))
         })
     }
 
     fn lift_expired(&mut self) {
         let now = SystemTime::now();
         let is_due = |recorded: &RecordedChange| recorded.change.has_expired(now);
-        if self.policy.lists.next_expiry().is_none_or(|due| due > now)
-            && !self.changes().iter().any(is_due)
-        {
+        let next_expiry = self.in_force.policy.lists.next_expiry();
+        if next_expiry.is_none_or(|due| due > now) && !self.changes().iter().any(is_due) {
             return;
         }
-        let mut changes = self.changes.clone();
+        let mut changes = self.changes_to_edit();
         let lifted = changes.remove_expired(now);
         let message = match lifted.as_slice() {
             [only] => format!("expired: {}", only.change),
             _ => "timed entries expired".to_owned(),
         };
-        // A failure is announced, and the next round of chores tries again.
+        // A failure is announced, and the next round tries again.
         self.commit(changes, message, None).ok();
     }
 
-    fn next_chores(&self) -> Instant {
-        let expiry = self.policy.lists.next_expiry();
-        let remaining = expiry.and_then(|due| due.duration_since(SystemTime::now()).ok());
-        Instant::now() + remaining.map_or(CHORE_INTERVAL, |left| left.min(CHORE_INTERVAL))
+    fn changes_to_edit(&self) -> Changes {
+        Changes::clone(&self.in_force.changes)
     }
 
     fn commit(&mut self, changes: Changes, message: String, id: Option<u64>) -> Result<Outcome> {
-        let applied = self.apply(self.layers.clone(), changes, id);
+        let applied =
+            (self.in_force.with_changes(changes.into(), id)).and_then(|it| self.apply(it));
         if applied.is_ok() {
-            self.save();
+            self.unsaved = why_unsaved(self.writer.save(&self.in_force.changes));
         }
         self.announce("changes", message, id, applied)
     }
 
-    /// Puts the merge of `layers` and `changes` in force. A failure changes nothing.
-    fn apply(
-        &mut self,
-        layers: Layers,
-        changes: Changes,
-        new_id: Option<u64>,
-    ) -> Result<NewWarnings> {
-        let Merged { policy, warnings } = layering::merge(&layers, &changes, new_id)?;
-        let access = Access::for_group(policy.group.as_deref())?;
-        let policy = Arc::new(policy);
-        self.stager.stage(&policy)?;
-        let staged = Arc::clone(&policy);
+    fn apply_layers(&mut self, layers: Layers) -> Result<NewWarnings> {
+        self.read_own_networks();
+        self.apply(Stack::new(
+            layers,
+            Arc::clone(&self.in_force.changes),
+            None,
+        )?)
+    }
+
+    /// Puts `stack` in force. A failure changes nothing.
+    fn apply(&mut self, stack: Stack) -> Result<NewWarnings> {
+        let access = Access::for_group(stack.policy.group.as_deref())?;
+        self.stager.stage(&stack.policy)?;
+        let staged = Arc::clone(&stack.policy);
         (self.engine).ask_blocking(|engine| engine.apply_staged(staged))??;
-        (self.layers, self.changes) = (layers, changes);
-        self.policy = policy;
-        let known = std::mem::replace(&mut self.warnings, warnings);
+        let known = self.policy_warnings();
+        self.in_force = stack;
+        self.ungranted = None;
         if access != self.access {
             match access.grant(&self.run_dir, &self.state_dir) {
                 Ok(()) => self.access = access,
-                Err(error) => self.warnings.push(format!("{error:#}")),
+                Err(error) => self.ungranted = Some(format!("{error:#}")),
             }
         }
-        let new = self.warnings.iter().filter(|it| !known.contains(it));
-        Ok(new.cloned().collect())
+        let mut warnings = self.policy_warnings();
+        warnings.retain(|it| !known.contains(it));
+        Ok(warnings)
     }
 
-    /// A full disk must not keep an operator from blocking a flood, so a failure is a warning.
-    fn save(&mut self) {
-        let saved = (self.changes.save(&self.state_dir))
-            .context("run-time changes are in force, but would not survive a restart");
-        self.unsaved = saved.err().map(|error| format!("{error:#}"));
+    /// If it fails, what the journal holds is no less saved than before.
+    fn save_whole(&mut self) {
+        let failure = why_unsaved(self.writer.save_whole(&self.in_force.changes));
+        if self.unsaved.is_some() {
+            self.unsaved = failure;
+            self.report_warnings();
+        }
+    }
+
+    fn read_own_networks(&mut self) {
+        (self.own_networks, self.networks_read) = (OwnNetworks::read(), Instant::now());
     }
 
     fn announce(
@@ -291,8 +333,22 @@ impl PolicyManager {
         }
     }
 
+    fn policy_warnings(&self) -> Vec<String> {
+        let mut warnings = self.own_networks.warnings(&self.in_force.policy);
+        warnings.extend(
+            self.in_force
+                .warnings
+                .iter()
+                .chain(&self.ungranted)
+                .cloned(),
+        );
+        warnings
+    }
+
     fn all_warnings(&self) -> Vec<String> {
-        self.warnings.iter().chain(&self.unsaved).cloned().collect()
+        let mut warnings = self.policy_warnings();
+        warnings.extend(self.unsaved.clone());
+        warnings
     }
 
     fn report_warnings(&self) {
@@ -300,4 +356,12 @@ impl PolicyManager {
         self.engine
             .tell(move |engine| engine.describe_policy(count, warnings));
     }
+}
+
+/// A full disk must not keep an operator from blocking a flood, so a failure is a warning.
+fn why_unsaved(saved: Result<()>) -> Option<String> {
+    let error = saved.err()?;
+    Some(format!(
+        "run-time changes are in force, but would not survive a restart: {error:#}"
+    ))
 }

@@ -106,6 +106,11 @@ impl Kernel {
         self.adopted
     }
 
+    /// False once another process has removed the pins, which detaches the programs.
+    pub fn is_pinned(&self) -> bool {
+        (self.pins.as_ref()).is_some_and(|pins| pins.maps_dir(object::layout()).exists())
+    }
+
     /// A random id of this set of maps: counters restart from zero exactly when it changes.
     pub fn instance(&self) -> u64 {
         self.identity.instance()

@@ -75,10 +75,14 @@ impl Pins {
 
     /// Unpins every set of maps but `layout`'s. Programs that still use one keep it alive.
     pub fn remove_maps_except(&self, layout: &str) -> io::Result<()> {
-        entries(&self.root.join("maps"))?
-            .into_iter()
-            .filter(|(name, _)| name != layout)
-            .try_for_each(|(_, dir)| fs::remove_dir_all(dir))
+        (self.maps_dirs_except(layout)?.into_iter()).try_for_each(fs::remove_dir_all)
+    }
+
+    pub fn maps_dirs_except(&self, layout: &str) -> io::Result<Vec<PathBuf>> {
+        let all = entries(&self.root.join("maps"))?.into_iter();
+        Ok(all
+            .filter_map(|(name, dir)| (name != layout).then_some(dir))
+            .collect())
     }
 
     pub fn hooks(&self, place: Place) -> Hooks {
@@ -105,7 +109,8 @@ impl Pins {
         }
         if self.root.join(MOUNTED_BY_US).exists() {
             umount2(&self.root, MntFlags::MNT_DETACH).context("cannot unmount the pins")?;
-            fs::remove_dir(&self.root)?;
+            // A daemon that outlived an earlier detach may have made directories under the mount.
+            fs::remove_dir_all(&self.root)?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::draft::Draft;
-use super::{Error, Listing, Verdict, read};
+use super::{Error, Listing, Lists, Verdict, read};
 use crate::text;
 
 /// None holds a secret: `set` refuses tenants' keys.
@@ -43,72 +43,64 @@ impl Change {
     }
 
     pub fn prefix(&self) -> Option<IpNet> {
-        match self {
-            Self::Block { prefix, .. } | Self::Unblock { prefix } | Self::Allow { prefix, .. } => {
-                Some(prefix.trunc())
-            }
-            Self::Set { .. } => None,
-        }
+        self.listing().map(|(prefix, _)| prefix)
     }
 
-    /// Whether `earlier` need not be kept once this change is made.
-    pub fn replaces(&self, earlier: &Self) -> bool {
-        match (self, earlier) {
-            (Self::Set { key, .. }, Self::Set { key: earlier, .. }) => key == earlier,
-            // A passing exception leaves the lasting rule under it in place.
-            (
-                Self::Block {
-                    expires: Some(_), ..
-                },
-                Self::Allow { .. },
-            )
-            | (
-                Self::Allow {
-                    expires: Some(_), ..
-                },
-                Self::Block { .. },
-            ) => false,
-            _ => self.prefix() == earlier.prefix(),
-        }
-    }
-
-    pub(super) fn apply(&self, draft: &mut Draft) -> Result<(), Error> {
-        let lists = &mut draft.policy.lists;
+    /// What it asks of the lists, unless it is a `Set`.
+    pub fn listing(&self) -> Option<(IpNet, Listing)> {
         let (prefix, verdict) = match self {
-            Self::Set { key, value } => {
-                let place = format!("set {}", text::excerpt(key, 80));
-                return read::set(key, value, draft).map_err(|error| error.within(place));
-            }
-            Self::Block { prefix, .. } => (prefix.trunc(), Verdict::Block),
-            Self::Allow { prefix, .. } => (prefix.trunc(), Verdict::Allow),
-            Self::Unblock { prefix } => (prefix.trunc(), Verdict::Unlisted),
+            Self::Set { .. } => return None,
+            Self::Block { prefix, .. } => (prefix, Verdict::Block),
+            Self::Allow { prefix, .. } => (prefix, Verdict::Allow),
+            Self::Unblock { prefix } => (prefix, Verdict::Unlisted),
         };
-        let is_block = |listing: &Listing| listing.verdict == Verdict::Block;
-        let needed = if verdict == Verdict::Unlisted {
-            if lists.entries.get(&prefix).is_some_and(is_block) {
-                lists.entries.remove(&prefix);
-            }
-            lists
-                .lookup(prefix)
-                .is_some_and(|(_, listing)| is_block(&listing))
-        } else {
-            // The kernel lifts an entry by itself when it expires, and must not lift a lasting one.
-            lists.entries.get(&prefix)
-                != Some(&Listing {
-                    verdict,
-                    expires: None,
-                })
-        };
-        if needed {
-            lists.entries.insert(
-                prefix,
-                Listing {
-                    verdict,
-                    expires: self.expires(),
-                },
-            );
+        let expires = self.expires();
+        Some((prefix.trunc(), Listing { verdict, expires }))
+    }
+
+    /// Whether `earlier` need not be kept once this change is made. One that expires leaves in
+    /// place whatever will hold again afterwards.
+    pub fn replaces(&self, earlier: &Self) -> bool {
+        if let (Self::Set { key, .. }, Self::Set { key: earlier, .. }) = (self, earlier) {
+            return key == earlier;
         }
-        Ok(())
+        let Some(((prefix, new), (earlier_prefix, old))) = self.listing().zip(earlier.listing())
+        else {
+            return false;
+        };
+        prefix == earlier_prefix && (new.expires.is_none() || new.outlasts(&old))
+    }
+
+    /// Does nothing unless it is a `Set`.
+    pub(super) fn apply_to_keys(&self, draft: &mut Draft) -> Result<(), Error> {
+        let Self::Set { key, value } = self else {
+            return Ok(());
+        };
+        read::set(key, value, draft)
+            .map_err(|error| error.within(format!("set {}", text::excerpt(key, 80))))
+    }
+
+    /// Does nothing if it is a `Set`. It depends only on the prefixes that hold its own.
+    pub(super) fn apply_to_lists(&self, lists: &mut Lists) {
+        let Some((prefix, new)) = self.listing() else {
+            return;
+        };
+        let old = lists.entries.get(&prefix).copied();
+        let was = |verdict| old.is_some_and(|old| old.verdict == verdict);
+        let is_needed = match new.verdict {
+            Verdict::Unlisted => {
+                if was(Verdict::Block) {
+                    lists.entries.remove(&prefix);
+                }
+                lists.block_of(prefix).is_some()
+            }
+            Verdict::Block if lists.allow_wins && was(Verdict::Allow) => false,
+            // The kernel lifts an entry by itself when it expires, so it must hold the longer one.
+            _ => !old.is_some_and(|old| old.outlasts(&new)),
+        };
+        if is_needed {
+            lists.entries.insert(prefix, new);
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use super::Error;
 use super::draft::Draft;
 use super::error::quoted;
 use super::limits::MAX_CONFIG_BYTES;
+use super::outline::{Outline, outline};
 use super::read::{self, Mistake, Node, Origin};
 use super::validate::Step;
 
@@ -26,10 +27,21 @@ impl Document {
         if text.len() > MAX_CONFIG_BYTES {
             return Err(too_large(MAX_CONFIG_BYTES).within(name));
         }
-        Ok(Self {
+        let document = Self {
             name,
             text: text.trim_start_matches('\u{feff}').into(),
-        })
+        };
+        let Outline {
+            opening_end,
+            excess,
+        } = outline(&document.text);
+        if let Some(end) = opening_end {
+            document.parse_to(end)?;
+        }
+        match excess {
+            Some(mistake) => Err(document.place(mistake)),
+            None => Ok(document),
+        }
     }
 
     pub fn apply(&self, origin: Origin<'_>, draft: &mut Draft) -> Result<(), Error> {
@@ -67,7 +79,11 @@ impl Document {
     }
 
     fn parse(&self) -> Result<DeValue<'_>, Error> {
-        match DeTable::parse(&self.text) {
+        self.parse_to(self.text.len())
+    }
+
+    fn parse_to(&self, end: usize) -> Result<DeValue<'_>, Error> {
+        match DeTable::parse(&self.text[..end]) {
             Ok(table) => Ok(DeValue::Table(table.into_inner())),
             Err(error) => {
                 let at = self

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::document::{Document, read_config};
@@ -12,7 +13,7 @@ use super::draft::Draft;
 use super::list_file::Loaded;
 use super::read::{Mistake, Origin};
 use super::validate::{self, Flaw};
-use super::{Change, Discovered, Error, Flags, Policy};
+use super::{Change, Discovered, Error, Flags, Policy, Verdict};
 
 /// The lowest layer, as the fleet's store holds it. It has no `Debug`: `config` may hold keys.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,12 +99,12 @@ impl Layers {
         changes: impl IntoIterator<Item = &'a Change>,
         now: SystemTime,
     ) -> Result<Policy, Error> {
-        let mut draft = self.draft(now)?;
-        for change in changes
-            .into_iter()
-            .filter(|change| !change.has_expired(now))
-        {
-            change.apply(&mut draft)?;
+        let mut draft = Draft::clone(&self.merged);
+        let changes: Vec<_> = changes.into_iter().collect();
+        // Keys first, since `allow_wins` bears on the lists.
+        (changes.iter()).try_for_each(|change| change.apply_to_keys(&mut draft))?;
+        for change in self.listings(changes, now) {
+            change.apply_to_lists(&mut draft.policy.lists);
         }
         // The layers are valid by themselves, so their text holds nothing to point at.
         validate::finish(draft).map_err(|flaw| flaw.error)
@@ -139,22 +140,57 @@ impl Layers {
         }
     }
 
-    /// The merge with the fleet's blocks, which expire and so cannot be part of it.
-    fn draft(&self, now: SystemTime) -> Result<Draft, Error> {
-        let mut draft = Draft::clone(&self.merged);
-        for change in self
-            .fleet_blocks
-            .iter()
-            .filter(|change| !change.has_expired(now))
-        {
-            if change
-                .prefix()
-                .is_some_and(|prefix| !self.merged.listed_locally.contains(&prefix))
-            {
-                change.apply(&mut draft)?;
+    /// What [`Self::policy`] would give, from an `earlier` result of it. Only listings of the
+    /// `touched` prefixes may have come, gone or expired since. It merges just what overlaps those.
+    pub fn policy_from<'a>(
+        &self,
+        earlier: &Policy,
+        touched: &[IpNet],
+        changes: impl IntoIterator<Item = &'a Change>,
+        now: SystemTime,
+    ) -> Result<Policy, Error> {
+        let overlaps =
+            |prefix: &IpNet| (touched.iter()).any(|it| it.contains(prefix) || prefix.contains(it));
+        let mut policy = earlier.clone();
+        let mut entries = std::mem::take(&mut policy.lists.entries);
+        let configured = self.merged.policy.lists.entries.iter();
+        policy
+            .lists
+            .entries
+            .extend(configured.filter(|(prefix, _)| overlaps(prefix)));
+        for change in self.listings(changes, now) {
+            if change.prefix().is_some_and(|prefix| overlaps(&prefix)) {
+                change.apply_to_lists(&mut policy.lists);
             }
         }
-        Ok(draft)
+        for outer in touched {
+            let within = entries.range(outer..).map(|(prefix, _)| *prefix);
+            for prefix in within
+                .take_while(|it| outer.contains(it))
+                .collect::<Vec<_>>()
+            {
+                entries.remove(&prefix);
+            }
+        }
+        entries.extend(&policy.lists.entries);
+        policy.lists.entries = entries;
+        validate::check_sizes(&policy).map_err(|flaw| flaw.error)?;
+        Ok(policy)
+    }
+
+    /// The fleet's blocks, which expire and so cannot be part of the merge, and then `changes`.
+    fn listings<'a, 'b: 'a>(
+        &'a self,
+        changes: impl IntoIterator<Item = &'b Change>,
+        now: SystemTime,
+    ) -> impl Iterator<Item = &'a Change> {
+        let is_local = |prefix| self.merged.listed_locally.contains(&prefix);
+        let of_fleet = self
+            .fleet_blocks
+            .iter()
+            .filter(move |it| !it.prefix().is_some_and(is_local));
+        (of_fleet.chain(changes.into_iter().map(|it| -> &'a Change { it })))
+            .filter(move |it| !it.has_expired(now))
     }
 
     fn merge(
@@ -182,8 +218,11 @@ impl Layers {
 
         let lists = &mut draft.policy.lists;
         lists.files = self.list_files.prefixes.clone();
-        lists.empty_files = self.list_files.empty_files();
-        entries.retain(|prefix, _| lists.exactly(prefix).is_none());
+        lists.file_warnings.clone_from(&self.list_files.warnings);
+        entries.retain(|prefix, listing| {
+            let beats_files = lists.allow_wins && listing.verdict == Verdict::Allow;
+            lists.exactly(prefix).is_none() || beats_files && !lists.entries.contains_key(prefix)
+        });
         draft.listed_locally = self
             .fleet_blocks
             .iter()

@@ -2,6 +2,7 @@
 //! and monthly totals. The control loop never waits for it, so a slow disk delays no tick.
 
 mod caps;
+mod predecessor;
 mod totals;
 mod worker;
 
@@ -10,16 +11,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::sync::{broadcast, watch};
 
 use self::worker::MeterWorker;
 use super::mailbox::{self, Mailbox, Stopping};
 use crate::api::Event;
-use crate::api::usage::{Flushed, Row};
+use crate::api::usage::{Counts, Flushed, Row};
 use crate::kernel::Kernel;
+use crate::kernel::meters::MeterTable;
 use crate::policy::Policy;
 use crate::policy::tables::admission::{Ids, Register};
+use crate::store::usage::Reading;
 
 /// The name behind each id that the maps have known, in the policy now or not.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +41,31 @@ impl Names {
             services: by_id(&ids.services),
         }
     }
+
+    fn read(&self, meters: &MeterTable) -> Result<Vec<Reading>> {
+        let name = |names: &HashMap<u16, Arc<str>>, id| {
+            (names.get(&id).cloned()).unwrap_or_else(|| format!("#{id}").into())
+        };
+        let mut readings = Vec::new();
+        let read = meters.for_each(|meter| {
+            readings.push(Reading {
+                meter: bytemuck::cast(meter.key),
+                tenant: match meter.key.tenant {
+                    0 => Arc::default(),
+                    id => name(&self.tenants, id),
+                },
+                service: name(&self.services, meter.key.service),
+                counts: Counts {
+                    requests: meter.requests,
+                    cost: meter.cost,
+                    bytes: meter.bytes,
+                    refused: meter.refused,
+                },
+            });
+        });
+        read.context("cannot read the meters")?;
+        Ok(readings)
+    }
 }
 
 /// The way to the thread, which ends with the last clone.
@@ -51,10 +79,11 @@ impl Metering {
     /// A database that cannot be opened is a warning, and no failure.
     pub fn start(
         kernel: &Kernel,
+        run_dir: &Path,
         state_dir: &Path,
         events: broadcast::Sender<Event>,
     ) -> Result<Self> {
-        let worker = MeterWorker::new(kernel, state_dir, events)?;
+        let worker = MeterWorker::new(kernel, run_dir, state_dir, events)?;
         let warning = worker.watch_warning();
         let (mailbox, inbox) = mailbox::pair();
         thread::Builder::new()
@@ -69,6 +98,11 @@ impl Metering {
     /// Takes up a policy that has come into force.
     pub fn follow(&self, policy: Arc<Policy>, ids: Arc<Ids>) {
         (self.worker).tell(move |it| it.follow(policy, Names::of(&ids)));
+    }
+
+    /// Books what an earlier version's programs counted, now that they have been replaced.
+    pub fn take_over(&self) {
+        self.worker.tell(MeterWorker::take_over);
     }
 
     /// Why usage is not being recorded in full, if it is not.

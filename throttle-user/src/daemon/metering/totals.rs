@@ -41,6 +41,14 @@ impl PeriodUse {
         }
     }
 
+    fn from_ledger(ledger: &Ledger, period: Period, now: Timestamp) -> Result<Self> {
+        let mut used = Self::new(period, now);
+        for row in ledger.rows(&Query::during(period, now))? {
+            used.add(row.tenant.into(), row.service.into(), row.counts);
+        }
+        Ok(used)
+    }
+
     fn add(&mut self, tenant: Arc<str>, service: Arc<str>, counts: Counts) {
         let services = self.here.entry(tenant).or_default();
         *services.entry(service).or_default() += counts;
@@ -57,8 +65,10 @@ impl PeriodUse {
 }
 
 pub struct Totals {
-    /// Of the day and of the month.
+    /// The present day and month.
     periods: [PeriodUse; 2],
+    /// The day and month that the clock has stepped back from, until it is there again.
+    ahead: [Option<PeriodUse>; 2],
     /// None until the first reading, if there was no database to start from.
     counted: Option<Baseline>,
 }
@@ -68,37 +78,48 @@ impl Totals {
     pub fn new(now: Timestamp) -> Self {
         Self {
             periods: [Period::Day, Period::Month].map(|period| PeriodUse::new(period, now)),
+            ahead: [None, None],
             counted: None,
         }
     }
 
     pub fn from_ledger(ledger: &Ledger, now: Timestamp) -> Result<Self> {
-        let mut totals = Self::new(now);
-        for used in &mut totals.periods {
-            for row in ledger.rows(&Query::during(used.period, now))? {
-                used.add(row.tenant.into(), row.service.into(), row.counts);
-            }
-        }
-        totals.counted = Some(ledger.stored().clone());
-        Ok(totals)
+        let stored = |period| PeriodUse::from_ledger(ledger, period, now);
+        Ok(Self {
+            periods: [stored(Period::Day)?, stored(Period::Month)?],
+            counted: Some(ledger.stored().clone()),
+            ..Self::new(now)
+        })
     }
 
-    /// Adds the meters' growth to the periods of the last reading, then moves on to `now`'s.
-    pub fn advance(&mut self, now: Timestamp, readings: &[Reading]) {
-        let earlier = self.counted.replace(Baseline::of(readings));
-        let growth = earlier.map(|it| it.growth(readings)).unwrap_or_default();
-        for used in &mut self.periods {
-            for (
-                Reading {
-                    tenant, service, ..
-                },
-                added,
-            ) in &growth
-            {
-                used.add(Arc::clone(tenant), Arc::clone(service), *added);
+    /// Adds the meters' growth to the periods of the last reading, then moves on to `now`'s. Those
+    /// may have been used already, if the clock has been set.
+    pub fn advance(&mut self, now: Timestamp, readings: &[Reading], ledger: Option<&Ledger>) {
+        if let Some(earlier) = self.counted.replace(Baseline::of(readings)) {
+            self.add(&earlier.growth(readings));
+        }
+        for (used, ahead) in self.periods.iter_mut().zip(&mut self.ahead) {
+            let (period, start) = (used.period, used.period.start(now));
+            if start == used.start {
+                continue;
             }
-            if used.period.start(now) != used.start {
-                *used = PeriodUse::new(used.period, now);
+            let entered = (ahead.take().filter(|it| it.start == start))
+                .or_else(|| PeriodUse::from_ledger(ledger?, period, now).ok())
+                .unwrap_or_else(|| PeriodUse::new(period, now));
+            let left = std::mem::replace(used, entered);
+            *ahead = (left.start > start).then_some(left);
+        }
+    }
+
+    /// Adds all the counts of `readings`, whose meters are of maps that have gone.
+    pub fn add_whole(&mut self, readings: &[Reading]) {
+        self.add(&Baseline::default().growth(readings));
+    }
+
+    fn add(&mut self, growth: &[(&Reading, Counts)]) {
+        for used in &mut self.periods {
+            for (it, added) in growth {
+                used.add(Arc::clone(&it.tenant), Arc::clone(&it.service), *added);
             }
         }
     }
@@ -151,8 +172,17 @@ impl Totals {
         totals: [Option<u64>; 2],
         of: fn(&Counts) -> u64,
     ) -> Option<Allowance> {
-        (self.periods.iter().zip(totals))
-            .filter_map(|(used, total)| Some(used.allowance(tenant, total?, of)))
+        let periods = self.periods.iter().zip(&self.ahead).zip(totals);
+        periods
+            .flat_map(|((used, ahead), total)| {
+                // A step back across one midnight grants nothing. After a longer one, it is the
+                // earlier reading of the clock that was wrong.
+                let next = ahead
+                    .as_ref()
+                    .filter(|it| it.start == used.period.end(used.start));
+                let binding = [used].into_iter().chain(next);
+                binding.filter_map(move |it| Some(it.allowance(tenant, total?, of)))
+            })
             // Of two that run out together, the later one's end is the true `Retry-After`.
             .min_by_key(|allowance| (allowance.left, Reverse(allowance.until)))
     }
@@ -207,8 +237,33 @@ mod tests {
             ("2026-03-16T00:00Z", 120, 0, "2026-04-01"),
             ("2026-04-01T00:00Z", 120, 100, "2026-04-02"),
         ] {
-            totals.advance(at(time), &readings(cost_each));
+            totals.advance(at(time), &readings(cost_each), None);
             assert_eq!(left(&totals), (wanted, until.to_owned()), "at {time}");
+        }
+    }
+
+    #[test]
+    fn totals_hold_however_the_clock_is_set_and_set_right() {
+        for (today, wrong, left_meanwhile) in [
+            ("2026-03-15T00:05Z", "2026-03-14T23:55Z", 20),
+            ("2026-04-01T00:05Z", "2026-03-31T23:55Z", 20),
+            ("2026-03-15T12:00Z", "1970-01-01T00:00Z", 100),
+            ("2026-03-15T23:55Z", "2026-03-16T00:05Z", 80),
+            ("2026-03-15T12:00Z", "2099-01-01T00:00Z", 100),
+        ] {
+            for restarts_meanwhile in [false, true] {
+                let dir = tempfile::tempdir().unwrap();
+                let mut ledger = Ledger::open(dir.path(), 1).unwrap();
+                ledger.record(at(today), &readings(40)).unwrap();
+                let mut totals = Totals::from_ledger(&ledger, at(today)).unwrap();
+                totals.advance(at(wrong), &readings(40), Some(&ledger));
+                assert_eq!(left(&totals).0, left_meanwhile, "at {wrong}");
+                if restarts_meanwhile {
+                    totals = Totals::from_ledger(&ledger, at(wrong)).unwrap();
+                }
+                totals.advance(at(today), &readings(40), Some(&ledger));
+                assert_eq!(left(&totals).0, 20, "after {wrong}");
+            }
         }
     }
 
@@ -223,7 +278,7 @@ mod tests {
         for (instance, wanted) in [(1, 100 - 2 * 15), (2, 100 - 2 * (10 + 15))] {
             let ledger = Ledger::open(dir.path(), instance).unwrap();
             let mut totals = Totals::from_ledger(&ledger, now).unwrap();
-            totals.advance(now, &readings(15));
+            totals.advance(now, &readings(15), None);
             assert_eq!(left(&totals).0, wanted);
         }
     }
@@ -232,19 +287,19 @@ mod tests {
     fn other_hosts_use_counts_in_its_own_period_and_is_not_passed_on() {
         let [mut here, mut there] = [0, 1].map(|_| Totals::new(at("2026-03-14T12:00Z")));
         for (totals, cost_each) in [(&mut here, 5), (&mut there, 30)] {
-            totals.advance(at("2026-03-14T12:00Z"), &readings(0));
-            totals.advance(at("2026-03-14T13:00Z"), &readings(cost_each));
+            totals.advance(at("2026-03-14T12:00Z"), &readings(0), None);
+            totals.advance(at("2026-03-14T13:00Z"), &readings(cost_each), None);
         }
         let own = here.rows();
         for (time, wanted) in [
             ("2026-03-14T13:00Z", 100 - 70),
             ("2026-03-14T14:00Z", 100 - 70),
         ] {
-            here.advance(at(time), &readings(5));
+            here.advance(at(time), &readings(5), None);
             here.set_elsewhere(&there.rows());
             assert_eq!((left(&here).0, here.rows()), (wanted, own.clone()));
         }
-        here.advance(at("2026-03-15T00:00Z"), &readings(5));
+        here.advance(at("2026-03-15T00:00Z"), &readings(5), None);
         here.set_elsewhere(&there.rows());
         assert_eq!(left(&here).0, 160 - 70);
     }

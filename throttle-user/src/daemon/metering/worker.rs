@@ -1,25 +1,28 @@
 //! The metering thread: it reads the meters each second, and stores them less often.
 
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use nix::unistd::{AccessFlags, access};
 use throttle_common::admission::layout::records::{MAX_METERS, MeterKey};
 use tokio::sync::{broadcast, watch};
 
 use super::Names;
 use super::caps::Cap;
+use super::predecessor::Predecessor;
 use super::totals::Totals;
-use crate::api::usage::{Counts, Flushed, Period, Row};
+use crate::api::usage::{Flushed, Period, Row};
 use crate::api::{Event, EventKind};
 use crate::daemon::mailbox::Inbox;
 use crate::kernel::Kernel;
 use crate::kernel::meters::Meters;
 use crate::policy::{self, Policy};
-use crate::store::usage::{self, Ledger, Reading};
+use crate::store::usage::{self, Baseline, Floor, Ledger, Reading};
 
 /// How old the figures that a fleet shares may be. The programs enforce totals in between.
 const READ_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,9 +36,14 @@ pub struct MeterWorker {
     state_dir: PathBuf,
     /// None after a failure, until it is opened again.
     ledger: Option<Ledger>,
+    /// How far the meters were booked when the ledger was last open, or else stood at the start.
+    booked: Baseline,
     /// Whether `totals` started from the database.
     knows_history: bool,
     totals: Totals,
+    predecessor: Option<Predecessor>,
+    /// What the predecessor counted last, until it is stored.
+    inherited: Vec<Reading>,
     used_elsewhere: Vec<Row>,
     /// None until the engine has one in force.
     policy: Option<Arc<Policy>>,
@@ -51,12 +59,20 @@ pub struct MeterWorker {
 impl MeterWorker {
     pub fn new(
         kernel: &Kernel,
+        run_dir: &Path,
         state_dir: &Path,
         events: broadcast::Sender<Event>,
     ) -> Result<Self> {
         let now = Timestamp::now();
+        let meters = Meters::open(kernel)?;
         let mut worker = Self {
-            meters: Meters::open(kernel)?,
+            booked: Baseline::of(&Names::default().read(&meters.table)?),
+            meters,
+            predecessor: Predecessor::find(kernel, run_dir, state_dir).unwrap_or_else(|error| {
+                log::warn!("the last usage that the earlier version counted is lost: {error:#}");
+                None
+            }),
+            inherited: Vec::new(),
             instance: kernel.instance(),
             state_dir: std::path::absolute(state_dir)?,
             ledger: None,
@@ -72,7 +88,7 @@ impl MeterWorker {
             events,
         };
         // Now, so that totals bind from the first request. The first store reports a failure.
-        worker.ledger = worker.open_ledger().ok();
+        worker.open_ledger().ok();
         Ok(worker)
     }
 
@@ -121,10 +137,24 @@ impl MeterWorker {
             if let Some(&position) = with_totals.get(&**name) {
                 self.capped.push((id, position));
             } else {
-                for cap in Cap::both(&self.meters.tenants()[usize::from(id)]) {
+                for cap in Cap::both(&self.meters.tenants[usize::from(id)]) {
                     cap.set(None, 0);
                 }
             }
+        }
+    }
+
+    pub(super) fn take_over(&mut self) {
+        match self.predecessor.take().map(Predecessor::unbooked) {
+            Some(Ok(unbooked)) => {
+                self.totals.add_whole(&unbooked);
+                self.inherited = unbooked;
+                self.flush();
+            }
+            Some(Err(error)) => {
+                log::warn!("the last usage that the earlier version counted is lost: {error:#}");
+            }
+            None => {}
         }
     }
 
@@ -164,15 +194,15 @@ impl MeterWorker {
     fn read_and_cap(&mut self, policy: &Policy) -> Result<Vec<Reading>> {
         let caps: Vec<_> = (self.capped.iter())
             .map(|&(id, position)| {
-                let caps = Cap::both(&self.meters.tenants()[usize::from(id)]);
+                let caps = Cap::both(&self.meters.tenants[usize::from(id)]);
                 (
                     &policy.tenants[position],
                     caps.map(|cap| (cap.count(), cap)),
                 )
             })
             .collect();
-        let readings = self.read().context("cannot read the meters")?;
-        self.totals.advance(self.last_read, &readings);
+        let readings = self.names.read(&self.meters.table)?;
+        (self.totals).advance(self.last_read, &readings, self.ledger.as_ref());
         self.totals.set_elsewhere(&self.used_elsewhere);
         for (tenant, [(cost_before, cost), (bytes_before, bytes)]) in caps {
             cost.set(self.totals.cost_left(tenant), cost_before);
@@ -181,51 +211,42 @@ impl MeterWorker {
         Ok(readings)
     }
 
-    fn read(&self) -> std::io::Result<Vec<Reading>> {
-        let name = |names: &HashMap<u16, Arc<str>>, id| {
-            (names.get(&id).cloned()).unwrap_or_else(|| format!("#{id}").into())
-        };
-        let mut readings = Vec::new();
-        self.meters.for_each(|meter| {
-            readings.push(Reading {
-                meter: bytemuck::cast(meter.key),
-                tenant: match meter.key.tenant {
-                    0 => Arc::default(),
-                    id => name(&self.names.tenants, id),
-                },
-                service: name(&self.names.services, meter.key.service),
-                counts: Counts {
-                    requests: meter.requests,
-                    cost: meter.cost,
-                    bytes: meter.bytes,
-                    refused: meter.refused,
-                },
-            });
+    fn store(&mut self, time: Timestamp, readings: Vec<Reading>, policy: &Policy) -> Result<()> {
+        let is_full = readings.len() >= MAX_METERS;
+        self.write(time, readings, policy).map_err(|error| {
+            self.close_ledger();
+            // SQLite would say only that it cannot open or write the file.
+            let cause = access(&self.state_dir, AccessFlags::W_OK).err();
+            let path = usage::path(&self.state_dir);
+            (cause.map_or(error, |it| io::Error::from(it).into()))
+                .context(format!("usage is not being stored in {}", path.display()))
         })?;
-        Ok(readings)
+        ensure!(
+            !is_full,
+            "all {MAX_METERS} meters are taken: further pairs of tenant and service go uncounted"
+        );
+        Ok(())
     }
 
-    fn store(
+    fn write(
         &mut self,
         time: Timestamp,
         mut readings: Vec<Reading>,
         policy: &Policy,
     ) -> Result<()> {
-        let path = usage::path(&self.state_dir);
-        let failure = || format!("usage is not being stored in {}", path.display());
-        let mut ledger = (self.ledger.take())
-            .map_or_else(|| self.open_ledger(), Ok)
-            .with_context(failure)?;
-        ledger.record(time, &readings).with_context(failure)?;
+        if self.ledger.as_ref().is_some_and(Ledger::was_touched) {
+            self.close_ledger();
+        }
+        self.open_ledger()?.record(time, &readings)?;
         if self.remove_retired(&mut readings, policy) {
             // So that a meter that is made again counts from zero.
-            ledger.record(time, &readings).with_context(failure)?;
+            self.open_ledger()?.record(time, &readings)?;
         }
-        self.ledger = Some(ledger);
-        ensure!(
-            readings.len() < MAX_METERS,
-            "all {MAX_METERS} meters are taken: further pairs of tenant and service go uncounted"
-        );
+        if !self.inherited.is_empty() {
+            let inherited = self.inherited.clone();
+            self.open_ledger()?.add_whole(time, &inherited)?;
+            self.inherited.clear();
+        }
         Ok(())
     }
 
@@ -249,18 +270,31 @@ impl MeterWorker {
             };
             let is_retired = is_retired(&self.names.tenants, key.tenant, &tenants)
                 || is_retired(&self.names.services, key.service, &services);
-            !(is_retired && self.meters.remove(key).is_ok())
+            !(is_retired && self.meters.table.remove(key).is_ok())
         });
         stored.len() < count
     }
 
-    fn open_ledger(&mut self) -> Result<Ledger> {
-        let ledger = Ledger::open(&self.state_dir, self.instance)?;
-        if !self.knows_history {
+    fn open_ledger(&mut self) -> Result<&mut Ledger> {
+        let ledger = if let Some(ledger) = self.ledger.take() {
+            ledger
+        } else if self.knows_history {
+            Ledger::resume(&self.state_dir, self.instance, Floor::Booked(&self.booked))?
+        } else {
+            let ledger =
+                Ledger::resume(&self.state_dir, self.instance, Floor::AtStart(&self.booked))?;
             self.totals = Totals::from_ledger(&ledger, self.last_read)?;
+            self.totals.add_whole(&self.inherited);
             self.knows_history = true;
+            ledger
+        };
+        Ok(self.ledger.insert(ledger))
+    }
+
+    fn close_ledger(&mut self) {
+        if let Some(ledger) = self.ledger.take() {
+            self.booked = ledger.stored().clone();
         }
-        Ok(ledger)
     }
 
     fn report(&self, warning: Option<String>) {

@@ -1,7 +1,6 @@
 //! Blocked and allowed prefixes.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -9,18 +8,20 @@ use ipnet::IpNet;
 
 use super::values::keywords;
 
-/// The longest prefix that holds an address decides. For the same prefix, `entries` wins.
+/// The longest prefix that holds an address decides, unless `allow_wins`. For the same prefix, `entries` wins.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lists {
     /// The same `Arc` for as long as the files hold the same prefixes, so `Arc::ptr_eq` tells
     /// whether the large table needs writing again.
     pub files: Arc<ListFiles>,
-    /// Those of no length, as a failed download leaves them.
-    pub empty_files: Vec<PathBuf>,
+    /// What looked like a slip in the files.
+    pub file_warnings: Vec<String>,
     /// From `block`, `allow` and run-time changes.
     pub entries: BTreeMap<IpNet, Listing>,
     /// Whether an allowed prefix beats the blocks inside it too.
     pub allow_wins: bool,
+    /// Whether the config chose `allow_wins`, so that it needs no warning.
+    pub is_allow_wins_stated: bool,
 }
 
 /// The contents of `block_files` and `allow_files`: sorted, with no prefix twice or in both.
@@ -36,6 +37,21 @@ pub struct Listing {
     pub expires: Option<SystemTime>,
 }
 
+impl Listing {
+    pub const fn lasting(verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            expires: None,
+        }
+    }
+
+    /// Whether it has the verdict of `other`, and for at least as long.
+    pub fn outlasts(&self, other: &Self) -> bool {
+        let ends_no_sooner = |end| other.expires.is_some_and(|other| other <= end);
+        self.verdict == other.verdict && self.expires.is_none_or(ends_no_sooner)
+    }
+}
+
 keywords! {
     Verdict {
         Block = "block",
@@ -47,10 +63,47 @@ keywords! {
 }
 
 impl Lists {
-    /// The longest listed prefix that holds all of `inner`.
+    /// The listed prefix that decides about all of `inner`.
     pub fn lookup(&self, inner: impl Into<IpNet>) -> Option<(IpNet, Listing)> {
-        std::iter::successors(Some(inner.into().trunc()), IpNet::supernet)
-            .find_map(|prefix| Some((prefix, self.exactly(&prefix)?)))
+        let mut wider = std::iter::successors(Some(inner.into().trunc()), IpNet::supernet);
+        let allow = |prefix: IpNet| {
+            let entry = self.entries.get(&prefix).copied();
+            let in_file = || {
+                self.files
+                    .allow
+                    .binary_search(&prefix)
+                    .ok()
+                    .map(|_| Listing::lasting(Verdict::Allow))
+            };
+            Some((
+                prefix,
+                entry
+                    .filter(|it| it.verdict == Verdict::Allow)
+                    .or_else(in_file)?,
+            ))
+        };
+        let winner = self.allow_wins.then(|| wider.clone().find_map(allow));
+        winner
+            .flatten()
+            .or_else(|| wider.find_map(|prefix| Some((prefix, self.exactly(&prefix)?))))
+    }
+
+    /// The block that decides about all of `inner`, if a block does.
+    pub fn block_of(&self, inner: IpNet) -> Option<IpNet> {
+        let (prefix, listing) = self.lookup(inner)?;
+        (listing.verdict == Verdict::Block).then_some(prefix)
+    }
+
+    /// The blocks in force that lie within `outer`, which has no host bits.
+    pub fn blocks_within(&self, outer: IpNet) -> impl Iterator<Item = IpNet> {
+        // Prefixes sort by address and then by length, so those within one come right after it.
+        let is_within = move |prefix: &IpNet| outer.contains(prefix);
+        let entries = self.entries.range(outer..).map(|(prefix, _)| *prefix);
+        let files = &self.files.block[self.files.block.partition_point(|it| *it < outer)..];
+        let files = files.iter().copied().take_while(is_within);
+        (entries.take_while(is_within))
+            .chain(files.filter(|prefix| !self.entries.contains_key(prefix)))
+            .filter(|prefix| self.block_of(*prefix) == Some(*prefix))
     }
 
     /// When the next entry lapses, and so when the policy should be merged again.
@@ -69,10 +122,7 @@ impl Lists {
             ]
             .into_iter()
             .find(|(list, _)| list.binary_search(prefix).is_ok())
-            .map(|(_, verdict)| Listing {
-                verdict,
-                expires: None,
-            })
+            .map(|(_, verdict)| Listing::lasting(verdict))
         })
     }
 }

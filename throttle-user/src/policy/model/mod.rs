@@ -7,6 +7,8 @@ mod source;
 mod tenant;
 mod values;
 
+use std::collections::BTreeMap;
+
 use ipnet::IpNet;
 
 pub use host::{Fleet, FoundInterface, Hook, HookAction, HookEvent, Metrics};
@@ -74,6 +76,8 @@ pub struct Policy {
     pub hooks: Vec<Hook>,
     pub metrics: Option<Metrics>,
     pub fleet: Option<Fleet>,
+    /// Warnings about how values were written, by their place.
+    pub doubts: BTreeMap<String, String>,
     pub discovery_warnings: Vec<String>,
 }
 
@@ -104,6 +108,7 @@ impl Default for Policy {
             hooks: Vec::new(),
             metrics: None,
             fleet: None,
+            doubts: BTreeMap::new(),
             discovery_warnings: Vec::new(),
         }
     }

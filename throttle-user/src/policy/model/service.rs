@@ -112,6 +112,8 @@ pub struct Service {
     pub port: u16,
     /// The server's address; `None` is any. The service that names an address wins.
     pub address: Option<IpAddr>,
+    /// Whether the config gave `address`, if only as "any".
+    pub is_address_stated: bool,
     pub protocol: Protocol,
     pub direction: Direction,
     /// The name of one of the policy's pools.
@@ -123,6 +125,8 @@ pub struct Service {
     /// sources, and any other with their keys.
     pub tenant_header: Option<String>,
     pub probe: Option<Probe>,
+    /// Whether the config gave `probe`, if only as "none".
+    pub is_probe_stated: bool,
     pub routes: Vec<Route>,
     /// Whether fixed caps count a request until its response ends. `None` is no, with a warning.
     pub strict: Option<bool>,
@@ -145,6 +149,7 @@ impl Default for Service {
             name: String::new(),
             port: 0,
             address: None,
+            is_address_stated: false,
             protocol: Protocol::default(),
             direction: Direction::default(),
             pool: String::new(),
@@ -152,6 +157,7 @@ impl Default for Service {
             off_at: None,
             tenant_header: None,
             probe: None,
+            is_probe_stated: false,
             routes: Vec::new(),
             strict: None,
             cors: true,

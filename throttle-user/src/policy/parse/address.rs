@@ -19,6 +19,10 @@ pub fn address(text: &str) -> Result<IpAddr, Error> {
 
 /// A prefix with a length or a netmask, or a bare address. Host bits are cleared.
 pub fn prefix(text: &str) -> Result<IpNet, Error> {
+    prefix_with_host_bits(text).map(|prefix| prefix.trunc())
+}
+
+pub fn prefix_with_host_bits(text: &str) -> Result<IpNet, Error> {
     let wrong = |advice: &str| Error::new(format!("{} is not a prefix; {advice}", quoted(text)));
     let (address, length) = text
         .split_once('/')
@@ -35,7 +39,7 @@ pub fn prefix(text: &str) -> Result<IpNet, Error> {
         .ok()
         .or_else(from_netmask)
         .and_then(|length| IpNet::new(address, length).ok())
-        .map(|prefix| unmapped(prefix.trunc()))
+        .map(unmapped)
         .ok_or_else(|| {
             wrong(&format!(
                 "its length must be 0 to {}",
@@ -68,7 +72,7 @@ fn bare(text: &str) -> Option<IpAddr> {
 /// Dual-stack servers log IPv4 clients as `::ffff:192.0.2.1`, and lists are made from logs.
 fn unmapped(prefix: IpNet) -> IpNet {
     match (prefix, prefix.addr().to_canonical()) {
-        (IpNet::V6(mapped), IpAddr::V4(address)) => {
+        (IpNet::V6(mapped), IpAddr::V4(address)) if mapped.prefix_len() >= 96 => {
             Ipv4Net::new_assert(address, mapped.prefix_len() - 96).into()
         }
         _ => prefix,

@@ -1,5 +1,6 @@
 //! Reads one layer's TOML onto a draft. A key that the layer leaves out keeps its lower value.
 
+mod doubts;
 mod host;
 mod node;
 mod service;
@@ -92,7 +93,10 @@ pub(super) fn layer(root: Node<'_>, origin: Origin<'_>, draft: &mut Draft) -> Re
         "replies" => policy.replies = node.rate(Unit::Count, Some(policy.replies))?,
         "block" => source::list(node, Verdict::Block, None, &mut policy.lists)?,
         "allow" => source::list(node, Verdict::Allow, root.field("block"), &mut policy.lists)?,
-        "allow_wins" => policy.lists.allow_wins = node.parse(parse::boolean)?,
+        "allow_wins" => {
+            policy.lists.allow_wins = node.parse(parse::boolean)?;
+            policy.lists.is_allow_wins_stated = true;
+        },
         "block_files" => list_files.extend(host::list_files(node, Verdict::Block, directory)?),
         "allow_files" => list_files.extend(host::list_files(node, Verdict::Allow, directory)?),
         "per_source" => source::per_source(node, &mut policy.per_source)?,
@@ -108,7 +112,7 @@ pub(super) fn layer(root: Node<'_>, origin: Origin<'_>, draft: &mut Draft) -> Re
         "metrics" => policy.metrics = Some(host::metrics(node)?),
         "fleet" => policy.fleet = Some(host::fleet(node, directory)?),
     });
-    Ok(())
+    doubts::note(root, &mut policy.doubts)
 }
 
 fn refuse_file_only_keys(root: Node<'_>, origin: Origin<'_>) -> Read<()> {

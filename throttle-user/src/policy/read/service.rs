@@ -94,14 +94,17 @@ fn service(table: Node<'_>, draft: &mut ServiceDraft) -> Read<()> {
     for_each_key!(table, |node| {
         "name" => {},
         "port" => service.port = node.parse(parse::port)?,
-        "address" => service.address = address(node)?,
+        "address" => (service.address, service.is_address_stated) = (address(node)?, true),
         "protocol" => service.protocol = node.parse(parse::protocol)?,
         "direction" => service.direction = node.keyword()?,
         "pool" => {},
         "priority" => service.priority = node.keyword()?,
         "off_at" => service.off_at = node.optional(Node::name)?,
         "tenant_header" => service.tenant_header = node.optional(|node| node.parse(header_name))?,
-        "probe" => service.probe = node.optional(|node| probe(node, service.probe.clone()))?,
+        "probe" => {
+            service.probe = node.optional(|node| probe(node, service.probe.clone()))?;
+            service.is_probe_stated = true;
+        },
         "strict" => service.strict = node.optional(|node| node.parse(parse::boolean))?,
         "cors" => service.cors = node.parse(parse::boolean)?,
         "route" => {
@@ -211,6 +214,9 @@ fn level(table: Node<'_>, level: &mut LevelDraft) -> Read<()> {
 
 /// A server that listens on `0.0.0.0` or `::` has any address.
 fn address(node: Node<'_>) -> Read<Option<std::net::IpAddr>> {
+    if node.text()?.eq_ignore_ascii_case("any") {
+        return Ok(None);
+    }
     let address = node.optional(|node| node.parse(parse::address))?;
     Ok(address.filter(|address| !address.is_unspecified()))
 }

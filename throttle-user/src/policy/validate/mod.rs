@@ -4,6 +4,7 @@ mod services;
 mod sizes;
 mod tenants;
 
+pub(super) use self::sizes::check as check_sizes;
 use super::draft::{Draft, LevelDraft, ServiceDraft};
 use super::error::{quoted, suggestion};
 use super::{Error, Level, Policy, Pool};
@@ -45,7 +46,7 @@ pub(super) fn finish(draft: Draft) -> Result<Policy, Flaw> {
     } = draft;
     policy.levels = finish_levels(levels)?;
     add_services(services, &mut policy)?;
-    sizes::check(&policy)?;
+    check_sizes(&policy)?;
     check_tiers(&policy)?;
     check_proxies(&policy)?;
     services::check(&policy)?;

@@ -3,7 +3,7 @@
 use super::{Flaw, Step};
 use crate::policy::{Error, Policy, Tenant, limits};
 
-pub(super) fn check(policy: &Policy) -> Result<(), Flaw> {
+pub(in crate::policy) fn check(policy: &Policy) -> Result<(), Flaw> {
     let over_tenants = |count: fn(&Tenant) -> usize| policy.tenants.iter().map(count).sum();
     let routes = policy
         .services

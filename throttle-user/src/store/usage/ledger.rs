@@ -3,8 +3,9 @@
 //! The kernel's counters are never reset. One transaction adds their growth to the periods and
 //! notes how far they were read, so a crash at any point leaves both done or neither.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -23,10 +24,26 @@ pub(super) fn periods_kept(period: Period) -> u32 {
     }
 }
 
+/// The counts that must not be booked now, though the database may lack them: it has been moved
+/// away, or replaced by an older copy. They would all land in the present hour.
+#[derive(Clone, Copy)]
+pub enum Floor<'a> {
+    /// This process has booked them.
+    Booked(&'a Baseline),
+    /// The meters stood there when this process started. Only a new database skips them.
+    AtStart(&'a Baseline),
+}
+
+/// A file's inode, size and time of change.
+type Version = (u64, u64, i64, i64);
+
 /// The writer of the usage database. After an error, drop it and open another: only the file
 /// knows whether a commit that reported failure took hold.
 pub struct Ledger {
     pub(super) database: Connection,
+    path: PathBuf,
+    /// As this writer left it.
+    version: Option<Version>,
     instance: i64,
     stored: Baseline,
     /// The hour in which old periods were last removed.
@@ -34,29 +51,60 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Opens or makes the database, for readings of the set of maps called `instance`.
+    /// [`Self::resume`] for maps that have counted nothing yet.
+    #[cfg(test)]
     pub fn open(state_dir: &Path, instance: u64) -> Result<Self> {
+        Self::resume(state_dir, instance, Floor::AtStart(&Baseline::default()))
+    }
+
+    /// Opens or makes the database, for readings of the set of maps called `instance`.
+    pub fn resume(state_dir: &Path, instance: u64, floor: Floor<'_>) -> Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
-        let mut database = connect(&super::path(state_dir), flags)?;
+        let path = super::path(state_dir);
+        let mut database = connect(&path, flags)?;
         let transaction = database.transaction()?;
-        if !has_schema(&transaction)? {
+        let is_new = !has_schema(&transaction)?;
+        if is_new {
             transaction.execute_batch(include_str!("schema.sql"))?;
             transaction.pragma_update(None, "user_version", VERSION)?;
         }
         let instance = instance.cast_signed();
-        let stored = transaction
+        let mut stored: HashMap<u32, Counts> = transaction
             .prepare(
                 "SELECT requests, cost, bytes, refused, meter FROM last_read WHERE instance = ?1",
             )?
             .query_map([instance], |row| Ok((row.get("meter")?, counts_in(row)?)))?
             .collect::<rusqlite::Result<_>>()?;
+        let floor = match floor {
+            Floor::Booked(floor) => Some(floor),
+            Floor::AtStart(floor) => is_new.then_some(floor),
+        };
+        let is_behind = |(meter, counts): &(u32, Counts)| {
+            stored
+                .get(meter)
+                .is_none_or(|found| found.since(*counts).is_none())
+        };
+        let meters = floor.into_iter().flat_map(|floor| &floor.0);
+        let skipped: Vec<_> = meters
+            .map(|(meter, counts)| (*meter, *counts))
+            .filter(is_behind)
+            .collect();
+        note_read(&transaction, instance, skipped.iter().copied(), &[])?;
         transaction.commit()?;
+        stored.extend(skipped);
         Ok(Self {
             database,
+            version: version_of(&path),
+            path,
             instance,
             stored: Baseline(stored),
             pruned_in: None,
         })
+    }
+
+    /// Whether someone else has moved, replaced or changed the file. Then open it again.
+    pub fn was_touched(&self) -> bool {
+        self.version != version_of(&self.path)
     }
 
     /// How far the kernel's counters are included in the database.
@@ -86,7 +134,8 @@ impl Ledger {
         for period in Period::ALL {
             add(&transaction, period, time, &growth)?;
         }
-        note_read(&transaction, self.instance, &growth, &gone)?;
+        let moved = growth.iter().map(|(it, _)| (it.meter, it.counts));
+        note_read(&transaction, self.instance, moved, &gone)?;
         if self.pruned_in != hour {
             prune(&transaction, self.instance)?;
         }
@@ -94,8 +143,26 @@ impl Ledger {
 
         self.stored = Baseline::of(readings);
         self.pruned_in = hour;
+        self.version = version_of(&self.path);
         Ok(())
     }
+
+    /// Books all the counts of `readings`, whose meters are of maps that have gone.
+    pub fn add_whole(&mut self, time: Timestamp, readings: &[Reading]) -> Result<()> {
+        let growth = Baseline::default().growth(readings);
+        let transaction = self.database.transaction()?;
+        for period in Period::ALL {
+            add(&transaction, period, time, &growth)?;
+        }
+        transaction.commit()?;
+        self.version = version_of(&self.path);
+        Ok(())
+    }
+}
+
+fn version_of(path: &Path) -> Option<Version> {
+    let file = path.metadata().ok()?;
+    Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
 fn add(
@@ -122,13 +189,13 @@ fn add(
 fn note_read(
     database: &Connection,
     instance: i64,
-    growth: &[(&Reading, Counts)],
+    moved: impl Iterator<Item = (u32, Counts)>,
     gone: &[u32],
 ) -> Result<()> {
     let mut replace =
         database.prepare_cached("REPLACE INTO last_read VALUES (?1, ?2, ?3, ?4, ?5, ?6)")?;
-    for (Reading { meter, counts, .. }, _) in growth {
-        let [requests, cost, bytes, refused] = columns(*counts);
+    for (meter, counts) in moved {
+        let [requests, cost, bytes, refused] = columns(counts);
         replace.execute(params![instance, meter, requests, cost, bytes, refused])?;
     }
     let mut delete =

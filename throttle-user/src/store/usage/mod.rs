@@ -14,7 +14,7 @@ use rusqlite::{Connection, OpenFlags, params};
 
 use crate::api::usage::{Counts, Query, Row};
 pub use baseline::{Baseline, Reading};
-pub use ledger::Ledger;
+pub use ledger::{Floor, Ledger};
 
 /// The schema's version, kept as SQLite's `user_version`. A file with no schema yet has 0.
 const VERSION: i32 = 1;

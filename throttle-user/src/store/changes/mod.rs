@@ -1,7 +1,9 @@
 //! The run-time changes that lie over the config, oldest first.
 
-use std::collections::VecDeque;
-use std::path::Path;
+mod journal;
+
+use std::cmp::Ordering;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
@@ -9,12 +11,10 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::versioned;
+pub use self::journal::Writer;
 use crate::api::RecordedChange;
 use crate::policy::Change;
 
-const FILE_NAME: &str = "changes.json";
-const FORMAT_VERSION: u32 = 1;
 /// More than anyone undoes by hand, and a bound for a script that sets one key for ever.
 const DISPLACEMENTS_KEPT: usize = 100;
 
@@ -22,7 +22,7 @@ const DISPLACEMENTS_KEPT: usize = 100;
 pub struct Changes {
     last_id: u64,
     list: Vec<RecordedChange>,
-    displacements: VecDeque<Displacement>,
+    displacements: Vec<Arc<Displacement>>,
 }
 
 /// What one change took off the list, for its undo to put back.
@@ -41,16 +41,14 @@ pub struct Undone {
 }
 
 impl Changes {
-    pub fn load(state_dir: &Path) -> Result<Self> {
-        Ok(versioned::read(&state_dir.join(FILE_NAME), FORMAT_VERSION)?.unwrap_or_default())
-    }
-
-    pub fn save(&self, state_dir: &Path) -> Result<()> {
-        versioned::write(&state_dir.join(FILE_NAME), FORMAT_VERSION, self)
-    }
-
     pub fn list(&self) -> &[RecordedChange] {
         &self.list
+    }
+
+    /// The changes that only one of the two lists.
+    pub fn unlike<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Change> {
+        let (removed, added) = differences(&self.list, &other.list);
+        removed.into_iter().chain(added).map(|it| &it.change)
     }
 
     /// Lists `change` in place of an earlier one to the same key or prefix, and returns its id.
@@ -96,8 +94,10 @@ impl Changes {
             (None, Some(displacement)) if !displacement.was_listed => displacement.by.clone(),
             _ => bail!("there is no change {id}; `throttle changes` lists them"),
         };
-        let displacement = kept.and_then(|position| self.displacements.remove(position));
-        let mut restored = displacement.map(|it| it.displaced).unwrap_or_default();
+        let displacement = kept.map(|position| self.displacements.remove(position));
+        let mut restored = displacement
+            .map(|it| it.displaced.clone())
+            .unwrap_or_default();
         let later = &self.list[self.list.partition_point(|recorded| recorded.id < id)..];
         restored.retain(|RecordedChange { change, .. }| {
             !change.has_expired(now) && !later.iter().any(|it| it.change.replaces(change))
@@ -131,13 +131,13 @@ impl Changes {
         }
         if !displaced.is_empty() {
             if self.displacements.len() >= DISPLACEMENTS_KEPT {
-                self.displacements.pop_front();
+                self.displacements.remove(0);
             }
-            self.displacements.push_back(Displacement {
+            self.displacements.push(Arc::new(Displacement {
                 by,
                 was_listed,
                 displaced,
-            });
+            }));
         }
         id
     }
@@ -147,6 +147,38 @@ impl Changes {
             .extract_if(.., |recorded| chosen(&recorded.change))
             .collect()
     }
+}
+
+/// What is kept in order of its id, and never changes under that id.
+trait Numbered {
+    fn id(&self) -> u64;
+}
+
+impl Numbered for RecordedChange {
+    fn id(&self) -> u64 {
+        self.id
+    }
+}
+
+impl Numbered for Arc<Displacement> {
+    fn id(&self) -> u64 {
+        self.by.id
+    }
+}
+
+/// What only `old` has, and what only `new` has.
+fn differences<'a, T: Numbered>(mut old: &'a [T], mut new: &'a [T]) -> (Vec<&'a T>, Vec<&'a T>) {
+    let (mut removed, mut added) = (Vec::new(), Vec::new());
+    while let (Some(before), Some(after)) = (old.first(), new.first()) {
+        match before.id().cmp(&after.id()) {
+            Ordering::Less => removed.extend(old.split_off_first()),
+            Ordering::Greater => added.extend(new.split_off_first()),
+            Ordering::Equal => (old, new) = (&old[1..], &new[1..]),
+        }
+    }
+    removed.extend(old);
+    added.extend(new);
+    (removed, added)
 }
 
 #[cfg(test)]
@@ -190,7 +222,7 @@ mod tests {
         let mut changes = Changes::default();
         let first = block(&mut changes, "192.0.2.0/24");
         undo(&mut changes, first)?;
-        changes.save(dir.path())?;
+        Writer::new(dir.path()).save(&Arc::new(changes))?;
         assert_ne!(block(&mut Changes::load(dir.path())?, "::1/128"), first);
         Ok(())
     }

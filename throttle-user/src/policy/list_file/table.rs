@@ -1,0 +1,278 @@
+//! Lists with a header row, whose names say which columns hold the entry.
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+
+use super::feeds;
+use super::line::{self, Entry};
+use crate::policy::error::quoted;
+use crate::policy::{Error, parse};
+
+/// Room for a title and a few notes. A longer text without an address is no list.
+const MAX_LINES_BEFORE_ROWS: usize = 10;
+const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
+
+const ADDRESS_WORDS: [&str; 14] = [
+    "ip",
+    "ips",
+    "ipv4",
+    "ipv6",
+    "ipaddr",
+    "ipaddress",
+    "address",
+    "addresses",
+    "addr",
+    "cidr",
+    "prefix",
+    "network",
+    "subnet",
+    "range",
+];
+/// These name the entry only when they stand alone: `source_port` does not.
+const ADDRESS_NAMES: [&str; 5] = ["host", "source", "src", "indicator", "netblock"];
+const START_WORDS: [&str; 4] = ["start", "first", "from", "begin"];
+const END_WORDS: [&str; 5] = ["end", "last", "to", "stop", "broadcast"];
+const MASK_WORDS: [&str; 6] = ["mask", "netmask", "length", "len", "bits", "prefixlen"];
+/// These name the length if the column holds a number.
+const PREFIX_WORDS: [&str; 4] = ["cidr", "prefix", "netblock", "subnet"];
+
+pub(super) struct Header<'a> {
+    text: &'a str,
+    /// Counted from 1.
+    pub line: usize,
+    /// All that follows its line.
+    pub rows: &'a str,
+}
+
+/// A mistake, and its line.
+pub(super) type Placed<T> = Result<T, (usize, Error)>;
+
+/// Where a row holds the parts of its entry.
+struct Columns {
+    address: usize,
+    end: Option<usize>,
+    length: Option<usize>,
+}
+
+impl<'a> Header<'a> {
+    /// The last line before the first address, if it names a column of addresses. One in a
+    /// comment counts only if the rows cannot be read without it.
+    pub fn find(text: &'a str) -> Option<Self> {
+        let (mut plain, mut commented, mut rows) = (Vec::new(), None, text);
+        for (line, whole) in (1..).zip(text.split_inclusive('\n')) {
+            rows = &rows[whole.len()..];
+            let text = whole.trim_matches(|c| line::is_blank(c) && c != '\t');
+            if line::is_comment(text) {
+                let text = text.trim_start_matches(['#', ';', '/', ' ']);
+                commented = Some(Self { text, line, rows })
+                    .filter(Self::names_addresses)
+                    .or(commented);
+            } else if line::holds_address(text) {
+                let needs_header = plain.is_empty() && feeds::read(text).is_err();
+                let commented = commented.filter(|it| needs_header && it.delimiter().is_some());
+                return plain.pop().filter(Self::names_addresses).or(commented);
+            } else if !text.chars().all(line::is_separator) {
+                if plain.len() == MAX_LINES_BEFORE_ROWS || feeds::read(text).is_ok() {
+                    return None;
+                }
+                plain.push(Self { text, line, rows });
+            }
+        }
+        // With no rows to bear it out, it must not be the message of a failed download.
+        let [only] = plain.try_into().ok()?;
+        let is_sure = only.names().iter().any(Name::is_plain_address);
+        is_sure.then_some(only)
+    }
+
+    /// None if the header has one column, or columns that only spaces set apart.
+    pub fn delimiter(&self) -> Option<char> {
+        let counts = DELIMITERS.map(|it| (self.text.matches(it).count(), it));
+        counts
+            .into_iter()
+            .max()
+            .filter(|(count, _)| *count > 0)
+            .map(|(_, it)| it)
+    }
+
+    /// Hands over each row's entry, with its line.
+    pub fn read_rows(&self, mut take: impl FnMut(usize, Entry) -> Result<(), Error>) -> Placed<()> {
+        let (names, mut columns) = (self.names(), None);
+        let (mut line, mut counted) = (self.line + 1, 0);
+        for row in self.records(self.rows) {
+            // A record's position is that of the blank lines and comments before it.
+            let start = row.position().map_or(0, |it| it.byte() as usize);
+            let passed = self.rows[start..].split_inclusive('\n');
+            let passed = passed.take_while(|it| it.starts_with(['\n', '#']));
+            let start = start + passed.map(str::len).sum::<usize>();
+            line += self.rows[counted..start].matches('\n').count();
+            counted = start;
+            let is_remark = line::is_comment(&row[0]) || self.rows[start..].starts_with("; ");
+            if is_remark || row.iter().all(str::is_empty) {
+                continue;
+            }
+            let columns = match &mut columns {
+                Some(columns) => columns,
+                None => {
+                    columns.insert(Columns::choose(&names, &row).map_err(|it| (self.line, it))?)
+                }
+            };
+            (columns.read(&row).and_then(|entry| take(line, entry))).map_err(|it| (line, it))?;
+        }
+        Ok(())
+    }
+
+    fn records<'t>(&self, text: &'t str) -> impl Iterator<Item = StringRecord> + use<'t> {
+        let mut builder = ReaderBuilder::new();
+        builder.delimiter(self.delimiter().unwrap_or(',') as u8);
+        builder
+            .has_headers(false)
+            .flexible(true)
+            .trim(Trim::All)
+            .comment(Some(b'#'));
+        let records = builder.from_reader(text.as_bytes()).into_records();
+        records.map(|record| record.expect("any text is valid CSV when rows may differ in length"))
+    }
+
+    fn names(&self) -> Vec<Name> {
+        let first = self.records(self.text).next().unwrap_or_default();
+        first.iter().map(Name::new).collect()
+    }
+
+    fn names_addresses(&self) -> bool {
+        self.names().iter().any(Name::is_address)
+    }
+}
+
+impl Columns {
+    fn choose(names: &[Name], first_row: &StringRecord) -> Result<Self, Error> {
+        let cells = || {
+            (names.iter().enumerate())
+                .map(|(at, name)| (at, name, first_row.get(at).unwrap_or_default()))
+        };
+        let end = cells()
+            .find(|(_, name, cell)| name.has(&END_WORDS) && line::begins_with_address(cell))
+            .map(|(at, ..)| at);
+        let length = cells()
+            .find(|(_, name, cell)| {
+                let is_number = cell.trim_start_matches('/').parse::<u8>().is_ok();
+                name.is_mask() || name.has(&PREFIX_WORDS) && is_number
+            })
+            .map(|(at, ..)| at);
+        let mut candidates: Vec<_> = cells()
+            .filter(|(at, name, cell)| {
+                let fits =
+                    line::begins_with_address(cell) || cell.is_empty() && name.is_plain_address();
+                name.is_address() && fits && ![end, length].contains(&Some(*at))
+            })
+            .collect();
+        let all: Vec<_> = candidates
+            .iter()
+            .map(|(_, name, _)| quoted(&name.text))
+            .collect();
+        if end.is_some() {
+            candidates.retain(|(_, name, _)| name.has(&START_WORDS) || name.has(&["network"]));
+        }
+        if candidates.len() > 1 {
+            candidates.retain(|(_, name, _)| name.is_plain_address() != end.is_some());
+        }
+        match candidates[..] {
+            [(address, ..)] => Ok(Self {
+                address,
+                end,
+                length,
+            }),
+            _ => Err(Error::new(format!(
+                "cannot tell which column holds the entry{}; call that one `ip` or `cidr`, or the ends of a range `start` and `end`",
+                if all.len() > 1 {
+                    format!(", of {}", all.join(", "))
+                } else {
+                    String::new()
+                }
+            ))),
+        }
+    }
+
+    fn read(&self, row: &StringRecord) -> Result<Entry, Error> {
+        let hides_rows = |cell: &str| {
+            cell.split_once('\n')
+                .is_some_and(|(_, rest)| line::holds_address(rest))
+        };
+        if row.iter().any(hides_rows) {
+            return Err(Error::new(
+                "a quote is not closed on this line, and hides the entries below it",
+            ));
+        }
+        let cell = |at: Option<usize>| row.get(at?).filter(|cell| !cell.is_empty());
+        let address = cell(Some(self.address)).unwrap_or_default();
+        let length = cell(self.length).map(|it| it.trim_start_matches('/'));
+        match (cell(self.end), length) {
+            (Some(end), length) => match length.and_then(|it| feeds::netblock(address, end, it)) {
+                Some(entry) => Ok(entry),
+                None => line::range(parse::address(address)?, parse::address(end)?),
+            },
+            (None, Some(length)) if !address.contains('/') => {
+                parse::prefix_with_host_bits(&format!("{address}/{length}")).map(Entry::Prefix)
+            }
+            (None, _) => feeds::whole_entry(address),
+        }
+    }
+}
+
+/// Whether a key of this name could hold a mask, or the end of a range.
+pub(super) fn could_extend(key: &str) -> bool {
+    let name = Name::new(key);
+    name.is_mask() || name.has(&END_WORDS) && (name.words.len() == 1 || name.has(&ADDRESS_WORDS))
+}
+
+/// A column's name, in words: `dst_ip`, `DstIP` and `Dst IP` are the same.
+struct Name {
+    text: String,
+    words: Vec<String>,
+}
+
+impl Name {
+    fn new(text: &str) -> Self {
+        let mut spaced = String::new();
+        for (before, character) in " ".chars().chain(text.chars()).zip(text.chars()) {
+            if before.is_lowercase() && character.is_uppercase() {
+                spaced.push(' ');
+            }
+            spaced.extend(character.to_lowercase());
+        }
+        let words = spaced
+            .split(|c: char| !c.is_alphanumeric())
+            .filter(|it| !it.is_empty());
+        Self {
+            text: text.to_owned(),
+            words: words.map(str::to_owned).collect(),
+        }
+    }
+
+    fn has(&self, words: &[&str]) -> bool {
+        self.words.iter().any(|word| words.contains(&word.as_str()))
+    }
+
+    fn is_only(&self, lists: &[&[&str]]) -> bool {
+        let is_listed = |word: &String| lists.iter().any(|list| list.contains(&word.as_str()));
+        !self.words.is_empty() && self.words.iter().all(is_listed)
+    }
+
+    /// Such as `ip` or `IP address`, but not `reporter_ip`.
+    fn is_plain_address(&self) -> bool {
+        self.is_only(&[&ADDRESS_WORDS]) || self.is_only(&[&ADDRESS_NAMES])
+    }
+
+    /// A host's name, such as `ip.example.com` or `ip-10-0-0-1`, is an entry that cannot be read.
+    fn is_address(&self) -> bool {
+        let is_host =
+            self.text.contains('.') || self.words.iter().any(|it| it.parse::<u8>().is_ok());
+        !is_host
+            && (self.has(&ADDRESS_WORDS)
+                || self.is_plain_address()
+                || self.is_only(&[&START_WORDS]))
+    }
+
+    /// Such as `netmask` or `prefix length`, but not `ban length`.
+    fn is_mask(&self) -> bool {
+        self.has(&MASK_WORDS) && self.is_only(&[&MASK_WORDS, &ADDRESS_WORDS, &["net"]])
+    }
+}

@@ -1,0 +1,119 @@
+//! Blocks that cut a host off from its own network, as public lists of reserved space do.
+
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::IpNet;
+use nix::ifaddrs::getifaddrs;
+use nix::net::if_::InterfaceFlags;
+use nix::sys::socket::SockaddrStorage;
+
+use super::first_few;
+use crate::policy::{Lists, Policy};
+use crate::text::printable;
+
+/// What this host's interfaces must be able to hear from, at one moment.
+#[derive(Default)]
+pub struct OwnNetworks {
+    interfaces: Vec<String>,
+    neighbourhoods: Vec<Neighbourhood>,
+}
+
+struct Neighbourhood {
+    interface: String,
+    is_loopback: bool,
+    /// The host's address, with the length of its network.
+    address: IpNet,
+    routers: Vec<IpAddr>,
+}
+
+impl OwnNetworks {
+    /// Needs no privileges. What cannot be read draws no warning.
+    pub fn read() -> Self {
+        let routers = ipv4_routers();
+        let mut own = Self::default();
+        for entry in getifaddrs().into_iter().flatten() {
+            // An address may carry a label, as in `eth0:1`.
+            let name = entry.interface_name.split(':').next().unwrap_or_default();
+            own.interfaces.push(name.to_owned());
+            let with_mask = ip(entry.address).zip(ip(entry.netmask));
+            if let Some(Ok(address)) = with_mask.map(|(ip, mask)| IpNet::with_netmask(ip, mask)) {
+                let routers = routers
+                    .iter()
+                    .filter(|(device, router)| device == name && address.contains(router));
+                own.neighbourhoods.push(Neighbourhood {
+                    interface: name.to_owned(),
+                    is_loopback: entry.flags.contains(InterfaceFlags::IFF_LOOPBACK),
+                    address,
+                    routers: routers.map(|(_, router)| *router).collect(),
+                });
+            }
+        }
+        own
+    }
+
+    /// Only for the interfaces of `policy`, so a config for another host draws none.
+    pub fn warnings(&self, policy: &Policy) -> Vec<String> {
+        let found = policy
+            .found_interfaces
+            .iter()
+            .filter(|it| it.namespace.is_none());
+        let attached: Vec<_> = (policy.interfaces.iter().chain(found.map(|it| &it.device)))
+            .filter(|name| self.interfaces.contains(name))
+            .collect();
+        // The port of a bridge or a bond carries the traffic of addresses that are not its own.
+        let carries_others = attached.iter().any(|name| {
+            let mut own = self
+                .neighbourhoods
+                .iter()
+                .filter(|it| it.interface == **name);
+            own.all(|it| matches!(it.address.addr(), IpAddr::V6(it) if it.is_unicast_link_local()))
+        });
+        let guarded = (self.neighbourhoods.iter())
+            .filter(|it| attached.contains(&&it.interface) || carries_others && !it.is_loopback);
+        first_few(guarded.filter_map(|it| it.warning(&policy.lists)))
+    }
+}
+
+impl Neighbourhood {
+    fn warning(&self, lists: &Lists) -> Option<String> {
+        let (network, address) = (self.address.trunc(), self.address.addr());
+        let own = [("network", network), ("address", address.into())];
+        let routers = self.routers.iter().map(|it| ("router", IpNet::from(*it)));
+        let (what, part, block) = (own.into_iter().chain(routers))
+            .find_map(|(what, part)| Some((what, part, lists.block_of(part)?)))?;
+        let origin = if lists.entries.contains_key(&block) {
+            ""
+        } else {
+            " in `block_files`"
+        };
+        // An allow beats a block only if it is at least as long.
+        let fix = if block.contains(&network) {
+            network
+        } else {
+            part
+        };
+        Some(format!(
+            "the block of {block}{origin} holds this host's own {what} {part} on {}, which can cut off SSH, DHCP and DNS; remove it, or add \"{fix}\" to `allow`",
+            printable(&self.interface)
+        ))
+    }
+}
+
+fn ip(socket: Option<SockaddrStorage>) -> Option<IpAddr> {
+    let socket = socket?;
+    let ipv4 = socket.as_sockaddr_in().map(|it| it.ip().into());
+    ipv4.or_else(|| Some(socket.as_sockaddr_in6()?.ip().into()))
+}
+
+/// Each with its interface. Those of IPv6 are on the link-local network.
+fn ipv4_routers() -> Vec<(String, IpAddr)> {
+    let table = fs::read_to_string("/proc/thread-self/net/route").unwrap_or_default();
+    let router = |row: &str| {
+        let mut columns = row.split_whitespace();
+        let (interface, gateway) = (columns.next()?, columns.nth(1)?);
+        let address = Ipv4Addr::from(u32::from_str_radix(gateway, 16).ok()?.to_ne_bytes());
+        (!address.is_unspecified()).then(|| (interface.to_owned(), address.into()))
+    };
+    table.lines().filter_map(router).collect()
+}

@@ -5,7 +5,7 @@ use throttle_common::admission::hook::{Action, Trace};
 use throttle_common::admission::protocol::Event;
 
 /// Each line is a function, so that the verifier's states meet again after it.
-macro_rules! line {
+macro_rules! log_if {
     ($trace:ident if $condition:expr, $text:literal $(, $field:ident)*) => {{
         #[inline(never)]
         fn log(trace: &Trace) {
@@ -27,17 +27,17 @@ pub extern "C" fn admission_trace(trace: *const Trace) -> u32 {
     };
     let has = |event: Event| it.events & event as u32 != 0;
     let is_new = it.new_bytes != 0;
-    line!(it if is_new && it.is_from_client, "port {}: follow: {} new bytes from the client", new_bytes);
-    line!(it if is_new && !it.is_from_client, "port {}: follow: {} new bytes from the server", new_bytes);
-    line!(it if has(Event::Peer), "port {}: read: a PROXY header");
-    line!(it if has(Event::Begin), "port {}: read: a request begins");
-    line!(it if has(Event::FirstByte), "port {}: read: a response begins");
-    line!(it if has(Event::End), "port {}: read: the response ends");
-    line!(it if it.is_judged, "port {}: judge: tenant {}, class {}, rank {}", tenant, class, rank);
-    line!(it if it.is_judged && it.action == Action::Admit, "port {}: act: admitted, {} in flight", in_flight);
-    line!(it if it.action == Action::Defer, "port {}: act: deferred");
-    line!(it if it.action == Action::Park, "port {}: act: parked");
-    line!(it if it.action == Action::Reply, "port {}: act: refused with a reply");
-    line!(it if it.action == Action::Reset, "port {}: act: refused with a reset");
+    log_if!(it if is_new && it.is_from_client, "port {}: follow: {} new bytes from the client", new_bytes);
+    log_if!(it if is_new && !it.is_from_client, "port {}: follow: {} new bytes from the server", new_bytes);
+    log_if!(it if has(Event::Peer), "port {}: read: a PROXY header");
+    log_if!(it if has(Event::Begin), "port {}: read: a request begins");
+    log_if!(it if has(Event::FirstByte), "port {}: read: a response begins");
+    log_if!(it if has(Event::End), "port {}: read: the response ends");
+    log_if!(it if it.is_judged, "port {}: judge: tenant {}, class {}, rank {}", tenant, class, rank);
+    log_if!(it if it.is_judged && it.action == Action::Admit, "port {}: act: admitted, {} in flight", in_flight);
+    log_if!(it if it.action == Action::Defer, "port {}: act: deferred");
+    log_if!(it if it.action == Action::Park, "port {}: act: parked");
+    log_if!(it if it.action == Action::Reply, "port {}: act: refused with a reply");
+    log_if!(it if it.action == Action::Reset, "port {}: act: refused with a reset");
     1
 }

@@ -225,8 +225,7 @@ fn start_engine(
     policy: &Arc<Policy>,
     events: &broadcast::Sender<Event>,
 ) -> Result<Engine> {
-    let kernel = Kernel::open(run_dir)?;
-    kernel.trace(options.trace)?;
+    let kernel = Kernel::open(run_dir, options.trace)?;
     let (adopted, state_dir) = (kernel.adopted(), &options.state_dir);
     let started = Engine::start(
         kernel,

@@ -25,6 +25,7 @@ mod table;
 mod topology;
 mod trace;
 
+use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -68,12 +69,14 @@ pub struct Kernel {
 impl Kernel {
     /// Adopts the maps pinned in `run_dir` if they have this version's layout, or makes new ones.
     /// Programs of an earlier daemon run on, with their own maps, until [`Self::attach`].
-    pub fn open(run_dir: &Path) -> Result<Self> {
+    ///
+    /// The new programs log each step that they take with the requests of `traced`.
+    pub fn open(run_dir: &Path, traced: Option<IpAddr>) -> Result<Self> {
         require_privileges()?;
         let pinned = Pins::existing(run_dir)
             .map(|pins| pins.maps_dir(object::layout()))
             .filter(|dir| dir.exists());
-        let mut kernel = Self::load(pinned.as_deref())?;
+        let mut kernel = Self::load(pinned.as_deref(), traced.is_some())?;
         let maps_dir = kernel
             .pins
             .insert(Pins::mount(run_dir)?)
@@ -82,18 +85,19 @@ impl Kernel {
             object::pin_maps(&kernel.programs.read(), &kernel.identity, &maps_dir)
                 .context("cannot pin the maps")?;
         }
+        kernel.trace(traced)?;
         Ok(kernel)
     }
 
     /// Fresh maps that vanish with the value. Programs can be run, but not attached.
     pub fn unpinned() -> Result<Self> {
         require_privileges()?;
-        Self::load(None)
+        Self::load(None, false)
     }
 
-    fn load(pinned: Option<&Path>) -> Result<Self> {
+    fn load(pinned: Option<&Path>, is_tracing: bool) -> Result<Self> {
         Ok(Self {
-            programs: Programs::new(object::load(pinned)?),
+            programs: Programs::new(object::load(pinned, is_tracing)?),
             identity: pinned.map_or_else(Identity::random, Identity::from_pin)?,
             adopted: pinned.is_some(),
             pins: None,

@@ -18,11 +18,14 @@ pub(super) fn layout() -> &'static str {
 }
 
 /// Creates every map that is not pinned in `maps_dir`. No program is verified yet.
-pub(super) fn load(maps_dir: Option<&Path>) -> Result<Ebpf> {
+pub(super) fn load(maps_dir: Option<&Path>, is_tracing: bool) -> Result<Ebpf> {
     let pinned = maps_dir.map(pins::entries).transpose()?.unwrap_or_default();
     let mut loader = EbpfLoader::new();
     // The programs read no kernel structure, so the kernel's own types are not needed.
     loader.btf(None);
+    // The verifier skips log lines that are off, which are most of its work otherwise.
+    let log_level = u8::from(is_tracing) * aya_log::Level::Info as u8;
+    loader.override_global(aya_log::LEVEL, &log_level, true);
     for (name, path) in &pinned {
         loader.map_pin_path(name, path.as_path());
     }

@@ -14,7 +14,7 @@ use super::Kernel;
 
 impl Kernel {
     /// `None` ends the trace of an earlier daemon.
-    pub fn trace(&self, client: Option<IpAddr>) -> Result<()> {
+    pub(super) fn trace(&self, client: Option<IpAddr>) -> Result<()> {
         let settings = self.shared_array::<Settings>("ADMISSION")?;
         let address = client.map(Address::from).unwrap_or_default();
         for (word, value) in settings[0].traced.iter().zip(address.words) {

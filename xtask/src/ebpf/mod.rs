@@ -15,9 +15,12 @@ use crate::{system, toolchain};
 
 const TARGET: &str = "bpfel-unknown-none";
 /// BTF is derived from debug information, and compare-and-swap needs the v3 instructions. The
-/// architecture only selects register layouts for probes, so one object serves every CPU.
-const RUSTFLAGS: &str =
-    r#"--cfg=bpf_target_arch="x86_64" -Cdebuginfo=2 -Clink-arg=--btf -Ctarget-cpu=v3"#;
+/// architecture only selects register layouts for probes, so one object serves every CPU. With
+/// the linker's default of copying in order, LLVM clears even 16 bytes by a call that loops over each.
+const RUSTFLAGS: &str = concat!(
+    r#"--cfg=bpf_target_arch="x86_64" -Cdebuginfo=2 -Clink-arg=--btf -Ctarget-cpu=v3"#,
+    " -Clink-arg=--disable-expand-memcpy-in-order"
+);
 const OBJECT: &str = "throttle-user/bpf/throttle.o";
 const INPUTS_HASH: &str = "throttle-user/bpf/inputs.sha256";
 

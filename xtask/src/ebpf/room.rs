@@ -24,7 +24,11 @@ pub fn report(object: &Path) -> Result<()> {
         .arg(object)
         .read()?;
     let calls = CallGraph::read(&listing)?;
-    let mut ebpf = EbpfLoader::new().btf(None).load(&fs::read(object)?)?;
+    let mut ebpf = EbpfLoader::new()
+        .btf(None)
+        // As the daemon loads them, without `--trace`.
+        .override_global("AYA_LOG_LEVEL", &0u8, true)
+        .load(&fs::read(object)?)?;
     let mut programs: Vec<_> = ebpf.programs_mut().collect();
     programs.sort_by_key(|(name, _)| *name);
 

@@ -1,5 +1,6 @@
 //! `cargo xtask`: each task fetches what it needs, and takes root only where it must.
 
+mod cross;
 mod ebpf;
 mod fuzz;
 mod guest;
@@ -44,6 +45,8 @@ enum Task {
     Test(Passed),
     /// Unpack Linux 6.1 and QEMU into target/guest, as `test` does
     FetchGuest,
+    /// Run the test on Linux 6.1 in an emulated aarch64 machine
+    Aarch64,
     /// Measure against the targets
     Bench {
         /// Folders of tests/benches; by default all but soak and kubernetes
@@ -81,6 +84,7 @@ fn run() -> Result<()> {
         Task::Demo(Passed { args }) => suite::demo(&args),
         Task::Test(Passed { args }) => suite::test(&args),
         Task::FetchGuest => guest::fetch(),
+        Task::Aarch64 => suite::aarch64(),
         Task::Bench { names, args } => suite::bench(&names, &args),
         Task::Kubernetes => suite::bench(&[suite::KUBERNETES.to_owned()], &[]),
         Task::Soak(Passed { args }) => suite::bench(&[suite::SOAK.to_owned()], &args),

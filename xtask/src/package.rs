@@ -8,8 +8,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::cross;
 use crate::process::{Run, cargo_in, root, target_dir};
-use crate::{system, toolchain};
 
 /// Files of the checkout, or the files of one of its folders, and the folder they go to.
 const CONTENTS: &[(&str, &str)] = &[
@@ -86,42 +86,10 @@ fn build_unoptimised() -> Result<PathBuf> {
 }
 
 fn build_static(arch: &str) -> Result<PathBuf> {
-    let mut out = target_dir();
-    let mut cargo = cargo_in(&root());
-    let mut cross = Vec::new();
-    if arch != ARCH {
-        let (target, gnu) = (
-            format!("{arch}-unknown-linux-gnu"),
-            format!("{arch}-linux-gnu"),
-        );
-        let libc = if arch == "aarch64" {
-            "libc6-dev-arm64-cross"
-        } else {
-            "libc6-dev-amd64-cross"
-        };
-        system::install(&[&format!("gcc-{}", gnu.replace('_', "-")), libc])?;
-        // Building the standard library takes a minute, and needs no download per target.
-        cargo = toolchain::cargo(&root())?;
-        // Its environment would make cargo rebuild what the native build shares with it.
-        out.push("cross");
-        cargo.env("CARGO_TARGET_DIR", &out);
-        cross = vec![
-            "-Zbuild-std".to_owned(),
-            format!("--target={target}"),
-            format!("--config=target.{target}.linker='{gnu}-gcc'"),
-        ];
-        out.push(target);
-    }
+    let (mut cargo, out) = cross::cargo("rustc", arch)?;
     // Only the last crate gets the flags, so dependencies that are built already are reused.
     cargo
-        .args([
-            "rustc",
-            "--release",
-            "--locked",
-            "--package=throttle-user",
-            "--bin=throttle",
-        ])
-        .args(cross)
+        .args(["--release", "--package=throttle-user", "--bin=throttle"])
         .args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"])
         .run()?;
     Ok(out.join("release/throttle"))

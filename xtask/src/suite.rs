@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::process::{Run, cargo_in, choose, root, target_dir};
-use crate::{guest, kubernetes, package, system};
+use crate::{cross, guest, kubernetes, package, system};
 
 /// Servers, clients and peers that the tests and benches run.
 const TEST_PACKAGES: &[&str] = &[
@@ -66,6 +66,35 @@ pub fn test(args: &[String]) -> Result<()> {
                 .map(|name| format!("--config=profile.release.package.{name}.opt-level=0")),
         )
         .args(args)
+        .run()
+}
+
+/// Builds the binary and the host tests for aarch64, and runs them in an emulated guest.
+pub fn aarch64() -> Result<()> {
+    system::install(&["cpio"])?;
+    guest::fetch_aarch64()?;
+    let (mut cargo, out) = cross::cargo("build", "aarch64")?;
+    // Optimising would take far longer than the run. The standard library's own checks are off, since
+    // the guest is slow enough.
+    let messages = cargo
+        .args(["--config=profile.dev.debug-assertions=false", "--workspace"])
+        .args(["--bin=throttle", "--test=hosts"])
+        .arg("--message-format=json-render-diagnostics")
+        .read()?;
+    let tests = (messages.split(r#""executable":""#).skip(1))
+        .filter_map(|rest| rest.split('"').next())
+        .find(|path| path.contains("/hosts-"))
+        .context("cargo named no executable of the tests")?;
+    let binary = out.join("debug/throttle");
+    cargo_running_as_root("test")?
+        .envs([("AARCH64_BINARY", binary), ("AARCH64_TESTS", tests.into())])
+        .args([
+            "--test=hosts",
+            "--",
+            "--ignored",
+            "--nocapture",
+            "guest::aarch64",
+        ])
         .run()
 }
 

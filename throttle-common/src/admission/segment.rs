@@ -8,7 +8,7 @@ use super::layout::rules::port_kind::{INBOUND_TCP, INBOUND_UDP, OUTBOUND_TCP, OU
 use super::layout::settings::HostRules;
 use super::memory::{Kernel, Maps, Way};
 use super::protocol::Side;
-use crate::packet::{self, Bytes, Fragment, Ports, Tcp, protocol};
+use crate::packet::{self, Bytes, Fragment, Packet, Ports, Tcp, protocol};
 
 const UDP_HEADER_BYTES: u32 = 8;
 pub const MIN_TCP_HEADER_BYTES: u32 = 20;
@@ -102,61 +102,112 @@ impl Segment {
     }
 }
 
-/// Whether `headers` show a plain Ethernet packet that is none of admission's business. It is far
-/// cheaper than [`parse`], which finds the same of any frame.
+/// Whether it is a plain Ethernet packet that is none of admission's business. This is far cheaper
+/// than [`parse`], which finds the same of any frame.
 #[inline(always)]
-pub fn is_bystander(maps: &impl Maps, headers: &impl Bytes) -> Option<bool> {
-    let packet = match packet::parse_plain_ipv4(headers) {
-        Some(packet) => packet,
-        None => packet::parse_plain_ipv6(headers)?,
+pub fn is_bystander(kernel: &impl Kernel) -> Option<bool> {
+    let headers = kernel.headers();
+    let transport = |packet: Packet| {
+        let ports = headers.read::<Ports>(packet.transport_offset)?;
+        Some((packet.protocol, ports))
     };
-    let ports = headers.read::<Ports>(packet.transport_offset)?;
-    let kinds = maps.ports(maps.settings()?.generation.load() as u32 & 1)?;
+    let (protocol, ports) = match packet::parse_plain_ipv4(&headers) {
+        Some(packet) => transport(packet)?,
+        None => transport(packet::parse_plain_ipv6(&headers)?)?,
+    };
+    let kinds = kernel.ports(kernel.settings()?.generation.load() as u32 & 1)?;
     let kinds = kinds.of(ports.source()) | kinds.of(ports.destination());
-    Some(kinds == 0 && (packet.protocol == protocol::UDP || !maps.counts_connections()))
+    Some(kinds == 0 && (protocol == protocol::UDP || !kernel.counts_connections()))
 }
 
 /// Fills in the segment, unless the packet is none of admission's business.
-#[inline(never)]
+#[inline(always)]
 pub fn parse(
     kernel: &impl Kernel,
     link: packet::Link,
     way: Way,
     segment: &mut Segment,
 ) -> Option<()> {
-    let packet = packet::parse(kernel, link).ok()?;
-    let (inbound, outbound) = match packet.protocol {
-        _ if packet.fragment != Fragment::Whole => return None,
-        protocol::TCP => (INBOUND_TCP, OUTBOUND_TCP),
-        protocol::UDP => (INBOUND_UDP, OUTBOUND_UDP),
-        _ => return None,
-    };
-    (segment.key.client, segment.key.server) = (packet.source, packet.destination);
-    (segment.ip_offset, segment.transport_offset) = (packet.ip_offset, packet.transport_offset);
-    (segment.is_ipv6, segment.is_local) = (packet.is_ipv6, way == Way::Out);
-    segment.payload_end = match packet.transport_length() {
-        // An aggregate of over 64 KB states no length.
-        0 => kernel.length(),
-        length => kernel.length().min(packet.transport_offset + length),
-    };
-    assign_roles(kernel, segment, inbound, outbound)
+    if link != packet::Link::Ethernet || read_plain(kernel, segment).is_none() {
+        read_any(kernel, link, segment)?;
+    }
+    segment.is_local = way == Way::Out;
+    assign_roles(kernel, segment)
+}
+
+/// What [`read_any`] gives, with no helper, for a frame of the usual shape.
+#[inline(never)]
+fn read_plain(kernel: &impl Kernel, segment: &mut Segment) -> Option<()> {
+    let (headers, length) = (kernel.headers(), kernel.length());
+    match packet::parse_plain_ipv4(&headers) {
+        Some(packet) => read(&headers, &packet, length, segment),
+        None => read(
+            &headers,
+            &packet::parse_plain_ipv6(&headers)?,
+            length,
+            segment,
+        ),
+    }
 }
 
 #[inline(never)]
-fn assign_roles(
-    kernel: &impl Kernel,
-    segment: &mut Segment,
-    inbound: u8,
-    outbound: u8,
-) -> Option<()> {
+fn read_any(kernel: &impl Kernel, link: packet::Link, segment: &mut Segment) -> Option<()> {
+    let packet = packet::parse(kernel, link).ok()?;
+    read(kernel, &packet, kernel.length(), segment)
+}
+
+/// Takes the sender for the client of an inbound service, until [`assign_roles`] knows better.
+#[inline(always)]
+fn read(bytes: &impl Bytes, packet: &Packet, length: u32, segment: &mut Segment) -> Option<()> {
+    let (ports, header_length) = match packet.protocol {
+        _ if packet.fragment != Fragment::Whole => return None,
+        protocol::TCP => {
+            let tcp = bytes.read::<Tcp>(packet.transport_offset)?;
+            (segment.sequence, segment.acknowledgment) = (tcp.sequence(), tcp.acknowledgment());
+            (segment.kind, segment.flags) = (INBOUND_TCP, tcp.flags);
+            segment.is_window_closed = tcp.is_window_closed();
+            if tcp.header_length() < MIN_TCP_HEADER_BYTES {
+                return None;
+            }
+            (tcp.ports, tcp.header_length())
+        }
+        protocol::UDP => {
+            segment.kind = INBOUND_UDP;
+            (
+                bytes.read::<Ports>(packet.transport_offset)?,
+                UDP_HEADER_BYTES,
+            )
+        }
+        _ => return None,
+    };
+    let key = &mut segment.key;
+    (key.client, key.server) = (packet.source, packet.destination);
+    (key.client_port, key.server_port) = (ports.source(), ports.destination());
+    (segment.ip_offset, segment.transport_offset) = (packet.ip_offset, packet.transport_offset);
+    segment.is_ipv6 = packet.is_ipv6;
+    segment.payload_start = packet.transport_offset + header_length;
+    segment.payload_end = match packet.transport_length() {
+        // An aggregate of over 64 KB states no length.
+        0 => length,
+        stated => length.min(packet.transport_offset + stated),
+    };
+    (segment.payload_start <= segment.payload_end).then_some(())
+}
+
+#[inline(never)]
+fn assign_roles(kernel: &impl Kernel, segment: &mut Segment) -> Option<()> {
     let settings = kernel.settings()?;
     segment.at.generation = settings.generation.load() as u32;
     let kinds = kernel.ports(segment.at.half())?;
-    let ports = kernel.read::<Ports>(segment.transport_offset)?;
+    let (inbound, outbound) = match segment.kind {
+        INBOUND_TCP => (INBOUND_TCP, OUTBOUND_TCP),
+        _ => (INBOUND_UDP, OUTBOUND_UDP),
+    };
+    let key = &mut segment.key;
     let (local_port, remote_port) = if segment.is_local {
-        (ports.source(), ports.destination())
+        (key.client_port, key.server_port)
     } else {
-        (ports.destination(), ports.source())
+        (key.server_port, key.client_port)
     };
     (segment.kind, segment.is_on_service_port) = if kinds.of(local_port) & inbound != 0 {
         (inbound, true)
@@ -168,35 +219,19 @@ fn assign_roles(
         return None;
     };
 
-    let (key, is_outbound) = (&mut segment.key, segment.kind == outbound);
+    let is_outbound = segment.kind == outbound;
     key.is_outbound = is_outbound.into();
-    (key.client_port, key.server_port) = if is_outbound {
-        (local_port, remote_port)
-    } else {
-        (remote_port, local_port)
-    };
     segment.side = Side::Client;
     if segment.is_local != is_outbound {
         (key.client, key.server, segment.side) = (key.server, key.client, Side::Server);
+        (key.client_port, key.server_port) = (key.server_port, key.client_port);
     }
-    read_transport(kernel, segment, inbound == INBOUND_TCP)?;
-    segment.at.now_ns = kernel.now_ns();
+    // A connection that is only counted has no request to time.
+    segment.at.now_ns = if segment.is_on_service_port {
+        kernel.now_ns()
+    } else {
+        kernel.coarse_now_ns()
+    };
     segment.at.is_daemon_alive = settings.is_daemon_alive(segment.at.now_ns);
     Some(())
-}
-
-#[inline(always)]
-fn read_transport(kernel: &impl Kernel, segment: &mut Segment, is_tcp: bool) -> Option<()> {
-    let mut header_length = UDP_HEADER_BYTES;
-    if is_tcp {
-        let tcp = kernel.read::<Tcp>(segment.transport_offset)?;
-        (segment.sequence, segment.acknowledgment) = (tcp.sequence(), tcp.acknowledgment());
-        (segment.flags, header_length) = (tcp.flags, tcp.header_length());
-        segment.is_window_closed = tcp.is_window_closed();
-        if header_length < MIN_TCP_HEADER_BYTES {
-            return None;
-        }
-    }
-    segment.payload_start = segment.transport_offset + header_length;
-    (segment.payload_start <= segment.payload_end).then_some(())
 }

@@ -1,7 +1,7 @@
 //! Reading, rewriting and redirecting a socket buffer.
 //!
-//! Helpers do all of it: they reach bytes outside the linear part, and leave the verifier no
-//! packet pointers to follow.
+//! Helpers do all but the usual headers: they reach bytes outside the linear part, and leave the
+//! verifier no packet pointers to follow.
 
 use aya_ebpf::bindings::{BPF_F_INGRESS, BPF_F_PSEUDO_HDR};
 use aya_ebpf::helpers::{
@@ -15,6 +15,7 @@ use throttle_common::masked;
 use throttle_common::packet::Bytes;
 
 use super::Run;
+use crate::linear::Linear;
 
 impl Bytes for Run {
     #[inline(always)]
@@ -35,6 +36,11 @@ impl Bytes for Run {
 }
 
 impl Frame for Run {
+    #[inline(always)]
+    fn headers(&self) -> impl Bytes {
+        Linear::of_buffer(self.0)
+    }
+
     #[inline(always)]
     fn length(&self) -> u32 {
         // SAFETY: the context is valid for the whole run.

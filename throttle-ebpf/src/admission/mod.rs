@@ -6,15 +6,13 @@ mod stack;
 mod trace;
 
 use aya_ebpf::bindings::{__sk_buff, TC_ACT_REDIRECT, TC_ACT_SHOT, TC_ACT_UNSPEC};
-use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns, bpf_loop};
+use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ktime_get_coarse_ns, bpf_ktime_get_ns, bpf_loop};
 use aya_ebpf::{macros::classifier, programs::TcContext};
 use core::ffi::c_void;
 use throttle_common::admission::hook;
 use throttle_common::admission::layout::flow::FlowKey;
 use throttle_common::admission::memory::{Kernel, Maps, Route, Steps, Verdict, Way};
 use throttle_common::{hash::SPREAD, packet::Link};
-
-use crate::linear::Linear;
 
 /// One run of a program.
 struct Run(*mut __sk_buff);
@@ -55,7 +53,7 @@ pub fn reap(context: TcContext) -> i32 {
 
 #[inline(always)]
 fn packet(context: &TcContext, link: Link, way: Way) -> i32 {
-    if link == Link::Ethernet && is_bystander(context.skb.skb) {
+    if link == Link::Ethernet && hook::is_bystander(&Run(context.skb.skb)) == Some(true) {
         return TC_ACT_UNSPEC;
     }
     let Some(scratch) = maps::scratch(way) else {
@@ -69,11 +67,6 @@ fn packet(context: &TcContext, link: Link, way: Way) -> i32 {
         trace::admission_trace(trace);
     }
     action(verdict)
-}
-
-#[inline(never)]
-fn is_bystander(buffer: *mut __sk_buff) -> bool {
-    hook::is_bystander(&Run(buffer), &Linear::of_buffer(buffer)) == Some(true)
 }
 
 #[inline(always)]
@@ -93,6 +86,12 @@ impl Kernel for Run {
     fn now_ns(&self) -> u64 {
         // SAFETY: the helper takes nothing.
         unsafe { bpf_ktime_get_ns() }
+    }
+
+    #[inline(always)]
+    fn coarse_now_ns(&self) -> u64 {
+        // SAFETY: the helper takes nothing.
+        unsafe { bpf_ktime_get_coarse_ns() }
     }
 
     #[inline(always)]

@@ -307,7 +307,17 @@ impl Bytes for InMemory {
     }
 }
 
+impl Bytes for &InMemory {
+    fn read<T: Pod>(&self, offset: u32) -> Option<T> {
+        InMemory::read(self, offset)
+    }
+}
+
 impl Frame for InMemory {
+    fn headers(&self) -> impl Bytes {
+        self
+    }
+
     fn length(&self) -> u32 {
         self.frame.borrow().len() as u32
     }
@@ -362,6 +372,10 @@ impl Frame for InMemory {
 impl Kernel for InMemory {
     fn now_ns(&self) -> u64 {
         self.now_ns.get()
+    }
+
+    fn coarse_now_ns(&self) -> u64 {
+        self.now_ns()
     }
 
     fn random(&self) -> u64 {

@@ -70,6 +70,8 @@ pub trait Maps: Ledger {
 
 /// The packet in hand.
 pub trait Frame: Bytes {
+    /// The start of the frame, which can be read at constant offsets with no helper.
+    fn headers(&self) -> impl Bytes;
     fn length(&self) -> u32;
     fn ifindex(&self) -> u32;
     /// False for a frame that this host has received, and sends on.
@@ -87,6 +89,8 @@ pub trait Frame: Bytes {
 
 pub trait Kernel: Maps + Frame {
     fn now_ns(&self) -> u64;
+    /// It lags by up to a timer tick, and is several times cheaper to read.
+    fn coarse_now_ns(&self) -> u64;
     fn random(&self) -> u64;
     fn route_to_server(&self, key: &FlowKey) -> Route;
     /// Whether the server's end of the connection is an open socket of this host.

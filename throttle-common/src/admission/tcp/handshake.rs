@@ -57,7 +57,8 @@ pub fn note(kernel: &impl Kernel, syn: &Segment) -> Option<()> {
 /// Drafts the flow of a segment that has none.
 #[inline(never)]
 pub fn open(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow) -> Opening {
-    if segment.has(RST) || !segment.has(ACK) {
+    let may_matter = segment.is_from_client() || segment.is_on_service_port;
+    if !may_matter || segment.has(RST) || !segment.has(ACK) {
         return Opening::None;
     }
     let (local_next, mut remote_next) = if segment.is_local {

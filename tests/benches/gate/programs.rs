@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use aya::EbpfLoader;
 use aya::maps::{PerCpuHashMap, PerCpuValues};
+use aya::programs::loaded_programs;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::net::if_::if_nametoindex;
 use throttle::kernel::Kernel;
@@ -26,8 +27,14 @@ const MAP_UPDATE: u32 = 2;
 const PROG_LOAD: u32 = 5;
 const PROG_TEST_RUN: u32 = 10;
 const LINK_CREATE: u32 = 28;
-const ATTACH_XDP_DEVMAP: u32 = 33;
-const ATTACH_XDP: u32 = 37;
+
+/// The type of a program, and where it expects to be attached.
+#[derive(Clone, Copy)]
+struct Kind(u32, u32);
+
+const CLASSIFIER: Kind = Kind(3, 0);
+const XDP: Kind = Kind(6, 37);
+const XDP_OF_DEVMAP: Kind = Kind(6, 33);
 
 /// Its code, its source and destination registers as two digits, an offset and a constant.
 #[repr(C)]
@@ -57,6 +64,28 @@ impl Program {
         )
     }
 
+    /// The first program whose name begins so, of those that a process has loaded.
+    pub fn held_by(process: u32, name: &str) -> Self {
+        let descriptors = fs::read_dir(format!("/proc/{process}/fdinfo")).unwrap();
+        let ids: Vec<u32> = descriptors
+            .filter_map(|it| {
+                let text = fs::read_to_string(it.ok()?.path()).ok()?;
+                let id = text.lines().find_map(|it| it.strip_prefix("prog_id:"))?;
+                id.trim().parse().ok()
+            })
+            .collect();
+        let found = (loaded_programs().flatten())
+            .find(|it| ids.contains(&it.id()) && it.name().starts_with(name.as_bytes()));
+        let fd = found.expect("the daemon has loaded it").fd().unwrap();
+        Self::new(fd.as_fd().try_clone_to_owned().unwrap(), 0)
+    }
+
+    pub fn empty_classifier() -> Self {
+        const TC_ACT_UNSPEC: i32 = -1;
+        let instructions = [Instruction(0xb7, 0, 0, TC_ACT_UNSPEC), EXIT];
+        Self::load(CLASSIFIER, 0, &instructions)
+    }
+
     /// Gives each frame one of the first `count` sources of [`scatter`], and tail-calls `next`.
     /// In IPv6 the same bytes lie within the source's /64.
     pub fn randomising(count: u32, next: &Self) -> Self {
@@ -68,7 +97,7 @@ impl Program {
         // SAFETY: the key and the entry outlive the call.
         unsafe { bpf(MAP_UPDATE, &mut [map.as_raw_fd() as u64, key, entry, 0]) };
         let front = Self::load(
-            ATTACH_XDP,
+            XDP,
             next.flags,
             &[
                 Instruction(0xbf, 0x16, 0, 0),                        // r6 = context
@@ -100,7 +129,7 @@ impl Program {
     }
 
     pub fn returning(verdict: i32) -> Self {
-        Self::load(ATTACH_XDP, 0, &[Instruction(0xb7, 0, 0, verdict), EXIT])
+        Self::load(XDP, 0, &[Instruction(0xb7, 0, 0, verdict), EXIT])
     }
 
     /// Sends `copies` of each frame out of a device of this thread's namespace, each through `last`.
@@ -117,7 +146,7 @@ impl Program {
             unsafe { bpf(MAP_UPDATE, &mut [map.as_raw_fd() as u64, key, entry, 0]) };
         }
         Self::load(
-            ATTACH_XDP,
+            XDP,
             0,
             &[
                 Instruction(0x18, 0x11, 0, map.as_raw_fd()), // r1 = map
@@ -133,7 +162,7 @@ impl Program {
     /// For [`Self::multiplying`]: gives each frame one of `count` sources; a power of two.
     pub fn scattering(first: Ipv4Addr, count: u32) -> Self {
         Self::load(
-            ATTACH_XDP_DEVMAP,
+            XDP_OF_DEVMAP,
             0,
             &[
                 Instruction(0xbf, 0x16, 0, 0),                        // r6 = context
@@ -207,7 +236,7 @@ impl Program {
             let mut link = [
                 self.fd.as_raw_fd() as u32,
                 if_nametoindex(device).unwrap(),
-                ATTACH_XDP,
+                XDP.1,
             ];
             // SAFETY: it holds no address, and the call returns a new descriptor.
             unsafe { OwnedFd::from_raw_fd(bpf(LINK_CREATE, &mut link)) }
@@ -222,8 +251,11 @@ impl Program {
         }
     }
 
-    fn load(attach_type: u32, flags: u32, instructions: &[Instruction]) -> Self {
-        const TYPE_XDP: u32 = 6;
+    fn load(
+        Kind(program_type, attach_type): Kind,
+        flags: u32,
+        instructions: &[Instruction],
+    ) -> Self {
         #[repr(C)]
         struct Load(
             u32,
@@ -236,7 +268,7 @@ impl Program {
             u32,
         );
         let mut load = Load(
-            TYPE_XDP,
+            program_type,
             instructions.len() as u32,
             instructions.as_ptr(),
             c"GPL".as_ptr(),

@@ -1,5 +1,6 @@
 //! Tenants and routes: no way of writing a request improves its treatment.
 
+use throttle::policy::Policy;
 use throttle_common::admission::layout::budgets::{RANKS, Standing, rank};
 use throttle_common::admission::layout::rules::priority;
 use throttle_tests::{CLIENT4, client4};
@@ -146,6 +147,27 @@ fn a_route_can_match_whole_segments_and_ignores_parameters() {
     ] {
         assert_eq!(ask(path), 503, "{path}");
     }
+}
+
+#[test]
+fn a_route_of_segments_is_exact_beside_a_longer_one_and_at_any_length() {
+    let route = |path: &str, more| format!("[[service.route]]\npath = '{path}'\n{more}\n");
+    let exempt = |path: &str| route(path, "match = 'segments'\nexempt = true");
+    let longest = format!("/{}", "a".repeat(94));
+    let rig = Rig::serving(
+        "http",
+        &[route("/b/", ""), exempt("/b"), exempt(&longest)].concat(),
+    );
+    let _other = rig.fill();
+    let ask = |path: &str| rig.connect().ask(&format!("GET {path} HTTP/1.1\r\n\r\n"));
+    assert_eq!(["/b", "/b/", "/b/c"].map(ask), [200, 503, 503]);
+    let ends = ["", "/c", "c"];
+    assert_eq!(
+        ends.map(|end| ask(&format!("{longest}{end}"))),
+        [200, 200, 503]
+    );
+    let too_long = Policy::parse(&service("http", &exempt(&format!("{longest}a"))));
+    assert!(too_long.is_err_and(|it| it.to_string().contains("up to 95 bytes")));
 }
 
 #[test]

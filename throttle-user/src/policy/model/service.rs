@@ -220,6 +220,30 @@ pub struct Route {
     pub off_at: Option<String>,
 }
 
+impl Route {
+    /// With escapes decoded, parameters left out and repeated slashes folded, as the programs read
+    /// a request's path.
+    pub fn matched_path(&self) -> Vec<u8> {
+        let digit = |byte: u8| char::from(byte).to_digit(16).map(|value| value as u8);
+        let (mut rest, mut decoded) = (self.path.as_bytes(), Vec::new());
+        while let [first, tail @ ..] = rest {
+            let escaped = match (first, tail) {
+                (b'%', [high, low, ..]) => digit(*high).zip(digit(*low)),
+                _ => None,
+            };
+            decoded.push(escaped.map_or(*first, |(high, low)| high << 4 | low));
+            rest = &tail[if escaped.is_some() { 2 } else { 0 }..];
+        }
+        let mut is_in_parameters = false;
+        decoded.retain(|&byte| {
+            is_in_parameters = byte == b';' || (is_in_parameters && byte != b'/');
+            !is_in_parameters
+        });
+        decoded.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
+        decoded
+    }
+}
+
 impl Default for Route {
     fn default() -> Self {
         Self {

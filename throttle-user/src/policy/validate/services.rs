@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use super::Flaw;
 use crate::policy::error::{quoted, suggestion};
-use crate::policy::{Direction, Policy, Pool, Service};
+use crate::policy::limits::MAX_ROUTE_PATH_BYTES;
+use crate::policy::{Direction, Matching, Policy, Pool, Service};
 
 pub(super) fn check(policy: &Policy) -> Result<(), Flaw> {
     (policy.services.iter()).try_for_each(|service| check_service(service, policy))?;
@@ -43,6 +44,14 @@ fn check_service(service: &Service, policy: &Policy) -> Result<(), Flaw> {
         };
         if let Some(message) = unknown_level(route.off_at.as_deref(), policy) {
             return Err(route_flaw("off_at", &message));
+        }
+        // The kernel needs room for the byte that ends the last segment.
+        if route.matching == Matching::Segments && route.path.len() >= MAX_ROUTE_PATH_BYTES {
+            let message = format!(
+                "its `path` is too long to match by segments; use up to {} bytes",
+                MAX_ROUTE_PATH_BYTES - 1
+            );
+            return Err(route_flaw("path", &message));
         }
         if let Some(first) = seen.insert((&route.method, &route.path), &route.name) {
             let message = format!("{} has the same method and path; change one", quoted(first));

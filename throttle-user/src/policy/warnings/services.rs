@@ -1,11 +1,20 @@
 //! Services and routes that do less, or more, than they seem to.
 
+use std::collections::HashMap;
+
 use super::first_few;
 use crate::policy::error::quoted;
-use crate::policy::{Direction, Limit, Policy, Route, Service};
+use crate::policy::{Direction, Limit, Matching, Policy, Route, Service};
 
 pub(super) fn warnings(policy: &Policy) -> Vec<String> {
-    let kinds = [unlimited, lapsing_cap, unread_header, any_remote_host];
+    let kinds = [
+        unlimited,
+        lapsing_cap,
+        unread_header,
+        any_remote_host,
+        unreachable_route,
+        hidden_route,
+    ];
     let mut warnings = Vec::new();
     for kind in kinds {
         warnings.extend(first_few(policy.services.iter().filter_map(|service| {
@@ -56,10 +65,42 @@ fn any_remote_host(service: &Service, _: &Policy) -> Option<String> {
     })
 }
 
+fn unreachable_route(service: &Service, _: &Policy) -> Option<String> {
+    service.routes.iter().find_map(|route| {
+        let (path, matched) = (quoted(&route.path), route.matched_path());
+        let has_dots =
+            matched.windows(3).any(|it| it == b"/./") || matched.windows(4).any(|it| it == b"/../");
+        let fix = if route.path.contains(['?', '#']) {
+            "only the path is matched, so remove the `?` or `#` and what follows it"
+        } else if has_dots || matched.contains(&b'\\') {
+            "write it without `.`, `..` and `\\`"
+        } else {
+            return None;
+        };
+        Some(format!(
+            "has a route {path} that no request can match; {fix}"
+        ))
+    })
+}
+
+fn hidden_route(service: &Service, _: &Policy) -> Option<String> {
+    let mut seen = HashMap::new();
+    service.routes.iter().find_map(|route| {
+        let key = (&route.method, route.matched_path(), route.matching == Matching::Segments);
+        let hidden = seen.insert(key, route)?;
+        Some(format!(
+            "has a route {} that {} hides, since escapes, parameters and repeated slashes do not count; remove one",
+            quoted(&hidden.path),
+            quoted(&route.path)
+        ))
+    })
+}
+
 /// Exempt routes come first, since what they take by mistake goes unprotected.
 fn routes_by_bytes(policy: &Policy) -> Vec<String> {
     let ends_in_a_word = |route: &Route| {
-        route.path.ends_with(|c: char| c.is_ascii_alphanumeric()) && !route.path.contains('?')
+        route.path.ends_with(|c: char| c.is_ascii_alphanumeric())
+            && !route.path.contains(['?', '#'])
     };
     let mut routes: Vec<_> = (policy.services.iter())
         .flat_map(|service| service.routes.iter().map(move |route| (service, route)))

@@ -1,7 +1,14 @@
 //! Tenants that no request can reach.
 
+use std::collections::HashMap;
+
+use throttle_common::admission::credential::digest;
+use throttle_common::hash::{Key, SPREAD};
+
 use crate::policy::error::quoted;
 use crate::policy::{Policy, Tenant};
+
+const ANY_SECRET: Key = Key([SPREAD, !SPREAD, SPREAD.swap_bytes(), SPREAD.reverse_bits()]);
 
 /// Names the first tenant of each kind, since there may be thousands.
 pub(super) fn warnings(policy: &Policy) -> Vec<String> {
@@ -36,8 +43,45 @@ pub(super) fn warnings(policy: &Policy) -> Vec<String> {
             &|_| policy.services.is_empty(),
             "has no effect without a [[service]]",
         ),
+        same_credential(&policy.tenants),
     ]
     .into_iter()
     .flatten()
     .collect()
+}
+
+/// Two spellings of one key or host, of which the kernel can hold only the later.
+fn same_credential(tenants: &[Tenant]) -> Option<String> {
+    // Any other has one spelling, and a run-time block should not wait for thousands of digests.
+    let is_respelt = |tenant: &Tenant| {
+        tenant.keys.iter().any(|key| key.expose().contains(' '))
+            || (tenant.hosts.iter()).any(|host| host.contains(':') || host.ends_with('.'))
+    };
+    if !tenants.iter().any(is_respelt) {
+        return None;
+    }
+    let mut owners = HashMap::new();
+    tenants.iter().find_map(|tenant| {
+        let keys = tenant.keys.iter().map(|key| (false, key.expose()));
+        let hosts = tenant.hosts.iter().map(|host| (true, host.as_str()));
+        keys.chain(hosts).find_map(|(is_host, value)| {
+            let earlier =
+                owners.insert(digest(&ANY_SECRET, is_host, value.as_bytes()), &tenant.name)?;
+            let what = if is_host {
+                format!(
+                    "the host {}, whose port and final dot do not count",
+                    quoted(value)
+                )
+            } else {
+                "a key, whose spaces and scheme's letter case do not count".into()
+            };
+            (*earlier != tenant.name).then(|| {
+                format!(
+                    "tenant {} loses to {} {what}; remove it from one",
+                    quoted(earlier),
+                    quoted(&tenant.name)
+                )
+            })
+        })
+    })
 }

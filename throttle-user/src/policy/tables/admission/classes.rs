@@ -35,8 +35,11 @@ pub fn routes(
     ids: &Ids,
 ) -> impl Iterator<Item = (RoutePrefix, ClassRules)> {
     let of_service = unrouted(service, policy, ids);
-    service.routes.iter().flat_map(move |route| {
-        let path = matched_form(&route.path);
+    // `/a` by segments and `/a/` have a key in common, which the longer must keep.
+    let mut routes: Vec<_> = service.routes.iter().collect();
+    routes.sort_by_cached_key(|route| route.matched_path().len());
+    routes.into_iter().flat_map(move |route| {
+        let path = route.matched_path();
         let own_level = level_number(route.off_at.as_deref(), policy);
         let class = ClassRules {
             cost: route.cost,
@@ -54,9 +57,8 @@ pub fn routes(
 
 /// What a request's path, with a zero at its end, may begin with to match.
 fn starts(route: &Route, path: Vec<u8>) -> Vec<Vec<u8>> {
-    let has_room = path.len() < MAX_PATH_BYTES;
     match route.matching {
-        Matching::Segments if has_room && !path.ends_with(b"/") => {
+        Matching::Segments if !path.ends_with(b"/") => {
             [b"/", b"\0"].map(|end| [&path[..], end].concat()).into()
         }
         _ => vec![path],
@@ -73,27 +75,6 @@ fn prefix(service: u16, route: &Route, path: &[u8]) -> RoutePrefix {
     key.path[..path.len()].copy_from_slice(path);
     let bits = RouteKey::prefix_bits(path.len() as u32);
     RoutePrefix { bits, key }
-}
-
-/// With escapes decoded, parameters left out and repeated slashes folded, as the programs read a request's path.
-fn matched_form(path: &str) -> Vec<u8> {
-    let digit = |byte: u8| char::from(byte).to_digit(16).map(|value| value as u8);
-    let (mut rest, mut decoded) = (path.as_bytes(), Vec::new());
-    while let [first, tail @ ..] = rest {
-        let escaped = match (first, tail) {
-            (b'%', [high, low, ..]) => digit(*high).zip(digit(*low)),
-            _ => None,
-        };
-        decoded.push(escaped.map_or(*first, |(high, low)| high << 4 | low));
-        rest = &tail[if escaped.is_some() { 2 } else { 0 }..];
-    }
-    let mut is_in_parameters = false;
-    decoded.retain(|&byte| {
-        is_in_parameters = byte == b';' || (is_in_parameters && byte != b'/');
-        !is_in_parameters
-    });
-    decoded.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
-    decoded
 }
 
 /// 0 is never.

@@ -55,6 +55,10 @@ fn every_usual_form_gives_the_same_prefixes() {
         "network,netmask\n192.0.2.0,255.255.255.0\n2001:db8::1,",
         "IP,CIDR,ban length\n192.0.2.0,24,7\n2001:db8::1,128,7",
         "reporter_ip,ip\n198.51.100.1,192.0.2.0/24\n198.51.100.1,2001:db8::1",
+        "start,end\n2001:db8::1,\n192.0.2.0,192.0.2.255",
+        "ip,prefix\n2001:db8::1,\n192.0.2.0,24",
+        "IP,Netzmaske\n2001:db8::1,\n192.0.2.0,255.255.255.0",
+        "ip,size\n192.0.2.0,/24\n2001:db8::1,/128",
         "IP address\n192.0.2.0/24\n2001:db8::1",
     ] {
         for list in saved(list) {
@@ -65,7 +69,7 @@ fn every_usual_form_gives_the_same_prefixes() {
 
 #[test]
 fn a_range_is_read_whole_whatever_stands_between_its_ends() {
-    let dashes = "- ‐ ‑ ‒ – — ― − ﹣ － ~ 〜 ～ -- -> → …".split(' ');
+    let dashes = "- ‐ ‑ ‒ – — ― − ﹣ － ︱ 〰 ⸗ ➖ ~ 〜 ～ -- -> → …".split(' ');
     let spaced =
         |mark| ["@", " @ ", " @", "@ ", "\u{a0}@\u{a0}", "\t@\t"].map(|it| it.replace('@', mark));
     for mark in dashes
@@ -109,6 +113,8 @@ fn a_line_is_never_read_by_half() {
         "192.0.2.0,subnet mask: 255.255.255.0",
         "192.0.2.0 mask 24",
         "192.0.2.0 0xffffff00",
+        "192.0.2.0 255.255.0",
+        "192.0.2.0 (/24)",
         "192.0.2.0 /24",
         "192.0.2.0 / 24",
         "192.0.2.0 ／24",
@@ -125,6 +131,13 @@ fn a_line_is_never_read_by_half() {
         "192.0.2.1 – 9",
         "192.0.2.1 - 2.9",
         "192.0.2.1 –",
+        "192.0.2.1 – 192.0.2.x",
+        "192.0.2.1 - 192.0.2.*",
+        "192.0.2.1 - 192.0.2.25S",
+        "192.0.2.1 - (9)",
+        "192.0.2.0 - /24",
+        "192.0.2.1 〜 １９２．０．２．９",
+        "2001:db8::1 - 2001:db8::fg",
         "192.0.2.1 - 192.0.2.256",
         "192.0.2.0/24 - 192.0.3.0/24",
         "192.0.2.0/24 – 192.0.3.255",
@@ -134,6 +147,8 @@ fn a_line_is_never_read_by_half() {
         "192.000.002.010",
         "add a 192.0.2.1,tcp:80",
         "add a 192.0.2.1 nomatch",
+        "create a hash:ip family inet netmask 24\nadd a 192.0.2.0",
+        "{\"ip\": \"192.0.2.0\", \"subnet\": 24}",
         "{\"ip\": \"192.0.2.0\", \"mask\": 24}",
         "{\"ip\": \"192.0.2.1\", \"network\": \"192.0.2.0/24\"}",
         "{\"asn\": 64496}",

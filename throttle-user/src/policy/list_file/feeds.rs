@@ -16,7 +16,7 @@ const JSON_KEYS: [&str; 5] = ["cidr", "prefix", "network", "ip", "address"];
 pub(super) fn read(text: &str) -> Result<Option<Entry>, Error> {
     match text.split_whitespace().next() {
         Some(word) if word.starts_with('{') => json(text),
-        Some("create") if text.contains(':') => Ok(None),
+        Some("create") if text.contains(':') => ipset_header(text).map(|()| None),
         Some("add") => ipset_member(text).map(Some),
         _ => line::read(text).or_else(|error| {
             let mut fields = text.split(line::is_separator).filter(|it| !it.is_empty());
@@ -36,6 +36,17 @@ pub(super) fn netblock(first: &str, last: &str, length: &str) -> Option<Entry> {
     let prefix = Ipv4Net::new(address(first)?, length.parse().ok()?).ok()?;
     let agrees = prefix.network() == prefix.addr() && prefix.broadcast() == address(last)?;
     agrees.then_some(Entry::Prefix(prefix.into()))
+}
+
+/// `create SET TYPE [OPTIONS]`. Under a mask, a member is saved as an address but means a network.
+fn ipset_header(text: &str) -> Result<(), Error> {
+    let mut options = text.split_whitespace().skip(3);
+    match options.find(|it| ["netmask", "bitmask"].contains(it)) {
+        Some(option) => Err(Error::new(format!(
+            "`{option}` makes each member of this set a network; write them with their length, like 192.0.2.0/24, and remove this line"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// `add SET MEMBER [OPTIONS]`.

@@ -102,23 +102,29 @@ fn could_continue(rest: &str, is_ipv6: bool) -> bool {
     let rest = rest.split("//").next().unwrap_or_default();
     let same_column = rest.split(COLUMN_ENDS).next().unwrap_or_default();
     let following = rest.trim_start_matches(is_separator);
-    // As in `192.0.2.1 - 9`, or where the end of the range was lost.
-    let is_short_end = |end: &str| {
-        let word = end.split(is_blank).find(|word| !word.is_empty());
-        let is_part = |c: char| {
-            c.is_ascii_digit() || c == '.' || is_ipv6 && (c == ':' || c.is_ascii_hexdigit())
-        };
-        word.is_none_or(|word| word.chars().all(is_part))
-    };
     rest.starts_with(is_dash)
         || holds_address(same_column)
         || begins_with_address(following)
-        || strip_range_mark(same_column.trim_start_matches(is_blank)).is_some_and(is_short_end)
+        || strip_range_mark(same_column.trim_start_matches(is_blank))
+            .is_some_and(|end| could_end_range(end, is_ipv6))
         || begins_with_mask(following)
+}
+
+/// As in `192.0.2.1 - 9`, or where the last address is mistyped or lost. Words and dates cannot.
+fn could_end_range(text: &str, is_ipv6: bool) -> bool {
+    let Some(word) = text.split(is_blank).find(|word| !word.is_empty()) else {
+        return true;
+    };
+    let word = word.trim_matches(|c: char| !c.is_alphanumeric() && c != ':');
+    let is_date = word.split(['-', '/']).count() >= 3;
+    let is_hexadecimal = |c: char| c == ':' || c.is_ascii_hexdigit();
+    word.starts_with(char::is_numeric) && !is_date
+        || is_ipv6 && !word.is_empty() && word.chars().all(is_hexadecimal)
 }
 
 fn begins_with_mask(text: &str) -> bool {
     let is_number = |text: &str| text.starts_with(|c: char| c.is_ascii_digit());
+    let text = text.trim_start_matches(['(', '[']);
     if let Some(length) = text.strip_prefix(['/', '\\', '／', '⁄', '∕']) {
         let length = length.trim_start_matches(is_separator);
         return length.is_empty() || is_number(length);
@@ -130,6 +136,7 @@ fn begins_with_mask(text: &str) -> bool {
     let is_mask_word = |word: &&str| MASK_WORDS.iter().any(|it| word.eq_ignore_ascii_case(it));
     let is_hexadecimal = first.len() == "0xffffff00".len() && first.starts_with("0x");
     is_hexadecimal
+        || text.starts_with("255.255.")
         || is_mask_word(&first) && words.find(|it| !is_mask_word(it)).is_some_and(is_number)
 }
 
@@ -144,24 +151,8 @@ fn strip_range_mark(text: &str) -> Option<&str> {
 
 /// Unicode's dashes and minus signs, and what other scripts write between the ends of a range.
 fn is_dash(character: char) -> bool {
-    matches!(
-        character,
-        '-' | '~' | '\u{ad}' | '\u{58a}' | '\u{5be}' | '\u{2010}'
-            ..='\u{2015}'
-                | '…'
-                | '\u{2043}'
-                | '→'
-                | '−'
-                | '─'
-                | '\u{2e3a}'
-                | '\u{2e3b}'
-                | '〜'
-                | 'ー'
-                | '﹘'
-                | '﹣'
-                | '－'
-                | '～'
-    )
+    const OTHERS: &str = "\u{ad}\u{58a}\u{5be}᐀᠆‐‑‒–—―…⁃⁓⁻₋→−─━➖⸗⸚⸺⸻⹀\u{2e5d}〜〰゠ー︱︲﹘﹣－～";
+    matches!(character, '-' | '~') || !character.is_ascii() && OTHERS.contains(character)
 }
 
 /// Splits before a separator, or before a dash that follows a digit or a colon of an address.

@@ -95,9 +95,38 @@ impl<'a> Header<'a> {
 
     /// Hands over each row's entry, with its line.
     pub fn read_rows(&self, mut take: impl FnMut(usize, Entry) -> Result<(), Error>) -> Placed<()> {
-        let (names, mut columns) = (self.names(), None);
+        let Some(sample) = self.sample() else {
+            return Ok(());
+        };
+        let columns = Columns::choose(&self.names(), &sample).map_err(|it| (self.line, it))?;
+        self.numbered_rows().try_for_each(|(line, row)| {
+            (columns.read(&row).and_then(|entry| take(line, entry))).map_err(|it| (line, it))
+        })
+    }
+
+    /// The first cell of each column that is not empty, since only some rows may have an end or a
+    /// length. `None` if there is no row.
+    fn sample(&self) -> Option<Vec<String>> {
+        let mut rows = self.numbered_rows().peekable();
+        rows.peek()?;
+        let mut sample = vec![String::new(); self.names().len()];
+        for (_, row) in rows {
+            for (known, cell) in sample.iter_mut().zip(&row) {
+                if known.is_empty() {
+                    known.push_str(cell);
+                }
+            }
+            if !sample.iter().any(String::is_empty) {
+                break;
+            }
+        }
+        Some(sample)
+    }
+
+    /// Each with its line, and without remarks and empty rows.
+    fn numbered_rows(&self) -> impl Iterator<Item = (usize, StringRecord)> {
         let (mut line, mut counted) = (self.line + 1, 0);
-        for row in self.records(self.rows) {
+        self.records(self.rows).filter_map(move |row| {
             // A record's position is that of the blank lines and comments before it.
             let start = row.position().map_or(0, |it| it.byte() as usize);
             let passed = self.rows[start..].split_inclusive('\n');
@@ -106,18 +135,8 @@ impl<'a> Header<'a> {
             line += self.rows[counted..start].matches('\n').count();
             counted = start;
             let is_remark = line::is_comment(&row[0]) || self.rows[start..].starts_with("; ");
-            if is_remark || row.iter().all(str::is_empty) {
-                continue;
-            }
-            let columns = match &mut columns {
-                Some(columns) => columns,
-                None => {
-                    columns.insert(Columns::choose(&names, &row).map_err(|it| (self.line, it))?)
-                }
-            };
-            (columns.read(&row).and_then(|entry| take(line, entry))).map_err(|it| (line, it))?;
-        }
-        Ok(())
+            (!is_remark && !row.iter().all(str::is_empty)).then_some((line, row))
+        })
     }
 
     fn records<'t>(&self, text: &'t str) -> impl Iterator<Item = StringRecord> + use<'t> {
@@ -143,10 +162,10 @@ impl<'a> Header<'a> {
 }
 
 impl Columns {
-    fn choose(names: &[Name], first_row: &StringRecord) -> Result<Self, Error> {
+    fn choose(names: &[Name], sample: &[String]) -> Result<Self, Error> {
         let cells = || {
-            (names.iter().enumerate())
-                .map(|(at, name)| (at, name, first_row.get(at).unwrap_or_default()))
+            (names.iter().zip(sample).enumerate())
+                .map(|(at, (name, cell))| (at, name, cell.as_str()))
         };
         let end = cells()
             .find(|(_, name, cell)| name.has(&END_WORDS) && line::begins_with_address(cell))
@@ -154,7 +173,9 @@ impl Columns {
         let length = cells()
             .find(|(_, name, cell)| {
                 let is_number = cell.trim_start_matches('/').parse::<u8>().is_ok();
-                name.is_mask() || name.has(&PREFIX_WORDS) && is_number
+                let is_length = is_number && (name.has(&PREFIX_WORDS) || cell.starts_with('/'));
+                let is_netmask = cell.starts_with("255.") && !name.is_address();
+                name.is_mask() || is_length || is_netmask
             })
             .map(|(at, ..)| at);
         let mut candidates: Vec<_> = cells()
@@ -220,7 +241,9 @@ impl Columns {
 /// Whether a key of this name could hold a mask, or the end of a range.
 pub(super) fn could_extend(key: &str) -> bool {
     let name = Name::new(key);
-    name.is_mask() || name.has(&END_WORDS) && (name.words.len() == 1 || name.has(&ADDRESS_WORDS))
+    name.is_mask()
+        || name.is_only(&[&PREFIX_WORDS, &["range"]])
+        || name.has(&END_WORDS) && (name.words.len() == 1 || name.has(&ADDRESS_WORDS))
 }
 
 /// A column's name, in words: `dst_ip`, `DstIP` and `Dst IP` are the same.

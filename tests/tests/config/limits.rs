@@ -61,10 +61,23 @@ fn the_most_tenants_fit_with_every_key_set() {
     assert!(output.status.success(), "{}", stderr(&output));
 }
 
-#[test]
-fn the_largest_file_that_is_no_config_is_refused_in_little_memory() {
+#[track_caller]
+fn assert_refused_in_little_memory(config: &str) {
     const MOST_BYTES: u64 = 8 * MAX_CONFIG_BYTES as u64;
     let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, config).unwrap();
+    let mut command = Command::new(binary());
+    // SAFETY: `setrlimit` is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(setrlimit(Resource::RLIMIT_DATA, MOST_BYTES, MOST_BYTES)?)) };
+    let said = complaint(&command.arg("check").arg(file.path()).output().unwrap());
+    assert!(
+        said.starts_with(&format!("{}:", file.path().display())),
+        "{said}"
+    );
+}
+
+#[test]
+fn the_largest_file_that_is_no_config_is_refused_in_little_memory() {
     for (start, repeated) in [
         ("", "192.0.2.1\n"),
         ("", "a line of a log, say\n"),
@@ -76,17 +89,19 @@ fn the_largest_file_that_is_no_config_is_refused_in_little_memory() {
         ("block = [", "{a=1},"),
     ] {
         let count = (MAX_CONFIG_BYTES - start.len()) / repeated.len();
-        std::fs::write(&file, start.to_owned() + &repeated.repeat(count)).unwrap();
-        let mut command = Command::new(binary());
-        // SAFETY: `setrlimit` is async-signal-safe.
-        unsafe {
-            command.pre_exec(|| Ok(setrlimit(Resource::RLIMIT_DATA, MOST_BYTES, MOST_BYTES)?))
-        };
-        let said = complaint(&command.arg("check").arg(file.path()).output().unwrap());
-        assert!(
-            said.starts_with(&format!("{}:", file.path().display())),
-            "{said}"
-        );
+        assert_refused_in_little_memory(&(start.to_owned() + &repeated.repeat(count)));
+    }
+}
+
+#[test]
+fn so_is_valid_toml_with_far_more_than_a_config_holds() {
+    for (start, entry, end) in [
+        ("", "[[tenant]]\nname = 't@'\nkeys = 'k@'\n", ""),
+        ("tenant = [", "{ name = 't@' },", "]"),
+        ("", "key@ = 'a value'\n", ""),
+    ] {
+        let entries = (0..140_000).map(|it| entry.replace('@', &it.to_string()));
+        assert_refused_in_little_memory(&[start, &entries.collect::<String>(), end].concat());
     }
 }
 

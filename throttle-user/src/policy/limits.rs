@@ -30,9 +30,11 @@ pub const MAX_KEY_BYTES: usize = 256;
 pub const MAX_NAME_BYTES: usize = 128;
 /// Five hundred bytes for each of the most tenants.
 pub const MAX_CONFIG_BYTES: usize = 8 << 20;
-/// These three bound the parser's memory. The most tenants with every key set, the most routes and
+/// These five bound the parser's memory. The most tenants with every key set, the most routes and
 /// the most prefixes fit within each.
 pub const MAX_CONFIG_TABLES: usize = 150_000;
+pub const MAX_CONFIG_ENTRIES: usize = 25_000;
+pub const MAX_TABLE_KEYS: usize = 10_000;
 pub const MAX_CONFIG_VALUES: usize = 800_000;
 pub const MAX_CONFIG_TOKENS: usize = 3_000_000;
 /// Over a hundred bytes, comment included, for each of the most prefixes.

@@ -7,7 +7,10 @@ use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
 use super::Error;
-use super::limits::{MAX_CONFIG_TABLES, MAX_CONFIG_TOKENS, MAX_CONFIG_VALUES};
+use super::limits::{
+    MAX_CONFIG_ENTRIES, MAX_CONFIG_TABLES, MAX_CONFIG_TOKENS, MAX_CONFIG_VALUES, MAX_TABLE_KEYS,
+    MAX_TENANTS,
+};
 use super::read::Mistake;
 
 /// About a thousand lines: enough to show that a file is of another kind.
@@ -21,59 +24,95 @@ pub(super) struct Outline {
 }
 
 pub(super) fn outline(text: &str) -> Outline {
-    let (mut opening_end, mut depth, mut tables, mut values) = (None, 0_usize, 0, 0);
-    // Before the `=` of a statement, where a bracket opens a table's header.
-    let mut is_in_key = true;
-    // Dots make tables in a key, but not in a number.
-    let mut dots = 0;
-    for (count, token) in Source::new(text).lex().enumerate() {
-        match token.kind() {
-            TokenKind::Newline if depth == 0 => {
-                (is_in_key, dots) = (true, 0);
-                if count >= OPENING_TOKENS {
-                    opening_end.get_or_insert(token.span().end());
-                }
-            }
-            TokenKind::Dot => dots += 1,
+    let (mut opening_end, mut counts) = (None, Counts::default());
+    let excess = Source::new(text).lex().find_map(|token| {
+        counts.take(token.kind());
+        let ends_statement = token.kind() == TokenKind::Newline && counts.depth == 0;
+        if ends_statement && counts.tokens > OPENING_TOKENS {
+            opening_end.get_or_insert(token.span().end());
+        }
+        let (error, at) = (Error::new(counts.excess()?), token.span().start());
+        Some(Mistake { at, error })
+    });
+    Outline {
+        opening_end,
+        excess,
+    }
+}
+
+#[derive(Default)]
+struct Counts {
+    tokens: usize,
+    tables: usize,
+    /// The tables that are items of a list, such as tenants.
+    entries: usize,
+    values: usize,
+    /// Since the last table began.
+    keys: usize,
+    depth: usize,
+    /// They make tables in a key, but not in a number.
+    dots: usize,
+    /// Past the `=` of a statement. Before it, a bracket opens a table's header.
+    is_in_value: bool,
+    /// Since the last `[` or `,`.
+    has_key: bool,
+}
+
+impl Counts {
+    fn take(&mut self, token: TokenKind) {
+        self.tokens += 1;
+        match token {
+            TokenKind::Newline if self.depth == 0 => (self.is_in_value, self.dots) = (false, 0),
+            TokenKind::Dot => self.dots += 1,
             TokenKind::Equals => {
-                tables += std::mem::take(&mut dots);
-                values += 1;
-                is_in_key = false;
+                self.tables += std::mem::take(&mut self.dots);
+                self.values += 1;
+                self.keys += 1;
+                (self.is_in_value, self.has_key) = (true, true);
             }
-            TokenKind::Comma => (values, dots) = (values + 1, 0),
-            TokenKind::LeftCurlyBracket => (depth, tables) = (depth + 1, tables + 1),
+            TokenKind::Comma => {
+                self.values += 1;
+                (self.dots, self.has_key) = (0, false);
+            }
+            TokenKind::LeftCurlyBracket => {
+                self.tables += 1;
+                self.entries += usize::from(!self.has_key);
+                (self.depth, self.keys) = (self.depth + 1, 0);
+            }
             TokenKind::LeftSquareBracket => {
-                tables += usize::from(is_in_key && depth == 0);
-                (depth, values) = (depth + 1, values + 1);
+                if !self.is_in_value {
+                    self.tables += usize::from(self.depth == 0);
+                    self.entries += usize::from(self.depth == 1);
+                    self.keys = 0;
+                }
+                self.values += 1;
+                (self.depth, self.has_key) = (self.depth + 1, false);
             }
             TokenKind::RightSquareBracket | TokenKind::RightCurlyBracket => {
-                tables += if is_in_key {
-                    std::mem::take(&mut dots)
-                } else {
-                    0
-                };
-                depth = depth.saturating_sub(1);
+                if !self.is_in_value {
+                    self.tables += std::mem::take(&mut self.dots);
+                }
+                self.depth = self.depth.saturating_sub(1);
             }
             _ => {}
         }
-        let sizes = [
-            (tables, MAX_CONFIG_TABLES, "tables"),
-            (values, MAX_CONFIG_VALUES, "values"),
-            (count, MAX_CONFIG_TOKENS, "words, signs and spaces"),
-        ];
-        if let Some((_, most, what)) = sizes.into_iter().find(|(count, most, _)| count > most) {
-            let error = Error::new(format!(
-                "the config holds too many {what}; the most is {most}, and long lists go in `block_files`"
-            ));
-            let at = token.span().start();
-            return Outline {
-                opening_end,
-                excess: Some(Mistake { at, error }),
-            };
-        }
     }
-    Outline {
-        opening_end,
-        excess: None,
+
+    fn excess(&self) -> Option<String> {
+        if self.entries > MAX_CONFIG_ENTRIES {
+            return Some(format!(
+                "the config holds too many tenants, routes or other entries; of tenants the most is {MAX_TENANTS}"
+            ));
+        }
+        let sizes = [
+            (self.tables, MAX_CONFIG_TABLES, "tables"),
+            (self.keys, MAX_TABLE_KEYS, "keys in one table"),
+            (self.values, MAX_CONFIG_VALUES, "values"),
+            (self.tokens, MAX_CONFIG_TOKENS, "words, signs and spaces"),
+        ];
+        let (_, most, what) = sizes.into_iter().find(|(count, most, _)| count > most)?;
+        Some(format!(
+            "the config holds too many {what}; the most is {most}, and long lists go in `block_files`"
+        ))
     }
 }

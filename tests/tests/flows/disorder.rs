@@ -7,6 +7,7 @@ use std::thread;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use throttle::kernel::meters::Meters;
 use throttle_fuzz::conversation::{self, Ending};
 use throttle_tests::packet::{ACK, FIN, PSH, RST};
 
@@ -116,8 +117,14 @@ impl Conversation<'_> {
     }
 }
 
+fn metered_bytes(rig: &Rig) -> u64 {
+    let (meters, mut bytes) = (Meters::open(&rig.kernel).unwrap(), 0);
+    meters.table.for_each(|it| bytes += it.bytes).unwrap();
+    bytes
+}
+
 #[test]
-fn no_slot_is_leaked_or_freed_twice_and_no_reply_is_spliced() {
+fn no_slot_is_leaked_or_freed_twice_no_reply_is_spliced_and_each_byte_is_metered() {
     let rig = Rig::serving("http", "");
     let _bystander = rig.fill();
     let config = Config {
@@ -132,6 +139,7 @@ fn no_slot_is_leaked_or_freed_twice_and_no_reply_is_spliced() {
     );
     let outcome = TestRunner::new(config).run(&scripts, |(requests, steps, ending)| {
         rig.set_limit(0);
+        let metered_before = metered_bytes(&rig);
         let mut conversation = Conversation {
             start: rig.connect(),
             stream: requests.concat().into_bytes(),
@@ -149,6 +157,8 @@ fn no_slot_is_leaked_or_freed_twice_and_no_reply_is_spliced() {
         if is_open {
             let mut end = conversation.at(conversation.in_order(), conversation.sent);
             end.server_says(ending, b"");
+            let at_socket = conversation.in_order() + conversation.sent;
+            prop_assert_eq!(metered_bytes(&rig) - metered_before, at_socket as u64);
         }
         prop_assert_eq!(rig.in_flight(), 1);
         prop_assert!(rig.samples().len() <= requests.len());

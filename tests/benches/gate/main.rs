@@ -15,7 +15,7 @@ mod veth;
 
 use std::process::ExitCode;
 
-use throttle_tests::Report;
+use throttle_tests::{Host, Report};
 
 fn main() -> ExitCode {
     let named: Vec<String> = std::env::args()
@@ -31,7 +31,7 @@ fn main() -> ExitCode {
         cores::measure(&mut report);
     }
     if is_wanted("tc") {
-        tc::measure(&mut report);
+        Host::new().enter(|| tc::measure(&mut report));
     }
     if is_wanted("veth") {
         veth::measure(&mut report);

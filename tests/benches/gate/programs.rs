@@ -6,9 +6,8 @@ use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::path::PathBuf;
 
-use aya::EbpfLoader;
-use aya::maps::{PerCpuHashMap, PerCpuValues};
-use aya::programs::loaded_programs;
+use aya::maps::{MapData, PerCpuHashMap, PerCpuValues};
+use aya::{Ebpf, EbpfLoader};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::net::if_::if_nametoindex;
 use throttle::kernel::Kernel;
@@ -64,20 +63,12 @@ impl Program {
         )
     }
 
-    /// The first program whose name begins so, of those that a process has loaded.
-    pub fn held_by(process: u32, name: &str) -> Self {
-        let descriptors = fs::read_dir(format!("/proc/{process}/fdinfo")).unwrap();
-        let ids: Vec<u32> = descriptors
-            .filter_map(|it| {
-                let text = fs::read_to_string(it.ok()?.path()).ok()?;
-                let id = text.lines().find_map(|it| it.strip_prefix("prog_id:"))?;
-                id.trim().parse().ok()
-            })
-            .collect();
-        let found = (loaded_programs().flatten())
-            .find(|it| ids.contains(&it.id()) && it.name().starts_with(name.as_bytes()));
-        let fd = found.expect("the daemon has loaded it").fd().unwrap();
-        Self::new(fd.as_fd().try_clone_to_owned().unwrap(), 0)
+    pub fn classifier(object: &mut Ebpf, name: &str) -> Self {
+        let program: &mut aya::programs::SchedClassifier =
+            object.program_mut(name).unwrap().try_into().unwrap();
+        program.load().unwrap();
+        let fd = program.fd().unwrap().as_fd().try_clone_to_owned();
+        Self::new(fd.unwrap(), 0)
     }
 
     pub fn empty_classifier() -> Self {
@@ -283,6 +274,17 @@ impl Program {
             flags,
         )
     }
+}
+
+/// Makes the first value of an array these words, and then zeros.
+pub fn write_first(array: &MapData, words: &[u64]) {
+    let mut value = words.to_vec();
+    let size = array.info().unwrap().value_size() as usize;
+    value.resize(size.div_ceil(size_of::<u64>()), 0);
+    let (fd, key) = (array.fd().as_fd().as_raw_fd(), 0_u32);
+    let mut update = [fd as u64, &raw const key as u64, value.as_ptr() as u64, 0];
+    // SAFETY: the key and the whole value outlive the call.
+    unsafe { bpf(MAP_UPDATE, &mut update) };
 }
 
 fn filter_object() -> PathBuf {

@@ -1,30 +1,40 @@
 //! What the TC programs cost a packet that belongs to no service, in and out together.
 //!
-//! The programs are those of a running daemon, so that any release can be timed alike. The target
-//! is half the cost in 0.1.0, whose binary `THROTTLE_BASELINE` names.
+//! The target is half the cost in 0.1.0, whose `throttle.o` is named by `THROTTLE_BASELINE`.
 
 use std::env;
 use std::path::Path;
 
+use aya::EbpfLoader;
+use aya::maps::Map;
+use throttle::kernel::admission::{Budgets, Rulebook};
+use throttle::kernel::monotonic_ns;
+use throttle::policy::tables::admission::{Ids, compile};
 use throttle_tests::packet::{ACK, SYN};
-use throttle_tests::{CLIENT4, Daemon, Packet, Report, SERVER4, Target, Testbed, binary};
+use throttle_tests::{CLIENT4, Packet, Report, SERVER4, Target};
 
-use crate::programs::Program;
-use crate::timing::{Contender, best};
+use crate::programs::{Program, write_first};
+use crate::rules::parse;
+use crate::timing::{Contender, Subject, best};
 
 const SERVICE: &str = "[[service]]\nport = 8080";
 const OTHER_PORT: u16 = 5432;
+const PROGRAMS: [&str; 3] = [
+    "ingress_ethernet",
+    "gate_egress_ethernet",
+    "egress_ethernet",
+];
 
 pub fn measure(report: &mut Report) {
     let baseline = env::var_os("THROTTLE_BASELINE");
     if baseline.is_none() {
-        println!("  TC's target is not checked: THROTTLE_BASELINE names no binary of 0.1.0");
+        println!("  TC's target is not checked: THROTTLE_BASELINE names no object of 0.1.0");
     }
     let empty = Program::empty_classifier();
     let one_rate = "[per_source]\npackets = \"1000/s\"";
     for (rules, config) in [("no rule", ""), ("one rate", one_rate)] {
-        let now = Attached::start(&binary(), config);
-        let before = (baseline.as_ref()).map(|it| Attached::start(it.as_ref(), config));
+        let now = Hooks::shipped(config);
+        let before = (baseline.as_ref()).map(|it| Hooks::released(it.as_ref(), !config.is_empty()));
         for (traffic, [incoming, outgoing]) in exchanges() {
             let frames = [incoming.frame(), outgoing.frame()];
             let name = format!("TC, {rules}, {traffic}");
@@ -73,35 +83,57 @@ fn accepted() -> [Packet; 2] {
     ]
 }
 
-/// A daemon whose programs have seen the handshake of the [`accepted`] connection.
-struct Attached {
+/// The [`PROGRAMS`], which have seen the handshake of the [`accepted`] connection.
+struct Hooks {
     ingress: Program,
     gate_egress: Program,
     egress: Program,
-    _daemon: Daemon,
-    _bed: Testbed,
 }
 
-impl Attached {
-    fn start(binary: &Path, config: &str) -> Self {
-        let bed = Testbed::new();
-        let host = &bed.server;
-        host.configure(&format!("{config}\n{SERVICE}"));
-        let daemon = host.start_command(host.command(binary).args(host.run_command().get_args()));
-        let [ingress, gate_egress, egress] =
-            ["ingress", "gate_egress", "egress"].map(|name| Program::held_by(daemon.id(), name));
+impl Hooks {
+    fn shipped(config: &str) -> Self {
+        let policy = parse(&format!("{config}\n{SERVICE}"));
+        let subject = Subject::new(&policy);
+        let (kernel, ids) = (&subject.kernel, Ids::default().assigned(&policy));
+        let mut rulebook = Rulebook::open(kernel).unwrap();
+        (rulebook.stage(&compile(&policy, &ids, kernel.secret()))).unwrap();
+        rulebook.flip();
+        let budgets = Budgets::open(kernel).unwrap();
+        budgets.settings().heartbeat_ns.store(monotonic_ns());
+        Self::shaking_hands(PROGRAMS.map(|name| subject.program(name)))
+    }
+
+    /// With the words that its daemon wrote, as far as these packets read them.
+    fn released(object: &Path, has_rate: bool) -> Self {
+        /// `STRICT`, `VERIFY` and `COUNT_CONNECTIONS`.
+        const FEATURES_OF_A_RATE: u64 = 1 << 2 | 1 << 6 | 1 << 9;
+        let mut loader = EbpfLoader::new();
+        loader.override_global("AYA_LOG_LEVEL", &0_u8, true);
+        let mut object = loader.btf(None).load_file(object).unwrap();
+        let (secret, masks) = ([(); 4].map(|()| fastrand::u64(..)), [u64::MAX; 4]);
+        let features = [u64::from(has_rate) * FEATURES_OF_A_RATE, 0];
+        for (name, words) in [
+            ("GATE_RULES", [&features[..], &secret, &masks].concat()),
+            ("HOST_RULES", [&secret[..], &[0, 0], &masks].concat()),
+            ("ADMISSION", vec![0, monotonic_ns()]),
+        ] {
+            let Some(Map::Array(array)) = object.map(name) else {
+                panic!("the baseline has no array {name}");
+            };
+            write_first(array, &words);
+        }
+        Self::shaking_hands(PROGRAMS.map(|name| Program::classifier(&mut object, name)))
+    }
+
+    fn shaking_hands([ingress, gate_egress, egress]: [Program; 3]) -> Self {
         let [incoming, outgoing] = accepted();
-        host.enter(|| {
-            ingress.repeat(&incoming.clone().seq(1000).flags(SYN).frame(), 1);
-            egress.repeat(&outgoing.seq(2000).flags(SYN | ACK).frame(), 1);
-            ingress.repeat(&incoming.frame(), 1);
-        });
+        ingress.repeat(&incoming.clone().seq(1000).flags(SYN).frame(), 1);
+        egress.repeat(&outgoing.seq(2000).flags(SYN | ACK).frame(), 1);
+        ingress.repeat(&incoming.frame(), 1);
         Self {
             ingress,
             gate_egress,
             egress,
-            _daemon: daemon,
-            _bed: bed,
         }
     }
 

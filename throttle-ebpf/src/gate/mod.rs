@@ -11,7 +11,7 @@ use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use throttle_common::address::Address;
 use throttle_common::gate::{self, Arrival, Departure, Offload};
-use throttle_common::packet::Link;
+use throttle_common::packet::{Bytes, Link};
 
 use self::frame::SocketBuffer;
 use self::maps::Kernel;
@@ -20,7 +20,7 @@ use crate::linear::Linear;
 #[xdp(frags)]
 pub fn gate_xdp(context: XdpContext) -> u32 {
     let plain = Arrival::read_plain(&Linear::of_frame(context.ctx), Offload::default());
-    if admit(plain, |arrival| read_frame(context.ctx, arrival)) {
+    if admit(plain, |arrival| gate_read_frame(context.ctx, arrival)) {
         xdp_action::XDP_PASS
     } else {
         xdp_action::XDP_DROP
@@ -53,22 +53,25 @@ fn arrive(context: &TcContext, link: Link) -> i32 {
     let passes = match link {
         Link::Ethernet => {
             let plain = Arrival::read_plain(&Linear::of_buffer(buffer), offload);
-            admit(plain, |arrival| read_buffer::<true>(buffer, arrival))
+            admit(plain, |arrival| gate_read_ethernet(buffer, arrival))
         }
-        Link::Ip => admit(None, |arrival| read_buffer::<false>(buffer, arrival)),
+        Link::Ip => admit(None, |arrival| gate_read_ip(buffer, arrival)),
     };
     if passes { TC_ACT_UNSPEC } else { TC_ACT_SHOT }
 }
 
 /// `read` is for a packet that is not plain.
 #[inline(always)]
-fn admit(plain: Option<Arrival>, read: impl FnOnce(&mut MaybeUninit<Arrival>) -> u32) -> bool {
+fn admit(plain: Option<Arrival>, read: impl FnOnce(*mut Arrival) -> u32) -> bool {
     let mut arrival = MaybeUninit::uninit();
     if let Some(plain) = plain {
         arrival.write(plain);
     } else {
         cold_path();
-        black_box(read(&mut arrival));
+        // Linux 6.1 lets a global function have only memory that has been written.
+        arrival = MaybeUninit::zeroed();
+        black_box(&mut arrival);
+        black_box(read(arrival.as_mut_ptr()));
     }
     // Or LLVM copies the gate for each branch, and doubles its stack.
     black_box(&mut arrival);
@@ -96,29 +99,6 @@ fn depart(context: &TcContext, link: Link) -> i32 {
     TC_ACT_UNSPEC
 }
 
-// Parsing has stack frames of its own, so that they do not add to those of the judging. Each
-// returns a number, or Linux 6.1 may take a leftover pointer to the stack for its result.
-
-#[inline(never)]
-fn read_frame(context: *mut xdp_md, arrival: &mut MaybeUninit<Arrival>) -> u32 {
-    let frame = Linear::of_frame(context);
-    arrival
-        .write(Arrival::read(&frame, Link::Ethernet, Offload::default()))
-        .bytes
-}
-
-#[inline(never)]
-fn read_buffer<const ETHERNET: bool>(
-    context: *mut __sk_buff,
-    arrival: &mut MaybeUninit<Arrival>,
-) -> u32 {
-    let buffer = SocketBuffer(&TcContext::new(context));
-    let link = if ETHERNET { Link::Ethernet } else { Link::Ip };
-    arrival
-        .write(Arrival::read(&buffer, link, buffer.offload()))
-        .bytes
-}
-
 /// Whether the open connections of each source are to be counted.
 #[inline(always)]
 pub fn counts_connections() -> bool {
@@ -136,13 +116,44 @@ pub fn connection_budget(mut address: Address, port: u16) -> Option<(Address, u3
 /// Whether the lists block `address`, such as a client that a proxy names. A dry run changes
 /// nothing about the answer.
 #[inline(always)]
-#[allow(dead_code, reason = "admission is about to call it")]
 pub fn is_blocked(address: &Address) -> bool {
     gate_is_blocked(address.words[0], address.words[1]) != 0
 }
 
 // Exported functions are global to the verifier: it walks each once, and knows nothing of its
 // arguments but that a pointer is null or leads to a whole value.
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn gate_read_frame(context: *mut xdp_md, arrival: *mut Arrival) -> u32 {
+    let frame = Linear::of_frame(context);
+    read_into(arrival, &frame, Link::Ethernet, Offload::default())
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn gate_read_ethernet(context: *mut __sk_buff, arrival: *mut Arrival) -> u32 {
+    let buffer = SocketBuffer(&TcContext::new(context));
+    read_into(arrival, &buffer, Link::Ethernet, buffer.offload())
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn gate_read_ip(context: *mut __sk_buff, arrival: *mut Arrival) -> u32 {
+    let buffer = SocketBuffer(&TcContext::new(context));
+    read_into(arrival, &buffer, Link::Ip, buffer.offload())
+}
+
+/// Returns a number, or Linux 6.1 may take a leftover pointer to the stack for the result.
+#[inline(always)]
+fn read_into(arrival: *mut Arrival, bytes: &impl Bytes, link: Link, offload: Offload) -> u32 {
+    // SAFETY: the verifier checks each caller's pointer.
+    let Some(arrival) = (unsafe { arrival.as_mut() }) else {
+        return 0;
+    };
+    *arrival = Arrival::read(bytes, link, offload);
+    arrival.bytes
+}
 
 #[unsafe(no_mangle)]
 #[inline(never)]

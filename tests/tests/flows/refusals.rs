@@ -167,6 +167,17 @@ fn beyond_the_budget_of_replies_a_request_is_dropped_and_comes_again() {
 }
 
 #[test]
+fn a_raised_budget_of_replies_holds_at_once() {
+    let config = |rate| format!("replies = '{rate}'\n{}", service("http", ""));
+    let mut rig = Rig::new(&config("1/h"));
+    rig.fill();
+    assert_eq!(rig.connect().ask(GET), 503);
+    assert!(rig.connect().send(GET).is_dropped());
+    rig.configure(&config("100/s"));
+    assert_eq!(rig.connect().ask(GET), 503);
+}
+
+#[test]
 fn a_dry_run_counts_and_passes() {
     let rig = Rig::new(&format!("dry_run = true\n{}", service("http", "")));
     let _other = rig.fill();

@@ -58,6 +58,8 @@ impl Rulebook {
 
     pub fn flip(&self) {
         self.settings[0].generation.add(1);
+        // A debt run up at one reply an hour must not outlive that rate.
+        self.settings[0].reply_bucket.store(0);
     }
 
     /// By tenant id.

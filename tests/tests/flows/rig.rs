@@ -177,7 +177,7 @@ impl Rig {
     }
 
     pub fn reap_all(&self) {
-        let flows = Flows::open(&self.kernel).unwrap();
+        let mut flows = Flows::open(&self.kernel).unwrap();
         flows.reap(Duration::ZERO).unwrap();
     }
 

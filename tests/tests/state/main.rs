@@ -2,8 +2,10 @@
 
 mod blocks;
 mod directories;
+mod loss;
 mod released;
 mod usage;
+mod vanished;
 
 use std::fs;
 use std::path::{Path, PathBuf};

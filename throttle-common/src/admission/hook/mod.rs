@@ -157,11 +157,12 @@ pub fn reap(kernel: &impl Kernel) -> Option<()> {
     let ReapOrder {
         key, spares_socket, ..
     } = kernel.read(0)?;
-    if spares_socket != 0 && kernel.has_socket(&key) {
-        return None;
-    }
     let flow = table::hold(kernel, &key)?;
-    accounting::discard(kernel, flow);
+    if spares_socket != 0 && kernel.has_socket(&key) {
+        flow.head.had_socket = 1;
+    } else if spares_socket == 0 || flow.head.had_socket != 0 {
+        accounting::discard(kernel, flow);
+    }
     table::release(kernel, &key, flow);
     Some(())
 }

@@ -27,7 +27,7 @@ pub struct ReapOrder {
     pub zeros: u64,
     pub more_zeros: u64,
     pub key: FlowKey,
-    /// 1 to leave the flow be if this host still has its socket.
+    /// 1 to end the flow only if this host had its socket, and has it no more.
     pub spares_socket: u64,
 }
 
@@ -48,9 +48,9 @@ pub struct FlowHead {
     pub parked_rank: u8,
     /// 1 once the connection is refused, or the server has closed its half.
     pub is_ending: u8,
-    /// 1 while a socket of this host retransmits to a client that does not answer. When it gives
-    /// up, no packet says so.
-    pub is_retransmitting: u8,
+    /// 1 if this host has had the server's socket since the client last sent. When that gives up,
+    /// no packet says so. A connection that is forwarded by DNAT never has one.
+    pub had_socket: u8,
 }
 
 impl FlowHead {

@@ -65,7 +65,7 @@ pub fn follow(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow, fresh: &
 
     flow.head.last_seen_ns = segment.at.now_ns;
     if !segment.is_local {
-        flow.head.is_retransmitting = 0;
+        flow.head.had_socket = 0;
     } else if is_repeated {
         note_retransmission(kernel, segment, flow);
     } else if fresh.payload_length != 0 {
@@ -160,10 +160,11 @@ fn close(half: &mut Half) {
     half.has_closed = true;
 }
 
-/// A connection that is forwarded by DNAT has no socket here, whose end could be seen.
+/// The socket may give up before the daemon first looks for it.
 #[inline(always)]
 fn note_retransmission(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow) {
-    if flow.head.is_retransmitting == 0 && flow.tcp.is_counted.load() != 0 {
-        flow.head.is_retransmitting = kernel.has_socket(&segment.key).into();
+    let holds_place = flow.tcp.is_counted.load() != 0 || flow.request.is_strict;
+    if flow.head.had_socket == 0 && holds_place {
+        flow.head.had_socket = kernel.has_socket(&segment.key).into();
     }
 }

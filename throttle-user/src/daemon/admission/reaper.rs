@@ -18,7 +18,7 @@ pub struct Reaper(Sender<Duration>);
 
 impl Reaper {
     /// It begins once it has a timeout.
-    pub fn spawn(flows: Flows) -> io::Result<Self> {
+    pub fn spawn(mut flows: Flows) -> io::Result<Self> {
         let (sender, timeouts) = mpsc::channel::<Duration>();
         thread::Builder::new()
             .name("reaper".into())

@@ -50,6 +50,11 @@ impl Report {
     }
 }
 
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
 fn row(name: &str, value: f64, unit: &str) -> String {
     let decimals = match value.abs() {
         100.0.. => 0,

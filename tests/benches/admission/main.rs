@@ -3,11 +3,12 @@
 
 mod added_time;
 mod footprint;
+mod ranking;
 
 use std::process::ExitCode;
 
 use throttle::demo::{Load, Outcome, Server, ServerSpec, ServiceTime, Stream};
-use throttle_tests::{Report, SERVER4, Target, Testbed, client4};
+use throttle_tests::{Host, Report, SERVER4, Target, Testbed, client4};
 
 const PORT: u16 = 8080;
 const CONFIG: &str = "[[service]]\nname = \"api\"\nport = 8080\nprotocol = \"http\"\n";
@@ -16,6 +17,7 @@ fn main() -> ExitCode {
     let mut report = Report::new("Admission");
     overload(&mut report);
     added_time::measure(&mut report);
+    Host::new().enter(|| ranking::measure(&mut report));
     report.finish()
 }
 

@@ -6,9 +6,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Instant;
 
 use throttle::policy::{Limit, Protocol};
+use throttle_tests::rig::{PORT, Rig, policy};
 use throttle_tests::{Packet, Report, SERVER4, Target};
-
-use crate::rig::{PORT, Rig, policy};
 
 const CAPACITY: f64 = 40_000.0;
 const QUIET_SOURCES: u32 = 100_000;

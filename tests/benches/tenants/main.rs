@@ -4,7 +4,6 @@ mod blocks;
 mod crowd;
 mod daemon;
 mod requests;
-mod rig;
 
 use std::process::ExitCode;
 

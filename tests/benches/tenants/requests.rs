@@ -2,18 +2,16 @@
 //!
 //! Both have the same ten thousand clients on open connections, in random order.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use throttle::policy::{Limit, Protocol, Rate, Secret, Tenant};
-use throttle_tests::packet::{ACK, PSH, SYN};
-use throttle_tests::{Packet, Report, SERVER4, Target};
+use throttle_tests::rig::{Client, Rig, policy};
+use throttle_tests::{Report, Target, median};
 
 use crate::MANY;
-use crate::rig::{PORT, Rig, policy};
 
 const ROUNDS: usize = 15;
-const RESPONSE: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
 #[derive(Clone, Copy, PartialEq)]
 enum KnownBy {
@@ -58,13 +56,6 @@ struct Site {
     clients: Vec<Client>,
 }
 
-struct Client {
-    address: SocketAddr,
-    request: String,
-    sent: u32,
-    received: u32,
-}
-
 impl Site {
     fn new(tenants: usize, known_by: KnownBy) -> Self {
         let tenant = |index| {
@@ -90,7 +81,7 @@ impl Site {
             (0..tenants).map(tenant).collect(),
         ));
         let clients = (0..MANY)
-            .map(|it| Client::connect(&rig, address(it), &key(it % tenants)))
+            .map(|it| Client::connect(&rig, address(it), request(&key(it % tenants))))
             .collect();
         Self { rig, clients }
     }
@@ -107,43 +98,8 @@ impl Site {
     }
 }
 
-impl Client {
-    fn connect(rig: &Rig, address: IpAddr, key: &str) -> Self {
-        let mut client = Self {
-            address: (address, 40_000).into(),
-            request: format!(
-                "GET /orders/7 HTTP/1.1\r\nHost: api.example\r\nX-Api-Key: {key}\r\n\r\n"
-            ),
-            sent: 0,
-            received: 0,
-        };
-        rig.receive(&client.outgoing().flags(SYN)).unwrap();
-        client.sent += 1;
-        rig.send(&client.incoming().flags(SYN | ACK)).unwrap();
-        client.received += 1;
-        rig.receive(&client.outgoing().flags(ACK)).unwrap();
-        client
-    }
-
-    fn ask(&mut self, rig: &Rig) -> Option<Duration> {
-        let asking = rig.receive(&self.outgoing().flags(PSH | ACK).payload(&self.request))?;
-        self.sent += self.request.len() as u32;
-        let answering = rig.send(&self.incoming().flags(PSH | ACK).payload(RESPONSE))?;
-        self.received += RESPONSE.len() as u32;
-        Some(asking + answering)
-    }
-
-    fn outgoing(&self) -> Packet {
-        Packet::tcp(self.address, (SERVER4, PORT))
-            .seq(self.sent)
-            .ack(self.received)
-    }
-
-    fn incoming(&self) -> Packet {
-        Packet::tcp((SERVER4, PORT), self.address)
-            .seq(self.received)
-            .ack(self.sent)
-    }
+fn request(key: &str) -> String {
+    format!("GET /orders/7 HTTP/1.1\r\nHost: api.example\r\nX-Api-Key: {key}\r\n\r\n")
 }
 
 fn address(index: usize) -> IpAddr {
@@ -152,9 +108,4 @@ fn address(index: usize) -> IpAddr {
 
 fn key(index: usize) -> String {
     format!("key-{index:028}")
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

@@ -1,5 +1,6 @@
 //! The TC programs and the daemon's side of them, in this process and attached to nothing.
 
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,11 +9,14 @@ use tempfile::TempDir;
 use throttle::daemon::admission::Admission;
 use throttle::kernel::{Kernel, Program};
 use throttle::policy::{Limit, Policy, Pool, Protocol, Service, Tenant};
-use throttle_tests::Packet;
+
+use crate::packet::{ACK, PSH, SYN};
+use crate::{Packet, SERVER4};
 
 pub const PORT: u16 = 8080;
 const TICK: Duration = Duration::from_millis(50);
 const TC_ACT_UNSPEC: u32 = u32::MAX;
+const RESPONSE: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
 pub struct Rig {
     pub admission: Admission,
@@ -88,4 +92,50 @@ fn run(program: &Program, packet: &Packet) -> Option<Duration> {
     };
     let result = program.run_with(options).unwrap();
     (result.return_value == TC_ACT_UNSPEC).then_some(result.duration)
+}
+
+/// An open connection that repeats one request.
+pub struct Client {
+    address: SocketAddr,
+    request: String,
+    sent: u32,
+    received: u32,
+}
+
+impl Client {
+    pub fn connect(rig: &Rig, address: IpAddr, request: String) -> Self {
+        let mut client = Self {
+            address: (address, 40_000).into(),
+            request,
+            sent: 0,
+            received: 0,
+        };
+        rig.receive(&client.outgoing().flags(SYN)).unwrap();
+        client.sent += 1;
+        rig.send(&client.incoming().flags(SYN | ACK)).unwrap();
+        client.received += 1;
+        rig.receive(&client.outgoing().flags(ACK)).unwrap();
+        client
+    }
+
+    /// The programs' time for the request and its reply, unless it is refused.
+    pub fn ask(&mut self, rig: &Rig) -> Option<Duration> {
+        let asking = rig.receive(&self.outgoing().flags(PSH | ACK).payload(&self.request))?;
+        self.sent += self.request.len() as u32;
+        let answering = rig.send(&self.incoming().flags(PSH | ACK).payload(RESPONSE))?;
+        self.received += RESPONSE.len() as u32;
+        Some(asking + answering)
+    }
+
+    fn outgoing(&self) -> Packet {
+        Packet::tcp(self.address, (SERVER4, PORT))
+            .seq(self.sent)
+            .ack(self.received)
+    }
+
+    fn incoming(&self) -> Packet {
+        Packet::tcp((SERVER4, PORT), self.address)
+            .seq(self.received)
+            .ack(self.sent)
+    }
 }

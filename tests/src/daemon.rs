@@ -11,7 +11,7 @@ use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::{Host, Process, succeed, wait_until};
+use crate::{Host, PATIENCE, Process, succeed, wait_until};
 
 /// The binary of the same build as this test, or the one that `THROTTLE_BINARY` names.
 pub fn binary() -> PathBuf {
@@ -92,6 +92,14 @@ impl Host {
             .arg("--state-dir")
             .arg(self.state_dir());
         command
+    }
+
+    /// What a start that is meant to fail prints. One that works is ended, so that its test cannot hang.
+    pub fn try_run(&self, more: &[&str]) -> Output {
+        let run = self.run_command();
+        let mut command = self.command("timeout");
+        command.arg(PATIENCE.as_secs().to_string()).arg(binary());
+        command.args(run.get_args()).args(more).output().unwrap()
     }
 
     /// Starts a daemon with `config`, and waits until it is attached.

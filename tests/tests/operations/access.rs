@@ -103,10 +103,7 @@ fn a_shared_state_directory_keeps_its_mode_unless_others_can_write_there() {
     host.write("state/notes.txt", "");
     host.configure("");
     fs::set_permissions(&state_dir, Permissions::from_mode(0o777)).unwrap();
-    assert_fails_with(
-        &host.run_command().output().unwrap(),
-        "other users can write",
-    );
+    assert_fails_with(&host.try_run(&[]), "other users can write");
 
     fs::set_permissions(&state_dir, Permissions::from_mode(0o755)).unwrap();
     let _daemon = bed.start("");

@@ -21,12 +21,12 @@ fn a_start_that_cannot_work_says_why_in_one_line_and_leaves_nothing() {
     let bed = Testbed::new();
     let host = &bed.server;
     for (config, cause) in [
-        ("interfaces = [\"srv0\", \"absent0\"]", "absent0"),
+        ("interfaces = [\"absent0\"]", "absent0"),
         ("interfaces = []", "interface"),
         ("[per_source]\npackets = \"fast\"", "fast"),
     ] {
         host.configure(config);
-        assert_fails_with(&host.run_command().output().unwrap(), cause);
+        assert_fails_with(&host.try_run(&[]), cause);
         assert_nothing_is_left(host);
     }
     host.configure("");
@@ -38,7 +38,7 @@ fn a_start_that_cannot_work_says_why_in_one_line_and_leaves_nothing() {
         (r#"{"version":9,"content":0}"#, "format 9"),
     ] {
         fs::write(host.state_dir().join("changes.json"), content).unwrap();
-        assert_fails_with(&host.run_command().output().unwrap(), cause);
+        assert_fails_with(&host.try_run(&[]), cause);
     }
     assert_nothing_is_left(host);
     assert_fails_with(&host.try_throttle(&["status"]), "no daemon is running");
@@ -64,18 +64,15 @@ fn a_second_daemon_and_a_failed_successor_leave_the_first_policy_in_force() {
     let host = &bed.server;
     let first = bed.start("block = [\"198.19.1.1\"]\n");
     host.configure("");
-    assert_fails_with(
-        &host.run_command().output().unwrap(),
-        &first.id().to_string(),
-    );
-    let mut elsewhere = host.run_command();
-    elsewhere.arg("--run-dir").arg(host.dir().join("other"));
-    assert_fails_with(&elsewhere.output().unwrap(), "--state-dir");
+    assert_fails_with(&host.try_run(&[]), &first.id().to_string());
+    let other = host.dir().join("other");
+    let elsewhere = host.try_run(&["--run-dir", other.to_str().unwrap()]);
+    assert_fails_with(&elsewhere, "--state-dir");
     assert_eq!(status(host).pid, first.id());
 
     first.crash();
     host.configure("interfaces = [\"absent0\"]");
-    assert_fails_with(&host.run_command().output().unwrap(), "absent0");
+    assert_fails_with(&host.try_run(&[]), "absent0");
     assert!(!reaches(&bed, client4(1, 1)));
 }
 

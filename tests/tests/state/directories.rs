@@ -39,7 +39,7 @@ fn a_state_directory_that_cannot_be_written_is_named_with_the_cause() {
             bed.start("").stop();
         }
         disk.make_read_only();
-        let said = failure(&host.run_command().output().unwrap());
+        let said = failure(&host.try_run(&[]));
         assert!(
             said.contains("Read-only file system") && !said.contains("of its own"),
             "{said}"
@@ -49,7 +49,7 @@ fn a_state_directory_that_cannot_be_written_is_named_with_the_cause() {
         drop(disk);
         fs::remove_dir(host.state_dir()).unwrap();
         host.write("state", "");
-        assert!(failure(&host.run_command().output().unwrap()).contains("is not a directory"));
+        assert!(failure(&host.try_run(&[])).contains("is not a directory"));
     }
 }
 

@@ -78,8 +78,10 @@ pub struct Counters {
 impl Counters {
     #[inline(always)]
     pub(super) fn record(&self, verdict: Verdict, arrival: &Arrival) {
-        let tally = &self.verdicts[verdict as usize];
-        tally.packets.add_unlocked(arrival.segments.into());
-        tally.bytes.add_unlocked(arrival.bytes.into());
+        // The compiler would drop the check, and Linux 6.1 cannot follow its proof.
+        if let Some(tally) = self.verdicts.get(core::hint::black_box(verdict as usize)) {
+            tally.packets.add_unlocked(arrival.segments.into());
+            tally.bytes.add_unlocked(arrival.bytes.into());
+        }
     }
 }

@@ -156,9 +156,14 @@ impl Kernel {
         hooks.set(Hook::Release, &device, &self.programs)
     }
 
-    /// Fails unless this kernel accepts every program.
+    /// Fails unless this kernel accepts every program. It tries all, so that the debug log has
+    /// each refusal.
     pub fn verify_programs(&self) -> Result<()> {
-        (self.programs.names().iter()).try_for_each(|name| self.programs.descriptor(name).map(drop))
+        let mut outcome = Ok(());
+        for name in self.programs.names() {
+            outcome = outcome.and(self.programs.descriptor(&name).map(drop));
+        }
+        outcome
     }
 
     /// Verifies a program, if that has not happened yet.

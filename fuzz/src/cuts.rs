@@ -44,7 +44,7 @@ fn behind_proxy(declared: u8, choice: usize) -> InMemory {
     let mut kernel = InMemory::serving(PORT, declared);
     kernel.add_tenant(b"x-api-key", b"gold", TENANT);
     kernel.rules.uses_forwarded = (choice & 1) as u8;
-    kernel.rules.tenant_header_is_host = (choice >> 1 & 1) as u16;
+    kernel.rules.tenant_header_is_host = (choice >> 1 & 1) as u8;
     let origin = Origin {
         tenant: 0,
         proxy: proxy::SETS_HEADERS,

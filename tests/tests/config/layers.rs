@@ -72,6 +72,7 @@ fn set_means_what_the_same_key_means_in_a_file() {
         ("service.api.", "protocol", "auto"),
         ("service.api.", "strict", "true"),
         ("service.api.", "cors", "false"),
+        ("service.api.", "reset_syns", "false"),
         ("service.api.route./a.", "strict", "false"),
         ("service.api.route./a.", "match", "segments"),
     ] {

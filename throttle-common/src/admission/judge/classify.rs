@@ -22,6 +22,9 @@ pub fn packet(
     request: &mut Request,
 ) -> Option<()> {
     let need = connection_need(maps, &segment.at, service)?;
+    if need == Need::Room && maps.service_rules(segment.at.half(), service)?.spares_syns != 0 {
+        return None;
+    }
     let origin = binding::origin(maps, segment.at.half(), &segment.key.client);
     // Its header will say whose connection it is.
     let names_clients = maps.service(service)?.has_proxy_headers.load() != 0;

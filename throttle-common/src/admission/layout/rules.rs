@@ -117,7 +117,9 @@ pub struct ServiceRules {
     /// 1 if a refusal lets pages of any origin read it.
     pub cors: u8,
     /// 1 if `tenant_header` is `host`.
-    pub tenant_header_is_host: u16,
+    pub tenant_header_is_host: u8,
+    /// 1 if a full pool still accepts connections, and turns away only their requests.
+    pub spares_syns: u8,
 }
 
 /// The data of a key in the trie `ROUTES`, whose value is [`ClassRules`].

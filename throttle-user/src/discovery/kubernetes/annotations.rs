@@ -97,7 +97,9 @@ impl Protection {
 }
 
 fn spare_probes(service: &mut Service, spec: &PodSpec) -> Result<(), &'static str> {
-    for path in probes::paths(spec, service.port, service.protocol)? {
+    let probed = probes::of_port(spec, service.port, service.protocol)?;
+    service.reset_syns = !probed.connects;
+    for path in probed.paths {
         let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"%;".contains(&byte);
         if path.len() >= policy::limits::MAX_ROUTE_PATH_BYTES || !path.bytes().all(is_plain) {
             return Err("the path of its probe is too long, or has escapes or parameters");
@@ -244,6 +246,16 @@ mod tests {
                 (service.protocol, &*routes.collect::<Vec<_>>()),
                 (protocol, expected)
             );
+        }
+    }
+
+    #[test]
+    fn only_the_port_of_a_tcp_probe_accepts_connections_while_it_is_full() {
+        let annotations = json!({"throttle/protect": "web/tls, 6379/tcp"});
+        let found = protection(&annotations, &json!({"tcpSocket": {"port": "web"}}));
+        assert_eq!(found.services.len(), 4);
+        for (service, _) in &found.services {
+            assert_eq!(service.reset_syns, service.port == 6379);
         }
     }
 

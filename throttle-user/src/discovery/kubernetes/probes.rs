@@ -5,9 +5,17 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use crate::policy::Protocol;
 
-/// The paths to exempt on `port`, or why a probe of it could be refused all the same.
-pub fn paths(spec: &PodSpec, port: u16, protocol: Protocol) -> Result<Vec<String>, &'static str> {
-    let mut paths = Vec::new();
+/// What the probes of one port ask for.
+#[derive(Default)]
+pub struct Probed {
+    pub paths: Vec<String>,
+    /// Whether any probe connects to it.
+    pub connects: bool,
+}
+
+/// What to spare on `port`, or why a probe of it could be refused all the same.
+pub fn of_port(spec: &PodSpec, port: u16, protocol: Protocol) -> Result<Probed, &'static str> {
+    let mut probed = Probed::default();
     for container in containers(spec) {
         let probes = [
             &container.liveness_probe,
@@ -19,12 +27,14 @@ pub fn paths(spec: &PodSpec, port: u16, protocol: Protocol) -> Result<Vec<String
                 IntOrString::Int(number) => *number == i32::from(port),
                 IntOrString::String(name) => port_named(container, name) == Some(port),
             };
-            paths.extend(path(probe, is_ours, protocol)?);
+            probed.paths.extend(path(probe, is_ours, protocol)?);
+            probed.connects |= (probe.tcp_socket.as_ref()).is_some_and(|it| is_ours(&it.port));
         }
     }
-    paths.sort();
-    paths.dedup();
-    Ok(paths)
+    probed.paths.sort();
+    probed.paths.dedup();
+    probed.connects |= !probed.paths.is_empty();
+    Ok(probed)
 }
 
 fn path(

@@ -132,6 +132,8 @@ pub struct Service {
     pub strict: Option<bool>,
     /// Whether a refusal lets the page that made the request read it.
     pub cors: bool,
+    /// Whether TLS and plain TCP are refused as they connect, which also fails a TCP health check.
+    pub reset_syns: bool,
     /// Only discovery sets it.
     pub pod: Option<Pod>,
 }
@@ -161,6 +163,7 @@ impl Default for Service {
             routes: Vec::new(),
             strict: None,
             cors: true,
+            reset_syns: true,
             pod: None,
         }
     }

@@ -146,6 +146,7 @@ fn service_rules(service: &Service, policy: &Policy, ids: &Ids) -> ServiceRules 
         uses_forwarded: (policy.forwarded_header == ForwardedHeader::Forwarded).into(),
         cors: service.cors.into(),
         tenant_header_is_host: (header == "host").into(),
+        spares_syns: (!service.reset_syns).into(),
     }
 }
 

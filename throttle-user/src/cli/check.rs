@@ -17,6 +17,9 @@ pub struct Args {
     /// Check it as a fleet's policy, for `throttle fleet push`
     #[arg(long, conflicts_with_all = ["interfaces", "protect", "dry_run"])]
     fleet: bool,
+    /// Check it for `run --auto` or `run --kubernetes`, which need no `interfaces`
+    #[arg(long, conflicts_with = "fleet")]
+    auto: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -50,8 +53,8 @@ fn read(args: &Args, name: &str) -> Result<Policy> {
     }
     let policy = Layers::load(Some(&args.file), &args.flags)?.policy([], SystemTime::now())?;
     ensure!(
-        !policy.interfaces.is_empty(),
-        "{name}:1:1: `interfaces` is missing; add interfaces = [\"eth0\"] at the top, or check with --interface or --fleet"
+        args.auto || !policy.interfaces.is_empty(),
+        "{name}:1:1: `interfaces` is missing; add interfaces = [\"eth0\"] at the top, or check with --interface, --auto or --fleet"
     );
     Ok(policy)
 }

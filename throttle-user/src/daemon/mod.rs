@@ -211,6 +211,7 @@ fn first_policy(layers: &Layers, changes: &Changes) -> Result<(Merged, Access)> 
     // One that is missing may be only late; if all are, the names are more likely wrong.
     let (named, present) = (&merged.policy.interfaces, kernel::interface_names()?);
     if let Some(first) = named.first()
+        && !layers.discovers()
         && !named.iter().any(|name| present.contains(name))
     {
         return Err(kernel::unknown_interface(first));

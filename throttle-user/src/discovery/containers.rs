@@ -34,12 +34,11 @@ pub struct Container {
 impl Container {
     fn examine(pid: u32, settles: Instant) -> Result<Self> {
         let process = processes::directory(pid);
-        let enter = |kind| Namespace::open(&process.join("ns").join(kind));
-        let hostname = enter("uts")?.enter(|| Ok(nix::unistd::gethostname()?))?;
+        let open = |kind| Namespace::open(&process.join("ns").join(kind));
         Ok(Self {
             pid,
-            hostname: hostname.display().to_string(),
-            addresses: enter("net")?.enter(kernel::addresses)?,
+            hostname: open("uts")?.hostname()?,
+            addresses: open("net")?.enter(kernel::addresses)?,
             has_own_pids: has_own_pids(pid),
             is_pod: processes::cgroups(&process).contains("kubepods"),
             is_fresh: true,
@@ -68,6 +67,8 @@ pub struct Containers {
     known: BTreeMap<u64, Container>,
     search_until: Option<Instant>,
     looks: usize,
+    /// Why the last search could not examine a container.
+    failure: Option<String>,
 }
 
 impl Containers {
@@ -76,6 +77,9 @@ impl Containers {
         let (now, before) = (Instant::now(), self.known.len());
         // A pid may have ended, or passed to another process.
         (self.known).retain(|id, it| Namespace::id_at(&network_of(it.pid)) == Some(*id));
+        if has_changed {
+            self.failure = None;
+        }
         if has_changed || self.known.len() < before {
             self.search_until = Some(now + SETTLING_TIME);
         }
@@ -101,6 +105,10 @@ impl Containers {
         self.known.iter().map(|(id, container)| (*id, container))
     }
 
+    pub fn warning(&self) -> Option<String> {
+        (self.failure.as_ref()).map(|cause| format!("a container is not protected: {cause}"))
+    }
+
     /// Only namespaces that a device of ours leads to count: the others' traffic is not this host's.
     fn search(&mut self, topology: &Topology, settles: Instant) -> Result<()> {
         let own = Namespace::id_at("/proc/self/ns/net".as_ref());
@@ -123,6 +131,7 @@ impl Containers {
         let (pids, namespaces): (Vec<_>, Vec<_>) = (members.values().map(first))
             .filter_map(|pid| Some((pid, Namespace::open(&network_of(pid)).ok()?)))
             .unzip();
+        self.failure = None;
         let are_ours = topology.leads_to(&namespaces)?;
         for ((pid, namespace), is_ours) in pids.into_iter().zip(&namespaces).zip(are_ours) {
             if is_ours
@@ -133,7 +142,9 @@ impl Containers {
             {
                 match Container::examine(pid, settles) {
                     Ok(container) => drop(self.known.insert(namespace.id(), container)),
-                    Err(error) => log::debug!("cannot examine process {pid}: {error:#}"),
+                    // It has ended meanwhile, or is no container.
+                    Err(_) if !has_own_pids(pid) => {}
+                    Err(error) => self.failure = Some(format!("{error:#}")),
                 }
             }
         }

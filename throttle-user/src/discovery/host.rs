@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::containers::{Container, Containers};
-use super::listeners::{Listener, service_name};
+use super::listeners::{Listener, plain_name, service_name};
 use super::processes::Owners;
 use super::programs::Purpose;
 use super::proxies::Evidence;
@@ -70,6 +70,8 @@ pub struct Inventory {
     sites: Vec<Site>,
     /// For each site, the applications that its proxy feeds: their sites and their listeners.
     fed: Vec<Vec<(usize, usize)>>,
+    /// Where those applications see their requests come from.
+    proxy_addresses: BTreeSet<IpAddr>,
 }
 
 impl Inventory {
@@ -84,6 +86,10 @@ impl Inventory {
         on_host.map(|(_, position)| &self.listeners()[*position])
     }
 
+    pub fn proxy_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.proxy_addresses.iter().copied()
+    }
+
     pub fn proxies(&self) -> impl Iterator<Item = &Listener> {
         (self.listeners().iter()).filter(|listener| listener.purpose() == Purpose::Proxy)
     }
@@ -91,7 +97,7 @@ impl Inventory {
     fn findings(&self) -> Findings {
         let mut findings = Findings::default();
         let (layer, mut taken) = (&mut findings.layer, HashSet::new());
-        layer.passthrough_proxies = LOOPBACK.map(Into::into).to_vec();
+        layer.passthrough_proxies = self.proxy_addresses().map(Into::into).collect();
         for (site, fed) in self.sites.iter().zip(&self.fed) {
             let earlier = layer.services.len();
             for listener in &site.listeners {
@@ -115,10 +121,6 @@ impl Inventory {
             }
             if site.container.is_none() || layer.services.len() > earlier {
                 layer.interfaces.extend_from_slice(&site.interfaces);
-            }
-            if site.container.is_some() && !fed.is_empty() {
-                (layer.passthrough_proxies)
-                    .extend(site.addresses.iter().map(|it| ipnet::IpNet::from(*it)));
             }
         }
         findings
@@ -182,8 +184,19 @@ impl Host {
             site.listeners = Listener::among(&site.sockets, &self.owners);
         }
         self.evidence.update(&sites);
-        let fed = sites.iter().map(|it| self.fed_by(it, &sites)).collect();
-        Ok(Inventory { sites, fed })
+        let fed: Vec<_> = sites.iter().map(|it| self.fed_by(it, &sites)).collect();
+        let mut proxy_addresses = BTreeSet::from(LOOPBACK);
+        for (front, applications) in sites.iter().zip(&fed) {
+            for &(site, position) in applications {
+                let (back, application) = (&sites[site], &sites[site].listeners[position]);
+                proxy_addresses.extend(self.evidence.callers(front, back, application));
+            }
+        }
+        Ok(Inventory {
+            sites,
+            fed,
+            proxy_addresses,
+        })
     }
 
     fn own_site(&mut self) -> Result<Site> {
@@ -222,7 +235,7 @@ impl Host {
             let sockets = (remembered.remove(&id).filter(|_| !container.is_fresh))
                 .unwrap_or_else(|| reachable_sockets(container));
             self.container_sockets.insert(id, sockets.clone());
-            let mut name = container.hostname.clone();
+            let mut name = plain_name(&container.hostname, "container");
             if !names.insert(name.clone()) {
                 name = format!("{name}-{id}");
             }
@@ -262,6 +275,7 @@ fn reachable_sockets(container: &Container) -> Vec<Socket> {
 impl Finder for Host {
     fn look(&mut self) -> Result<Findings> {
         let mut findings = self.inventory()?.findings();
+        findings.layer.warnings.extend(self.containers.warning());
         if !kernel::sees_all_processes() {
             findings.layer.warnings.push(
                 "without CAP_SYS_PTRACE, proxies, containers and the names of servers are not \

@@ -76,15 +76,19 @@ impl Listener {
     }
 }
 
-/// Any process may call itself anything, and a name must also fit in `throttle set service.NAME…`.
 pub fn service_name(label: &str, port: u16) -> String {
+    format!("{}-{port}", plain_name(label, "port"))
+}
+
+/// A process or a container may call itself anything, and a name must also fit in
+/// `throttle set service.NAME.KEY`.
+pub fn plain_name(label: &str, otherwise: &str) -> String {
     let words = label.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
-    let mut label = words
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()
-        .join("-");
-    label.truncate(64);
-    format!("{}-{port}", if label.is_empty() { "port" } else { &label })
+    let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
+    if words.is_empty() {
+        return otherwise.to_owned();
+    }
+    words.join("-").chars().take(64).collect()
 }
 
 #[cfg(test)]

@@ -34,10 +34,21 @@ impl Evidence {
         self.0.retain(is_relevant);
     }
 
+    /// The addresses of `front` that have connected to `application`, which listens at `back`.
+    pub fn callers(
+        &self,
+        front: &Site,
+        back: &Site,
+        application: &Listener,
+    ) -> impl Iterator<Item = IpAddr> {
+        let calls = (self.0.iter())
+            .filter(|(client, server)| front.owns(*client) && back.is_at(application, *server));
+        calls.map(|(client, _)| *client)
+    }
+
     /// Whether the proxy at `front` is taken to feed `application`, which listens at `back`.
     pub fn feeds(&self, front: &Site, back: &Site, application: &Listener) -> bool {
-        let is_called = (self.0.iter())
-            .any(|(client, server)| front.owns(*client) && back.is_at(application, *server));
+        let is_called = self.callers(front, back, application).next().is_some();
         // Before the first request: a web server that only this host can reach is there for its proxy.
         let is_hidden = front.container.is_none() && application.is_loopback_only();
         match application.purpose() {

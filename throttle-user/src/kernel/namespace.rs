@@ -8,6 +8,7 @@ use std::{io, panic, thread};
 
 use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, setns};
+use nix::unistd::gethostname;
 
 /// Holding one keeps the namespace and its devices alive, so hold it briefly.
 pub struct Namespace {
@@ -34,8 +35,23 @@ impl Namespace {
 
     /// Runs `work` inside, on a thread of its own, so that no other code can end up there.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.enter_as(CloneFlags::CLONE_NEWNET, work)
+    }
+
+    /// Of a UTS namespace.
+    pub fn hostname(&self) -> Result<String> {
+        let name = self.enter_as(CloneFlags::CLONE_NEWUTS, || Ok(gethostname()?))?;
+        Ok(name.display().to_string())
+    }
+
+    /// systemd's `RestrictNamespaces` refuses a call that does not name the kind.
+    fn enter_as<T: Send>(
+        &self,
+        kind: CloneFlags,
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<T> {
         let inside = || {
-            setns(&self.file, CloneFlags::empty())
+            setns(&self.file, kind)
                 .context("cannot enter its namespace, which takes CAP_SYS_ADMIN")?;
             work()
         };

@@ -11,6 +11,12 @@ pub fn config(interfaces: &[&str], inventory: &Inventory) -> String {
     if (interfaces.iter()).any(|name| Survey::of(name).is_ok_and(|it| gate::is_better_at_tc(&it))) {
         lines.push("gate = \"tc\"  # XDP would turn off this driver's receive offloads");
     }
+    let addresses = inventory.proxy_addresses().map(|it| it.to_string());
+    let proxies = format!(
+        "# If the proxy sets X-Forwarded-For, call this key `proxies`: clients are then told apart.\n\
+         passthrough_proxies = {}",
+        toml::Value::from(addresses.collect::<Vec<_>>())
+    );
     let applications: Vec<&Listener> = inventory.behind_proxy().collect();
     let mut services: Vec<&Listener> = (inventory.listeners().iter())
         .filter(|it| applications.contains(it) || !(it.is_loopback_only() || it.is_management()))
@@ -18,10 +24,7 @@ pub fn config(interfaces: &[&str], inventory: &Inventory) -> String {
     if !applications.is_empty() {
         services.retain(|it| inventory.proxies().all(|proxy| proxy != *it));
         interfaces.push("lo");
-        lines.push(
-            "# If the proxy sets X-Forwarded-For, call this key `proxies`: clients are then told apart.\n\
-             passthrough_proxies = [\"127.0.0.1\", \"::1\"]",
-        );
+        lines.push(&proxies);
     } else if interfaces.is_empty() {
         interfaces.push("eth0");
     }

@@ -69,6 +69,7 @@ impl Finder for Pods {
             .failure
             .map(|it| format!("new pods are not protected: {it}"));
         findings.layer.warnings.extend(failure);
+        findings.layer.warnings.extend(self.containers.warning());
         Ok(findings)
     }
 }

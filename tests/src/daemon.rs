@@ -6,6 +6,7 @@ use std::process::{Command, ExitStatus, Output};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use nix::mount::{MsFlags, mount};
 use nix::sys::signal::Signal;
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
@@ -45,6 +46,21 @@ impl Host {
 
     pub fn config_path(&self) -> PathBuf {
         self.dir().join("throttle.toml")
+    }
+
+    /// As the package's mount unit does. Returns the folder.
+    pub fn mount_pins(&self) -> PathBuf {
+        let pins = self.run_dir().join("bpf");
+        fs::create_dir_all(&pins).unwrap();
+        mount(
+            Some("bpf"),
+            &pins,
+            Some("bpf"),
+            MsFlags::empty(),
+            None::<&str>,
+        )
+        .unwrap();
+        pins
     }
 
     /// Writes the config file. Unless it names its interfaces, they are `["srv0"]`.

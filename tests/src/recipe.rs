@@ -38,9 +38,13 @@ impl Recipe {
         }
     }
 
-    /// Starts a daemon with its config and a limit of 2, which a burst passes on any machine.
     pub fn start(&self, host: &Host) -> Daemon {
-        host.start(&format!("{}limit = 2\n", self.block("toml")))
+        host.start(&self.config())
+    }
+
+    /// With a limit of 2, which a burst passes on any machine.
+    pub fn config(&self) -> String {
+        format!("{}limit = 2\n", self.block("toml"))
     }
 
     /// The application of the recipes. It has workers to spare, so that only the limit refuses.
@@ -85,6 +89,7 @@ pub fn assert_sheds(
 }
 
 /// Blocks one client behind a proxy, who then claims to be another, and sees that other served.
+/// `sources` and `explain` must go by the same addresses.
 #[track_caller]
 pub fn assert_tells_clients_apart(client: &Host, front: impl Into<SocketAddr>, server: &Host) {
     let front = front.into();
@@ -92,8 +97,21 @@ pub fn assert_tells_clients_apart(client: &Host, front: impl Into<SocketAddr>, s
     let blocked = burst(client, front, |stream| {
         (stream.sources([client4(7, 1)])).header("X-Forwarded-For", "198.19.7.2")
     });
-    assert_eq!(blocked.count(Outcome::OK), 0, "{blocked}");
+    let requests = blocked.records.len();
+    assert_eq!(blocked.count(Outcome::Status(403)), requests, "{blocked}");
     assert_sheds(client, front, |stream| {
         (stream.sources([client4(7, 2)])).header("X-Forwarded-For", "198.19.7.1")
     });
+
+    let sources = server.throttle(&["sources"]);
+    let row = format!("198.19.7.1 {requests} {requests} ");
+    let words = sources.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(
+        words.contains(&row) && words.contains("198.19.7.2"),
+        "{sources}"
+    );
+    let explanation = server.throttle(&["explain", "198.19.7.1"]);
+    for words in ["through a listed proxy too", "It was last refused"] {
+        assert!(explanation.contains(words), "{explanation}");
+    }
 }

@@ -1,6 +1,6 @@
 //! A real API server, with the kustomization applied, on the testbed's client.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -46,8 +46,7 @@ impl<'a> Cluster<'a> {
             etcd: EtcdMember::start_cluster(host, 1, &[]),
         };
         cluster.start_api_server();
-        let admin = cluster.kubeconfig(ADMIN_TOKEN);
-        fs::rename(admin, host.dir().join("admin")).unwrap();
+        cluster.write_kubeconfig();
         let kustomization = repository().join("packaging/kubernetes");
         cluster.kubectl(&format!(
             "apply --validate=strict --kustomize {}",
@@ -96,15 +95,20 @@ impl<'a> Cluster<'a> {
             .to_owned()
     }
 
-    pub fn kubeconfig(&self, token: &str) -> PathBuf {
-        let authority = self.host.dir().join("certificates/apiserver.crt");
+    /// The file that vouches for the API server.
+    pub fn authority(&self) -> PathBuf {
+        self.host.dir().join("certificates/apiserver.crt")
+    }
+
+    fn write_kubeconfig(&self) {
+        let authority = self.authority();
         let config = json!({
             "current-context": "test",
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
             "clusters": [{"name": "test", "cluster": {"server": url(""), "certificate-authority": authority}}],
-            "users": [{"name": "test", "user": {"token": token}}],
+            "users": [{"name": "test", "user": {"token": ADMIN_TOKEN}}],
         });
-        self.host.write("kubeconfig", config.to_string())
+        self.host.write("admin", config.to_string());
     }
 
     /// As the administrator, and far quicker than `kubectl`. `path` follows that of the pods.

@@ -4,6 +4,8 @@
 mod cluster;
 mod node;
 
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
 use std::process::ExitCode;
 
 use reqwest::Method;
@@ -22,8 +24,16 @@ fn main() -> ExitCode {
     let bed = Testbed::new();
     node::prepare(&bed);
     let mut cluster = Cluster::start(&bed.client);
+    let manual = include_str!("../../../docs/kubernetes.md").split("```");
+    let autoscaler = manual.filter_map(|it| it.strip_prefix("yaml\n")).last();
+    let autoscaler = bed.client.write("autoscaler.yaml", autoscaler.unwrap());
+    cluster.kubectl(&format!(
+        "apply --validate=strict --filename={}",
+        autoscaler.display()
+    ));
     follows_annotations(&bed, &mut cluster);
     leaves_no_gap_in_an_update(&bed, &cluster);
+    spares_a_tcp_probe(&bed, &cluster);
 
     let add = |number| {
         node::run_pod(
@@ -141,4 +151,26 @@ fn leaves_no_gap_in_an_update(bed: &Testbed, cluster: &Cluster) {
     wait_for_pools(bed, &[]);
     new.stop();
     println!("  the limit holds throughout an update: ok");
+}
+
+fn spares_a_tcp_probe(bed: &Testbed, cluster: &Cluster) {
+    let annotations = json!({
+        "throttle/protect": "6379/tcp, 6380/tcp",
+        "throttle/limit": "1",
+        "throttle/strict": "true",
+    });
+    let pod = node::run_pod(bed, cluster, 3, &annotations);
+    let listen = |port| TcpListener::bind((pod.address, port)).unwrap();
+    let _silent = pod.network.enter(|| [6379, 6380].map(listen));
+    let daemon = node::run_daemon(&bed.server, cluster);
+    let connect = |port| bed.server.enter(|| TcpStream::connect((pod.address, port)));
+    let mut holder = connect(6379).unwrap();
+    holder.write_all(b"PING\r\n").unwrap();
+    wait_until("the pod to be full", || connect(6380).is_err());
+    connect(6379).expect("the probe was refused");
+
+    delete(cluster, 3);
+    wait_for_pools(bed, &[]);
+    daemon.stop();
+    println!("  a full pod passes its TCP probe: ok");
 }

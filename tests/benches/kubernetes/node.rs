@@ -4,12 +4,21 @@ use std::net::Ipv4Addr;
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use throttle_tests::{Daemon, Host, Process, SERVER4, Testbed};
+use throttle_tests::{CLIENT4, Daemon, Host, Process, SERVER4, Testbed, binary, require};
 
 use crate::cluster::Cluster;
 
 const NAME: &str = "node1";
 const GATEWAY: &str = "198.18.5.1";
+/// Runs its arguments with the files that kubelet gives a pod, in a `/run` of their own.
+const WITH_SERVICE_ACCOUNT: &str = r#"
+mount -nt tmpfs run /run
+account=/run/secrets/kubernetes.io/serviceaccount
+mkdir -p $account
+cp "$AUTHORITY" $account/ca.crt
+cp "$TOKEN" $account/token
+printf throttle >$account/namespace
+exec "$@""#;
 
 pub struct Pod {
     pub network: Host,
@@ -24,6 +33,8 @@ pub fn prepare(bed: &Testbed) {
     ));
     bed.client
         .ip(&format!("route add 198.18.5.0/24 via {SERVER4}"));
+    // In place of the propagation that lets the pins outlive the daemon's mount namespace.
+    bed.server.mount_pins();
 }
 
 /// Creates `pod-NUMBER`, gives it a network, and reports its address.
@@ -33,6 +44,7 @@ pub fn run_pod(bed: &Testbed, cluster: &Cluster, number: usize, annotations: &Va
         "image": "app",
         "ports": [{"name": "web", "containerPort": 8000}],
         "livenessProbe": {"httpGet": {"port": "web", "path": "/healthz"}},
+        "readinessProbe": {"tcpSocket": {"port": 6379}},
     });
     let pod = json!({
         "metadata": {"name": format!("pod-{number}"), "annotations": annotations},
@@ -74,11 +86,21 @@ pub fn run_daemon(host: &Host, cluster: &Cluster) -> Daemon {
         text(&spec["serviceAccountName"])
     ));
 
-    let mut command = host.throttle_command(&[]);
+    let mut command = host.command(require("unshare", "util-linux"));
+    command.args(["--mount", "sh", "-ec", WITH_SERVICE_ACCOUNT, "sh"]);
+    command.arg(binary()).env_clear().envs([
+        ("PATH", "/usr/bin:/bin".into()),
+        ("HOME", host.dir().to_owned()),
+        ("AUTHORITY", cluster.authority()),
+        ("TOKEN", host.write("token", token)),
+        ("KUBERNETES_SERVICE_HOST", CLIENT4.to_string().into()),
+        ("KUBERNETES_SERVICE_PORT", "6443".into()),
+        ("THROTTLE_RUN_DIR", host.run_dir()),
+        ("THROTTLE_STATE_DIR", host.state_dir()),
+    ]);
     for argument in spec["containers"][0]["args"].as_array().unwrap() {
         let argument = text(argument).replace("$(NODE)", NAME);
         command.arg(argument.replace("/etc/throttle/throttle.toml", config.to_str().unwrap()));
     }
-    command.env("THROTTLE_STATE_DIR", host.state_dir());
-    host.start_command(command.env("KUBECONFIG", cluster.kubeconfig(&token)))
+    host.start_command(&mut command)
 }

@@ -2,6 +2,7 @@
 
 use std::net::{TcpListener, TcpStream};
 
+use throttle::api::protection::{Protection, Reason};
 use throttle::demo::{Load, Outcome, Stream};
 use throttle::kernel::Mode;
 use throttle_tests::recipe::assert_sheds;
@@ -136,6 +137,13 @@ fn on_a_healthy_web_host_it_finds_the_application_and_refuses_nothing() {
     wait_until("gunicorn's requests to be counted", || {
         let services = status(&bed.server).admission.services;
         (services.iter()).any(|it| it.port == 8000 && it.admitted >= results.records.len() as u64)
+    });
+    wait_until("the databases to be called unrecognised", || {
+        let services = status(&bed.server).admission.services;
+        services.iter().all(|it| {
+            let reason = it.protection.as_deref().and_then(Protection::reason);
+            (reason == Some(Reason::UnrecognisedProtocol)) == (it.port != 8000)
+        })
     });
     for service in status(&bed.server).admission.services {
         assert_eq!(

@@ -1,11 +1,11 @@
 //! A host whose uplink is a bridge.
 
-use throttle::demo::Outcome;
 use throttle::kernel::Mode;
-use throttle_tests::recipe::burst;
 use throttle_tests::{CLIENT4, Host, SERVER4, Testbed, wait_until};
 
-use crate::support::{PORT, assert_protected, modes, on, publish, serve, status};
+use crate::support::{
+    PORT, assert_judged_once, assert_protected, modes, on, publish, serve, status,
+};
 
 /// `srv0` is the only port of `br0`.
 fn bridged() -> Testbed {
@@ -18,23 +18,6 @@ fn bridged() -> Testbed {
          route add 198.19.0.0/16 via {CLIENT4}"
     ));
     bed
-}
-
-#[track_caller]
-fn assert_judged_once(bed: &Testbed) {
-    let counted = || {
-        let service = status(&bed.server).admission.services.remove(0);
-        (service.admitted, service.refused.total())
-    };
-    let before = counted();
-    let results = burst(&bed.client, (SERVER4, PORT), |it| it);
-    let count = |outcome| results.count(outcome) as u64;
-    let expected = (
-        before.0 + count(Outcome::OK),
-        before.1 + count(Outcome::BUSY),
-    );
-    assert!(count(Outcome::BUSY) > 0, "{results}");
-    wait_until("each request to count once", || counted() == expected);
 }
 
 #[test]
@@ -55,7 +38,7 @@ fn a_bridge_and_its_port_judge_each_request_once() {
     let (_server, _daemon) = (serve(&bed.server, PORT), bed.start(&on(&["br0", "srv0"])));
     let are = |expected: [Mode; 2]| modes(&bed.server).iter().map(|it| it.0).eq(expected);
     assert!(are([Mode::Covered, Mode::Xdp]));
-    assert_judged_once(&bed);
+    assert_judged_once(&bed, (SERVER4, PORT));
 
     // The named port no longer carries all of the bridge's traffic.
     bed.server
@@ -64,7 +47,7 @@ fn a_bridge_and_its_port_judge_each_request_once() {
     bed.server
         .ip(&format!("neighbour flush dev br0 to {CLIENT4}"));
     bed.client.ip("neighbour flush dev cli0");
-    assert_judged_once(&bed);
+    assert_judged_once(&bed, (SERVER4, PORT));
     assert_protected(&bed);
 }
 

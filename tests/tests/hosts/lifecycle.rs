@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use aya::maps::{Array, MapData};
-use nix::mount::{MsFlags, mount};
 use nix::sys::signal::Signal;
 use throttle::kernel::Kernel;
 use throttle_tests::{Host, SERVER4, Testbed, binary, repository, require, succeed, wait_until};
@@ -145,16 +144,7 @@ fn thirty_seconds_after_a_crash_the_limit_lapses_and_blocks_stay() {
 #[test]
 fn the_units_capabilities_suffice_and_a_mount_that_was_there_stays() {
     let bed = Testbed::new();
-    let pins = bed.server.run_dir().join("bpf");
-    fs::create_dir_all(&pins).unwrap();
-    mount(
-        Some("bpf"),
-        &pins,
-        Some("bpf"),
-        MsFlags::empty(),
-        None::<&str>,
-    )
-    .unwrap();
+    let pins = bed.server.mount_pins();
     let unit = fs::read_to_string(repository().join("packaging/systemd/throttle.service")).unwrap();
     let granted = unit
         .lines()

@@ -3,6 +3,7 @@
 mod auto;
 mod bridges;
 mod containers;
+mod direct_return;
 mod doctor;
 mod guest;
 mod interfaces;

@@ -112,5 +112,5 @@ fn systemd_finds_the_units_sound_and_the_service_confined() {
 #[test]
 fn the_daemon_sets_config_is_valid() {
     let config = repository().join("packaging/kubernetes/throttle.toml");
-    Host::new().throttle(&["check", config.to_str().unwrap()]);
+    Host::new().throttle(&["check", "--auto", config.to_str().unwrap()]);
 }

@@ -1,7 +1,7 @@
 //! What these tests share.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
@@ -9,12 +9,14 @@ use nix::net::if_::if_nametoindex;
 use throttle::api::{Client, Status};
 use throttle::demo::{Load, Outcome, Server, ServerSpec, ServiceTime, Stream};
 use throttle::kernel::Mode;
+use throttle_tests::recipe::burst;
 use throttle_tests::{
     CLIENT4, Host, PATIENCE, SERVER4, Testbed, client4, require, succeed, wait_until,
 };
 
 pub const PORT: u16 = 8080;
 pub const BLOCKED: IpAddr = client4(66, 1);
+pub const CONTAINER: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 2);
 /// Gives the gate and admission each something to do.
 pub const POLICY: &str = r#"
 block = ["198.19.66.0/24"]
@@ -55,6 +57,23 @@ pub fn refuses_a_burst(client: &Host, service: impl Into<SocketAddr>) -> bool {
         results.records
     );
     refused > 0
+}
+
+#[track_caller]
+pub fn assert_judged_once(bed: &Testbed, service: impl Into<SocketAddr>) {
+    let counted = || {
+        let service = status(&bed.server).admission.services.remove(0);
+        (service.admitted, service.refused.total())
+    };
+    let before = counted();
+    let results = burst(&bed.client, service, |it| it);
+    let count = |outcome| results.count(outcome) as u64;
+    let expected = (
+        before.0 + count(Outcome::OK),
+        before.1 + count(Outcome::BUSY),
+    );
+    assert!(count(Outcome::BUSY) > 0, "{results}");
+    wait_until("each request to count once", || counted() == expected);
 }
 
 /// A socket on the server that clients send datagrams to.
@@ -180,15 +199,22 @@ pub fn on(interfaces: &[&str]) -> String {
     format!("interfaces = {interfaces:?}\n{POLICY}")
 }
 
-/// Publishes port 80 of `container` as [`PORT`] of `host`, by DNAT.
-pub fn publish(host: &Host, container: &Host) {
+/// It gets the address [`CONTAINER`].
+pub fn plug_in_container(host: &Host, container: &Host) {
     host.connect("inner0", container, "eth0");
     host.ip("address add 198.18.1.1/24 dev inner0");
+    container.ip(&format!(
+        "address add {CONTAINER}/24 dev eth0\nroute add default via 198.18.1.1"
+    ));
+}
+
+/// Publishes port 80 of `container` as [`PORT`] of `host`, by DNAT.
+pub fn publish(host: &Host, container: &Host) {
+    plug_in_container(host, container);
     host.sysctl("net.ipv4.ip_forward", "1");
-    container.ip("address add 198.18.1.2/24 dev eth0\nroute add default via 198.18.1.1");
     succeed(host.command(require("nft", "nftables")).arg(format!(
         "add table ip nat; \
          add chain ip nat published {{ type nat hook prerouting priority dstnat; }}; \
-         add rule ip nat published tcp dport {PORT} dnat to 198.18.1.2:80"
+         add rule ip nat published tcp dport {PORT} dnat to {CONTAINER}:80"
     )));
 }

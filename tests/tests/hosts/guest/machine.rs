@@ -8,11 +8,13 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 use throttle_tests::{Process, require, stdout, succeed, target_dir};
 
-const MODULES: [&str; 4] = [
-    "drivers/net/tun",
-    "drivers/net/veth",
-    "net/sched/cls_bpf",
-    "net/sched/sch_ingress",
+/// Each after those that it needs.
+#[rustfmt::skip]
+const MODULES: [&str; 13] = [
+    "drivers/net/tun", "drivers/net/veth", "net/sched/cls_bpf", "net/sched/sch_ingress",
+    "net/llc/llc", "net/802/stp", "net/bridge/bridge",
+    "net/ipv4/ip_tunnel", "net/ipv4/tunnel4", "net/ipv4/ipip",
+    "net/ipv4/udp_tunnel", "net/ipv6/ip6_udp_tunnel", "net/ipv4/fou",
 ];
 /// Only a guest that hangs takes this long.
 const TIME_LIMIT: &str = "6m";
@@ -20,21 +22,69 @@ const PASSED: &str = "the guest's script passed";
 
 const SCRIPT_SERVICE: &str = "[Service]\nExecStart=/run-script\n";
 
+struct Model {
+    /// Under `target`, and the task that fills it.
+    folder: (&'static str, &'static str),
+    qemu: &'static str,
+    options: &'static str,
+    console: &'static str,
+}
+
+const X86_64: Model = Model {
+    folder: ("guest", "fetch-guest"),
+    qemu: "qemu-system-x86_64",
+    options: "",
+    console: "ttyS0",
+};
+const AARCH64: Model = Model {
+    folder: ("guest-aarch64", "aarch64"),
+    qemu: "qemu-system-aarch64",
+    options: "-machine virt -cpu neoverse-n1",
+    console: "ttyAMA0",
+};
+
 pub struct Machine {
+    model: Model,
     dir: TempDir,
     /// Where Linux, QEMU and busybox are unpacked.
     packages: PathBuf,
 }
 
 impl Machine {
+    /// It borrows `ip` and `tc` from this machine.
     pub fn new() -> Self {
-        let packages = target_dir().join("guest");
+        let machine = Self::of(X86_64);
+        for program in ["ip", "tc"] {
+            machine.add_program(&require(program, "iproute2"), &format!("usr/bin/{program}"));
+        }
+        machine
+    }
+
+    pub fn aarch64() -> Self {
+        let machine = Self::of(AARCH64);
+        for (from, to) in [
+            ("bin/ip", "usr/bin"),
+            ("sbin/tc", "usr/bin"),
+            ("lib/ld-linux-aarch64.so.1", "usr/lib"),
+            ("lib/aarch64-linux-gnu", "usr/lib"),
+            ("usr/lib/aarch64-linux-gnu", "usr/lib"),
+        ] {
+            let paths = [machine.packages.join(from), machine.root().join(to)];
+            succeed(Command::new("cp").arg("-a").args(paths));
+        }
+        machine
+    }
+
+    fn of(model: Model) -> Self {
+        let (folder, task) = model.folder;
+        let packages = target_dir().join(folder);
         assert!(
             packages.exists(),
-            "{} is missing: run `cargo xtask fetch-guest`",
+            "{} is missing: run `cargo xtask {task}`",
             packages.display()
         );
         let machine = Self {
+            model,
             dir: tempfile::tempdir().unwrap(),
             packages,
         };
@@ -43,14 +93,10 @@ impl Machine {
             symlink(format!("usr/{name}"), machine.root().join(name)).unwrap();
         }
         machine.copy(&machine.packages.join("bin/busybox"), "bin/busybox");
-        machine.add_program(&require("ip", "iproute2"), "usr/bin/ip");
         let modules = machine.packages.join("lib/modules").join(machine.release());
-        for module in MODULES {
+        for (position, module) in MODULES.iter().enumerate() {
             let file = modules.join(format!("kernel/{module}.ko"));
-            machine.copy(
-                &file,
-                &format!("modules/{}", file.file_name().unwrap().display()),
-            );
+            machine.copy(&file, &format!("modules/{position:02}.ko"));
         }
         machine.write("init", include_str!("init.sh"));
         machine
@@ -128,7 +174,8 @@ impl Machine {
 
         let mut qemu = Command::new("timeout");
         qemu.arg(TIME_LIMIT)
-            .arg(self.packages.join("usr/bin/qemu-system-x86_64"));
+            .arg(self.packages.join("usr/bin").join(self.model.qemu))
+            .args(self.model.options.split_whitespace());
         let libraries =
             ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"].map(|dir| self.packages.join(dir));
         qemu.env("LD_LIBRARY_PATH", std::env::join_paths(&libraries).unwrap());
@@ -156,9 +203,10 @@ impl Machine {
         .arg(&initramfs)
         .arg("-append")
         .arg(format!(
-            "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests \
+            "console={} quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests \
                  systemd.unit=script.service systemd.default_standard_output=tty \
-                 systemd.show_status=no -- {first_program}"
+                 systemd.show_status=no -- {first_program}",
+            self.model.console
         ));
         let exit = Process::spawn(qemu.stdin(Stdio::null())).wait().unwrap();
 

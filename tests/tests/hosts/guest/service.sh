@@ -43,6 +43,18 @@ throttle block 198.18.0.2
 systemctl reload throttle
 assert_blocked
 
+cp /usr/bin/throttle /usr/bin/throttle.new
+mv /usr/bin/throttle.new /usr/bin/throttle
+/package/postinst configure
+pid=$(systemctl show --value --property MainPID throttle)
+[ "$(readlink "/proc/$pid/exe")" = /usr/bin/throttle ]
+shows NRestarts 0
+assert_blocked
+
+# The daemon that follows the crash has the drop-in for --auto, and takes the client for a container.
+ip netns exec client unshare --pid --fork sh -c 'sleep 600 | nc -l -p 7000' &
+cp /usr/share/throttle/auto.conf /etc/systemd/system/throttle.service.d
+systemctl daemon-reload
 systemctl kill --signal=KILL throttle
 assert_blocked
 until shows NRestarts 1 && shows SubState running; do
@@ -50,14 +62,9 @@ until shows NRestarts 1 && shows SubState running; do
     sleep 1
 done
 throttle events | grep 'adopted maps'
-
-cp /usr/bin/throttle /usr/bin/throttle.new
-mv /usr/bin/throttle.new /usr/bin/throttle
-/package/postinst configure
-pid=$(systemctl show --value --property MainPID throttle)
-[ "$(readlink "/proc/$pid/exe")" = /usr/bin/throttle ]
-shows NRestarts 1
-assert_blocked
+throttle status | tee /tmp/status
+grep -q -- '-7000' /tmp/status
+grep -q '/eth0 .*admission' /tmp/status
 
 /package/prerm remove
 gets_through

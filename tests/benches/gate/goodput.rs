@@ -5,10 +5,12 @@ use std::net::TcpStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use throttle_tests::{Process, Report, SERVER4, Target, Testbed, repository, require, wait_for};
+use throttle_tests::{
+    Process, Report, SERVER4, Target, Testbed, median, repository, require, wait_for,
+};
 
+use crate::chart;
 use crate::flood::{Flood, add_nftables_meter, gate_config, pin_to_cpu};
-use crate::{chart, median};
 
 /// In millions of packets a second. Soon after the last, making them takes all of the CPU.
 const FLOOD_RATES: [f64; 9] = [0.0, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 2.5, 3.0];

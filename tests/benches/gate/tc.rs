@@ -107,9 +107,7 @@ impl Hooks {
     fn released(object: &Path, has_rate: bool) -> Self {
         /// `STRICT`, `VERIFY` and `COUNT_CONNECTIONS`.
         const FEATURES_OF_A_RATE: u64 = 1 << 2 | 1 << 6 | 1 << 9;
-        let mut loader = EbpfLoader::new();
-        loader.override_global("AYA_LOG_LEVEL", &0_u8, true);
-        let mut object = loader.btf(None).load_file(object).unwrap();
+        let mut object = EbpfLoader::new().btf(None).load_file(object).unwrap();
         let (secret, masks) = ([(); 4].map(|()| fastrand::u64(..)), [u64::MAX; 4]);
         let features = [u64::from(has_rate) * FEATURES_OF_A_RATE, 0];
         for (name, words) in [

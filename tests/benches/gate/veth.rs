@@ -3,10 +3,9 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use throttle_tests::{Report, Target, Testbed};
+use throttle_tests::{Report, Target, Testbed, median};
 
 use crate::flood::{FLOODER, Flood, add_nftables_meter, gate_config, pin_to_cpu};
-use crate::median;
 use crate::programs::{Program, XDP_DROP, XDP_PASS};
 
 const ROUNDS: usize = 9;

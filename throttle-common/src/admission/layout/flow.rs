@@ -7,6 +7,9 @@ use crate::address::Address;
 /// The capacity of the hash maps `FLOWS` and `CONNECTIONS`. Entries are allocated as needed.
 pub const MAX_FLOWS: usize = 1 << 18;
 
+/// The bits of a value of `CONNECTIONS` that hold its count. The rest are a tag of its key.
+pub const COUNT_MASK: u64 = (1 << 24) - 1;
+
 /// The key of `FLOWS`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]

@@ -4,10 +4,10 @@
 //! have just looked it up. So the count shares its word with a tag of the key, and rises only by a
 //! compare-and-swap that finds both the tag and a count above zero.
 
+use crate::admission::layout::flow::COUNT_MASK;
 use crate::atomic::Word;
 use crate::hash::SPREAD;
 
-const COUNT_MASK: u64 = (1 << 24) - 1;
 /// A try fails only if another CPU has changed the count meanwhile.
 const TRIES: u32 = 4;
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use throttle_common::address::Address;
+use throttle_common::admission::layout::flow::COUNT_MASK;
 use throttle_common::gate::talkers::Talker;
 use throttle_common::gate::{self, Budget, MAX_SYN_LIMITS, SynKey, Verdict, feature};
 use throttle_common::gcra;
@@ -22,8 +23,6 @@ const SECOND_NS: u64 = 1_000_000_000;
 /// How long a silent source with no open connection stays among the talkers.
 const TALKER_LIFETIME_NS: u64 = 600 * SECOND_NS;
 const SWEEP_INTERVAL_NS: u64 = 30 * SECOND_NS;
-/// Set in a count of connections that is being removed.
-const COUNT_REMOVED: u64 = 1 << 63;
 
 /// A limit on the SYNs to a port, which lapses by itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -151,12 +150,7 @@ impl Gate {
         if !self.maps.rules().has(feature::COUNT_CONNECTIONS) {
             return Ok(None);
         }
-        let count = connections.get(&source)?;
-        Ok(Some(
-            count
-                .filter(|count| count & COUNT_REMOVED == 0)
-                .unwrap_or(0),
-        ))
+        Ok(Some(connections.get(&source)?.unwrap_or(0) & COUNT_MASK))
     }
 }
 

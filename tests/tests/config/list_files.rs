@@ -55,6 +55,7 @@ fn every_usual_form_gives_the_same_prefixes() {
         "network,netmask\n192.0.2.0,255.255.255.0\n2001:db8::1,",
         "IP,CIDR,ban length\n192.0.2.0,24,7\n2001:db8::1,128,7",
         "reporter_ip,ip\n198.51.100.1,192.0.2.0/24\n198.51.100.1,2001:db8::1",
+        "{\"prefix\":\"192.0.2.0/24\"}\n{\"cidr\":\"2001:db8::1/128\"}",
         "start,end\n2001:db8::1,\n192.0.2.0,192.0.2.255",
         "ip,prefix\n2001:db8::1,\n192.0.2.0,24",
         "IP,Netzmaske\n2001:db8::1,\n192.0.2.0,255.255.255.0",

@@ -77,7 +77,9 @@ fn json(text: &str) -> Result<Option<Entry>, Error> {
         (Some(Value::String(entry)), None) => {
             let entry = whole_entry(entry)?;
             // A mask or the end of a range under a key of its own.
-            let is_more = |key: &&String| super::table::could_extend(key);
+            let is_more = |key: &&String| {
+                !JSON_KEYS.contains(&key.as_str()) && super::table::could_extend(key)
+            };
             match (&entry, object.keys().find(is_more)) {
                 (Entry::Prefix(prefix), Some(key))
                     if prefix.prefix_len() == prefix.max_prefix_len() =>

@@ -269,20 +269,39 @@ pub struct Departure {
     pub(super) flags: u32,
 }
 
+/// What [`Departure::read_plain`] finds.
+pub enum Plain {
+    Segment(Departure),
+    Datagram,
+    /// It takes [`Departure::read`].
+    Unusual,
+}
+
 impl Departure {
     #[inline(always)]
     pub fn read<B: Bytes + ?Sized>(bytes: &B, link: Link, offload: Offload) -> Option<Self> {
         Self::of(bytes, &packet::parse(bytes, link).ok()?, offload)
     }
 
-    /// What [`Self::read`] gives, at a fraction of the cost, for a segment of the usual shape
-    /// whose headers all lie in `bytes`.
+    /// What [`Self::read`] gives, at a fraction of the cost, for a frame of the usual shape whose
+    /// headers all lie in `bytes`.
     #[inline(always)]
-    pub fn read_plain<B: Bytes + ?Sized>(bytes: &B, offload: Offload) -> Option<Self> {
+    pub fn read_plain<B: Bytes + ?Sized>(bytes: &B, offload: Offload) -> Plain {
         match packet::parse_plain_ipv4(bytes) {
-            Some(packet) => Self::of(bytes, &packet, offload),
-            None => Self::of(bytes, &packet::parse_plain_ipv6(bytes)?, offload),
+            Some(packet) => Self::of_plain(bytes, &packet, offload),
+            None => match packet::parse_plain_ipv6(bytes) {
+                Some(packet) => Self::of_plain(bytes, &packet, offload),
+                None => Plain::Unusual,
+            },
         }
+    }
+
+    #[inline(always)]
+    fn of_plain<B: Bytes + ?Sized>(bytes: &B, packet: &Packet, offload: Offload) -> Plain {
+        if packet.protocol == protocol::UDP {
+            return Plain::Datagram;
+        }
+        Self::of(bytes, packet, offload).map_or(Plain::Unusual, Plain::Segment)
     }
 
     #[inline(always)]

@@ -19,7 +19,7 @@ use core::hint::cold_path;
 
 use self::budgets::Bill;
 use self::connections::Standing;
-pub use self::frame::{Arrival, Departure, Offload};
+pub use self::frame::{Arrival, Departure, Offload, Plain};
 use self::frame::{Control, traits};
 use self::listing::{Listed, Memo, Treatment};
 pub use self::maps::{Cpu, Maps};

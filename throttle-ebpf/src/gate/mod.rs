@@ -10,7 +10,7 @@ use aya_ebpf::bindings::{__sk_buff, TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action, xdp_
 use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use throttle_common::address::Address;
-use throttle_common::gate::{self, Arrival, Departure, Offload};
+use throttle_common::gate::{self, Arrival, Departure, Offload, Plain};
 use throttle_common::packet::{Bytes, Link};
 
 use self::frame::SocketBuffer;
@@ -89,12 +89,16 @@ fn depart(context: &TcContext, link: Link) -> i32 {
         Link::Ethernet => {
             Departure::read_plain(&Linear::of_buffer(context.skb.skb), buffer.offload())
         }
-        Link::Ip => None,
+        Link::Ip => Plain::Unusual,
     };
-    if let Some(departure) = plain {
-        gate::observe(&Kernel, &departure);
-    } else if let Some(departure) = Departure::read(&buffer, link, buffer.offload()) {
-        gate_observe(&raw const departure);
+    match plain {
+        Plain::Segment(departure) => gate::observe(&Kernel, &departure),
+        Plain::Datagram => {}
+        Plain::Unusual => {
+            if let Some(departure) = Departure::read(&buffer, link, buffer.offload()) {
+                gate_observe(&raw const departure);
+            }
+        }
     }
     TC_ACT_UNSPEC
 }

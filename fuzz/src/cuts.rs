@@ -40,7 +40,7 @@ pub fn send_whole_and_cut(declared: u8, input: &[u8]) -> [[u64; 2]; 2] {
 }
 
 /// The bits of `choice` pick how headers are read.
-fn behind_proxy(declared: u8, choice: usize) -> InMemory {
+pub(crate) fn behind_proxy(declared: u8, choice: usize) -> InMemory {
     let mut kernel = InMemory::serving(PORT, declared);
     kernel.add_tenant(b"x-api-key", b"gold", TENANT);
     kernel.rules.uses_forwarded = (choice & 1) as u8;

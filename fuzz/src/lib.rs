@@ -1,5 +1,7 @@
 //! What the fuzz targets share with the property tests: drivers for the in-memory kernel.
 
+pub mod channel;
 pub mod conversation;
 pub mod cuts;
+pub mod frames;
 pub mod wire;

@@ -4,6 +4,7 @@ use bytemuck::Zeroable;
 use throttle_common::admission::hook::{self, Scratch};
 use throttle_common::admission::memory::in_memory::InMemory;
 use throttle_common::admission::memory::{Verdict, Way};
+use throttle_common::admission::protocol::Side;
 use throttle_common::packet::tcp_flags::{ACK, RST, SYN};
 use throttle_common::packet::{Bytes, Link, Tcp, protocol};
 
@@ -89,6 +90,30 @@ impl<'a> Wire<'a> {
             payload,
         );
         assert_eq!(self.run(Way::Out, &frame), (Verdict::Pass, frame));
+    }
+
+    /// Either side sends, from one position and acknowledging another. Gives the payload as it
+    /// passed, or `None` if it was dropped.
+    pub fn carry(
+        &mut self,
+        side: Side,
+        [at, acknowledged]: [usize; 2],
+        flags: u8,
+        payload: &[u8],
+    ) -> Option<Vec<u8>> {
+        let (mut ends, mut ports) = ([CLIENT, SERVER], [self.client_port, PORT]);
+        let (mut starts, mut way) = ([CLIENT_START, SERVER_START], Way::In);
+        if side == Side::Server {
+            ends.reverse();
+            ports.reverse();
+            starts.reverse();
+            way = Way::Out;
+        }
+        let numbers = [number(starts[0], at), number(starts[1], acknowledged)];
+        let frame = frame(ends, ports, numbers, flags, payload);
+        let (verdict, mut after) = self.run(way, &frame);
+        assert_eq!(after.len(), frame.len());
+        (verdict == Verdict::Pass).then(|| after.split_off(2 * IP_HEADER_BYTES))
     }
 
     fn run(&mut self, way: Way, frame: &[u8]) -> (Verdict, Vec<u8>) {

@@ -7,6 +7,7 @@ pub mod crowd;
 mod daemon;
 mod etcd;
 mod fleet;
+pub mod grpc;
 mod host;
 mod network;
 pub mod packet;

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::packet::{CLIENT_MAC, SERVER_MAC};
-use crate::{Daemon, Host};
+use crate::{Daemon, Host, require, succeed};
 
 pub const SERVER4: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1));
 pub const CLIENT4: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 2));
@@ -45,6 +45,28 @@ impl Testbed {
         bed.client.disable_offloads("cli0");
         bed.server.disable_offloads("srv0");
         bed
+    }
+
+    /// With `network` as a bridge between the two, which loses so many of a hundred segments.
+    pub fn lossy(network: &Host, percent: u32) -> Self {
+        let (client, server) = (Host::new(), Host::new());
+        network.ip("link add bridge0 up type bridge");
+        for (host, device, port) in [(&client, "cli0", "port0"), (&server, "srv0", "port1")] {
+            host.connect(device, network, port);
+            // Or a whole aggregate would be lost at once.
+            host.disable_offloads(device);
+            network.ip(&format!("link set {port} master bridge0"));
+            let rules = format!(
+                "table netdev loss {{ chain {port} {{
+                     type filter hook ingress device {port} priority 0
+                     meta l4proto tcp numgen random mod 100 < {percent} drop
+                 }}; }}"
+            );
+            succeed(network.command(require("nft", "nftables")).arg(rules));
+        }
+        address_client(&client);
+        address_server(&server, SERVER4, SERVER6);
+        Self { client, server }
     }
 
     /// Makes the pair; needed again only after a test has deleted it.

@@ -49,12 +49,13 @@ fn an_opaque_service_with_no_source_of_latency_is_not_limited_and_says_so() {
 }
 
 #[test]
-fn the_grpc_example_is_protected_by_its_own_reports() {
+fn the_example_that_reports_its_latency_is_protected() {
     const PORT: u16 = 50051;
     let bed = Testbed::new();
-    let config = fs::read_to_string(repository().join("examples/grpc/throttle.toml")).unwrap();
+    let config =
+        fs::read_to_string(repository().join("examples/reported-latency/throttle.toml")).unwrap();
     let _daemon = bed.start(&config.replace("eth0", "srv0"));
-    let mut example = python(&bed.server, "examples/grpc/server.py");
+    let mut example = python(&bed.server, "examples/reported-latency/server.py");
     let report_socket = bed.server.run_dir().join("report.sock");
     let _example = Process::spawn(example.arg("--report-socket").arg(report_socket));
     wait_for_port(&bed.server, PORT);

@@ -49,6 +49,8 @@ pub(super) struct Connection {
     pub multipath_keys: [u64; 2],
     /// This host's first sequence number after its SYN.
     pub first_sequence: u32,
+    /// The server's.
+    pub server_start: u32,
 }
 
 impl Connection {

@@ -14,6 +14,7 @@
 pub mod layout;
 
 pub mod credential;
+mod sequence;
 pub mod slots;
 
 pub mod protocol;

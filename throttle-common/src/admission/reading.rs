@@ -4,6 +4,7 @@ use super::flow::Flow;
 use super::layout::records::Service;
 use super::layout::rules::{CredentialKey, Origin, ServiceRules, proxy};
 use super::memory::{Kernel, Steps};
+use super::protocol::http2::{Channel, Cursor, Step};
 use super::protocol::{Classified, Path, Scan, Source, Window};
 use super::segment::Segment;
 use super::{binding, classes};
@@ -21,13 +22,7 @@ struct Payload<'a, K> {
 /// Reads the next batch, and leaves its events in the scan.
 #[inline(never)]
 pub fn read(kernel: &impl Kernel, segment: &Segment, flow: &Flow, scan: &mut Scan) -> Option<()> {
-    let payload = Payload {
-        kernel,
-        segment,
-        flow,
-        rules: kernel.service_rules(segment.at.half(), flow.binding.service)?,
-        secret: &segment.at.host(kernel)?.secret,
-    };
+    let payload = Payload::new(kernel, segment, flow)?;
     let believes_forwarded = flow.binding.origin.proxy == proxy::SETS_HEADERS;
     scan.begin_batch(segment.has(PSH), believes_forwarded);
     let limit = scan.remaining();
@@ -35,6 +30,46 @@ pub fn read(kernel: &impl Kernel, segment: &Segment, flow: &Flow, scan: &mut Sca
     kernel.repeat(limit, &mut steps);
     steps.0.end_batch(&steps.1);
     Some(())
+}
+
+/// Takes one step through a segment of HTTP/2.
+#[inline(always)]
+pub fn frames(
+    kernel: &impl Kernel,
+    segment: &Segment,
+    flow: &Flow,
+    channel: &mut Channel,
+    cursor: &mut Cursor,
+) -> Option<Step> {
+    Some(channel.step(cursor, &Payload::new(kernel, segment, flow)?))
+}
+
+/// Leaves the events and the head of the call that has begun in the scan.
+#[inline(always)]
+pub fn describe_call(
+    kernel: &impl Kernel,
+    segment: &Segment,
+    flow: &Flow,
+    channel: &mut Channel,
+    cursor: &Cursor,
+    scan: &mut Scan,
+) -> Option<()> {
+    let payload = Payload::new(kernel, segment, flow)?;
+    channel.describe_call(cursor, &payload, &mut scan.events, &mut scan.head);
+    Some(())
+}
+
+impl<'a, K: Kernel> Payload<'a, K> {
+    #[inline(always)]
+    fn new(kernel: &'a K, segment: &'a Segment, flow: &'a Flow) -> Option<Self> {
+        Some(Self {
+            kernel,
+            segment,
+            flow,
+            rules: kernel.service_rules(segment.at.half(), flow.binding.service)?,
+            secret: &segment.at.host(kernel)?.secret,
+        })
+    }
 }
 
 impl<K: Kernel> Steps for (&mut Scan, Payload<'_, K>) {

@@ -48,7 +48,7 @@ pub enum Stage {
 
 /// What a lease runs from, and by which rule.
 #[derive(Clone, Copy, Debug)]
-pub struct Terms(u64);
+pub struct Terms(pub u64);
 
 impl Terms {
     const STAGE: u64 = 7;
@@ -224,7 +224,7 @@ pub fn force_entry(ledger: &impl Ledger, claim: Ticket) -> u64 {
 
 /// Finds a slot for a request that has [entered](enter) its pool and its tenant. If the table is
 /// full the request leaves them again, and gets no ticket.
-#[inline(never)]
+#[inline(always)]
 pub fn take(ledger: &impl Ledger, claim: Ticket, terms: Terms, random: u64) -> Ticket {
     for probe in 0..PROBES {
         let index = probe_index(random, probe);

@@ -68,6 +68,13 @@ impl Frame for Run {
     }
 
     #[inline(always)]
+    fn store(&self, offset: u32, length: u32, window: &Window) -> Option<()> {
+        let length = masked(length.wrapping_sub(1), WINDOW_BYTES as usize) as u32 + 1;
+        // SAFETY: the length is at most the window's, and the helper checks the offset.
+        succeeded(unsafe { bpf_skb_store_bytes(self.0, offset, window.as_ptr().cast(), length, 0) })
+    }
+
+    #[inline(always)]
     fn write<T: Pod>(&self, offset: u32, value: &T) -> Option<()> {
         let (from, length) = ((&raw const *value).cast(), size_of::<T>() as u32);
         // SAFETY: the helper reads the value's bytes, and checks the offset.

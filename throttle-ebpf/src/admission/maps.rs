@@ -19,9 +19,10 @@ use throttle_common::admission::layout::rules::{
     ORIGIN_ENTRIES, Origin, OriginKey, Ports, ROUTE_ENTRIES, RouteKey, ServiceKey, ServiceRules,
     TenantRules,
 };
-use throttle_common::admission::layout::settings::{HostRules, Settings};
+use throttle_common::admission::layout::settings::{Editing, HostRules, Settings};
 use throttle_common::admission::memory::{HALF_OPEN_CELLS, MAX_STREAMS, Maps, Way};
 use throttle_common::admission::protocol::RouteQuery;
+use throttle_common::admission::protocol::http2::{Channel, MAX_CHANNELS};
 use throttle_common::admission::slots::{Ledger, MAX_SLOTS, Slot};
 use throttle_common::{address::Address, atomic::Word};
 
@@ -78,6 +79,10 @@ static HALF_OPEN: Array<HalfOpen, HALF_OPEN_CELLS> = Array::new();
 static STREAMS: Array<Stream, MAX_STREAMS> = Array::new();
 #[btf_map]
 static FLOWS: HashMap<FlowKey, Flow, MAX_FLOWS, SPARSE> = HashMap::new();
+#[btf_map]
+static CHANNELS: HashMap<u64, Channel, MAX_CHANNELS, SPARSE> = HashMap::new();
+#[btf_map]
+static EDITING: Array<Editing, 1, SHARED> = Array::new();
 #[btf_map]
 static CONNECTIONS: HashMap<Address, Word, MAX_FLOWS, SPARSE> = HashMap::new();
 
@@ -240,6 +245,32 @@ impl Maps for Run {
     fn remove_flow(&self, key: &FlowKey) {
         // Only the last holder removes it, so it is there.
         let _ = FLOWS.remove(key);
+    }
+
+    #[inline(always)]
+    fn channel(&self, id: u64) -> Option<&mut Channel> {
+        // SAFETY: it lives as long as its flow is held, and has a lock.
+        CHANNELS.get_ptr_mut(id).map(|it| unsafe { &mut *it })
+    }
+
+    #[inline(always)]
+    fn make_channel(&self, id: u64) -> Option<&mut Channel> {
+        // SAFETY: a channel is `Zeroable`.
+        static EMPTY: Channel = unsafe { core::mem::zeroed() };
+        // If another CPU was first, its entry serves.
+        let _ = CHANNELS.insert(id, &EMPTY, BPF_NOEXIST.into());
+        self.channel(id)
+    }
+
+    #[inline(always)]
+    fn remove_channel(&self, id: u64) {
+        // There is none if the table was full.
+        let _ = CHANNELS.remove(id);
+    }
+
+    #[inline(always)]
+    fn editing(&self) -> Option<&Editing> {
+        EDITING.get(0)
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 mod frame;
 mod maps;
 mod stack;
+mod stages;
 mod trace;
 
 use aya_ebpf::bindings::{__sk_buff, TC_ACT_REDIRECT, TC_ACT_SHOT, TC_ACT_UNSPEC};
@@ -12,6 +13,7 @@ use core::ffi::c_void;
 use throttle_common::admission::hook;
 use throttle_common::admission::layout::flow::FlowKey;
 use throttle_common::admission::memory::{Kernel, Maps, Route, Steps, Verdict, Way};
+use throttle_common::admission::slots::{Terms, Ticket};
 use throttle_common::{hash::SPREAD, packet::Link};
 
 /// One run of a program.
@@ -108,6 +110,11 @@ impl Kernel for Run {
     #[inline(always)]
     fn has_socket(&self, key: &FlowKey) -> bool {
         stack::has_socket(self.0, key)
+    }
+
+    #[inline(always)]
+    fn take_slot(&self, claim: Ticket, terms: Terms) -> Ticket {
+        Ticket(stages::admission_take_slot(claim.0, terms.0))
     }
 
     #[inline(always)]

@@ -39,5 +39,6 @@ pub extern "C" fn admission_trace(trace: *const Trace) -> u32 {
     log_if!(it if it.action == Action::Park, "port {}: act: parked");
     log_if!(it if it.action == Action::Reply, "port {}: act: refused with a reply");
     log_if!(it if it.action == Action::Reset, "port {}: act: refused with a reset");
+    log_if!(it if it.action == Action::Divert, "port {}: act: refused one call");
     1
 }

@@ -131,6 +131,7 @@ impl Kernel {
     /// fails only for a name that the last successful call did not have.
     pub fn attach(&mut self, policy: &Policy) -> Result<News> {
         let pins = self.pins.as_ref().context(UNPINNED)?;
+        pins.pause_editing_except(object::layout())?;
         let news = self.interfaces.update(pins, &self.programs, policy)?;
         pins.remove_maps_except(object::layout())?;
         Ok(news)
@@ -218,6 +219,7 @@ pub fn detach(run_dir: &Path) -> Result<usize> {
         return Ok(0);
     };
     let attached = pins.places()?.len();
+    pins.pause_editing_except("")?;
     pins.remove_all().context("cannot detach")?;
     Ok(attached)
 }

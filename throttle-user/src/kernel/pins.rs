@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
+use super::admission::Editing;
 use super::hook::Hooks;
 
 const MOUNTED_BY_US: &str = "mounted";
@@ -83,6 +84,16 @@ impl Pins {
         Ok(all
             .filter_map(|(name, dir)| (name != layout).then_some(dir))
             .collect())
+    }
+
+    /// Lets the programs of every set of maps but `layout`'s finish what they have begun to edit.
+    pub fn pause_editing_except(&self, layout: &str) -> io::Result<()> {
+        for dir in self.maps_dirs_except(layout)? {
+            if let Some(editing) = Editing::pinned_in(&dir) {
+                editing.pause();
+            }
+        }
+        Ok(())
     }
 
     pub fn hooks(&self, place: Place) -> Hooks {

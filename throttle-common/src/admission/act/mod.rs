@@ -4,6 +4,7 @@
 pub mod detour;
 mod draft;
 mod forge;
+pub mod patch;
 pub mod queue;
 mod reply;
 pub mod tombstone;
@@ -36,6 +37,8 @@ pub enum Action {
     Reply,
     /// Both get a reset.
     Reset,
+    /// An HTTP/2 call is turned into one that the server rejects.
+    Divert,
 }
 
 impl Action {
@@ -121,7 +124,7 @@ pub fn carry_out(
     draft: &mut Draft,
 ) -> Verdict {
     match action {
-        Action::Admit => Verdict::Pass,
+        Action::Admit | Action::Divert => Verdict::Pass,
         Action::Defer => Verdict::Drop,
         Action::Park => queue::park(kernel, segment, flow).unwrap_or(Verdict::Drop),
         Action::Reply | Action::Reset => {

@@ -6,8 +6,8 @@ use super::{detour, forge, reply};
 use crate::admission::flow::Flow;
 use crate::admission::memory::{Kernel, Verdict};
 use crate::admission::segment::Segment;
+use crate::admission::sequence::{REORDERING_BYTES, is_after, is_near, is_within};
 use crate::admission::tcp::options::Multipath;
-use crate::admission::tcp::sequence::{REORDERING_BYTES, is_after, is_near, is_within};
 use crate::admission::tcp::table;
 use crate::packet::tcp_flags::{ACK, FIN, PSH, RST};
 

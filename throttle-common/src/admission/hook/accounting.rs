@@ -1,9 +1,11 @@
 //! Tells each stage's record what the others have found: requests, meters and the flow's end.
 
 use super::scratch::Scratch;
+use super::stages::Stages;
 use crate::admission::act::{self, Action};
 use crate::admission::flow::Flow;
-use crate::admission::judge::{self, Request, classify, count};
+use crate::admission::judge::{Request, classify, count};
+use crate::admission::layout::flow::FlowKey;
 use crate::admission::layout::records::{MeterKey, NO_SERVICE};
 use crate::admission::memory::Kernel;
 use crate::admission::protocol::{Event, Side, Speaks};
@@ -43,7 +45,7 @@ pub fn before_payload(kernel: &impl Kernel, segment: &Segment, fresh: &Fresh, fl
 
 /// The events of a batch that passes.
 #[inline(never)]
-pub fn advance(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option<()> {
+pub fn advance(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Option<()> {
     let (segment, events) = (&scratch.segment, &scratch.scan.events);
     let unacknowledged = stream::unacknowledged(segment, &flow.tcp);
     requests::advance(kernel, flow, events, segment.at.now_ns, unacknowledged);
@@ -69,7 +71,8 @@ pub fn advance(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> 
     }
     classify::unseen(kernel, &segment.at, flow, unbilled, &mut scratch.request)?;
     book(&scratch.request, flow);
-    judge::admit(kernel, &mut scratch.request)
+    kernel.admit(&mut scratch.request);
+    Some(())
 }
 
 /// The connection's bytes are this request's tenant's from here on.
@@ -128,6 +131,15 @@ pub fn discard(kernel: &impl Kernel, flow: &mut Flow) {
     table::remove(kernel, flow);
 }
 
+/// Lets go of a flow that was held. The calls of one that has ended go with it.
+#[inline(always)]
+pub fn release(kernel: &impl Stages, key: &FlowKey, flow: &mut Flow) {
+    if flow.conversation.has_channel && flow.is_removed.load() != 0 {
+        kernel.cancel_calls(flow);
+    }
+    table::release(kernel, key, flow);
+}
+
 /// The server is done with the connection.
 #[inline(always)]
 fn end_service(kernel: &impl Kernel, flow: &mut Flow) {
@@ -152,7 +164,7 @@ fn skip(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow, side: Side, le
 fn meter(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow, side: Side) {
     let bytes = stream::take_unmetered(flow.tcp.half(side));
     let (tenant, service) = (flow.account.tenant, flow.binding.service);
-    if bytes != 0 && service != NO_SERVICE {
+    if bytes != 0 && service != NO_SERVICE && flow.conversation.speaks != Speaks::Http2 {
         count::bytes(
             kernel,
             &segment.at,

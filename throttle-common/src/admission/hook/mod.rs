@@ -1,17 +1,21 @@
 //! Where the programs enter the logic: the order of the stages, and nothing of how they work.
 
 mod accounting;
+mod calls;
+mod frames;
 mod opening;
 mod scratch;
+pub mod stages;
 
 pub use self::scratch::{Scratch, Trace};
+use self::stages::Stages;
 use super::act;
 pub use super::act::Action;
 use super::flow::Flow;
-use super::judge::{self, Need, classify};
+use super::judge::{Need, classify};
 use super::layout::flow::ReapOrder;
-use super::memory::{Kernel, Steps, Verdict, Way};
-use super::protocol::{Event, Speaks};
+use super::memory::{Steps, Verdict, Way};
+use super::protocol::Event;
 pub use super::segment::is_bystander;
 use super::tcp::{stream, table};
 use super::{binding, reading, requests, segment};
@@ -20,7 +24,7 @@ use crate::packet::{Link, tcp_flags::SYN};
 /// A packet on a protected interface.
 #[inline(always)]
 pub fn packet(
-    kernel: &impl Kernel,
+    kernel: &impl Stages,
     scratch: &mut Scratch,
     link: Link,
     way: Way,
@@ -41,26 +45,38 @@ pub fn packet(
         },
     };
     let verdict = on_flow(kernel, scratch, flow);
-    table::release(kernel, &scratch.segment.key, flow);
+    accounting::release(kernel, &scratch.segment.key, flow);
     Some(verdict)
 }
 
 #[inline(always)]
-fn on_flow(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Verdict {
+fn on_flow(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Verdict {
     if flow.tombstone.is_erected {
         return act::tombstone::answer(kernel, &scratch.segment, flow, &mut scratch.draft);
     }
     accounting::follow_policy(kernel, &scratch.segment, flow);
     if !stream::follow(kernel, &scratch.segment, flow, &mut scratch.fresh) {
-        return Verdict::Pass;
+        // Its bytes would arrive unedited.
+        let is_risk = flow.conversation.has_channel
+            && scratch.segment.payload_length() != 0
+            && stream::is_overtaken(&scratch.segment, &mut flow.tcp);
+        return if is_risk {
+            Verdict::Drop
+        } else {
+            Verdict::Pass
+        };
     }
     accounting::before_payload(kernel, &scratch.segment, &scratch.fresh, flow);
-    if scratch.fresh.payload_length != 0 && flow.conversation.speaks != Speaks::Opaque {
-        let action = payload(kernel, scratch, flow);
-        if action != Action::Admit {
-            accounting::turn_away(kernel, action, &scratch.request, flow);
-            return act::carry_out(kernel, &scratch.segment, flow, action, &mut scratch.draft);
-        }
+    let mut action = Action::Admit;
+    if scratch.fresh.payload_length != 0 && flow.conversation.speaks.is_scanned() {
+        action = payload(kernel, scratch, flow);
+    }
+    if action == Action::Admit && flow.conversation.may_have_frames(scratch.segment.side) {
+        action = frames::segment(kernel, scratch, flow);
+    }
+    if action != Action::Admit {
+        accounting::turn_away(kernel, action, &scratch.request, flow);
+        return act::carry_out(kernel, &scratch.segment, flow, action, &mut scratch.draft);
     }
     accounting::after_payload(kernel, &scratch.segment, &scratch.fresh, flow);
     Verdict::Pass
@@ -68,7 +84,7 @@ fn on_flow(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Verd
 
 /// Reads and judges one batch of the payload; false if that was the last, or may not pass.
 #[inline(always)]
-fn batch(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option<bool> {
+fn batch(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Option<bool> {
     reading::read(kernel, &scratch.segment, flow, &mut scratch.scan)?;
     let (at, events) = (&scratch.segment.at, &scratch.scan.events);
     scratch.trace.events |= events.bits();
@@ -87,7 +103,7 @@ fn batch(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option
 }
 
 #[inline(never)]
-fn admit(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option<Action> {
+fn admit(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Option<Action> {
     let (segment, scan, request) = (&scratch.segment, &scratch.scan, &mut scratch.request);
     let mut need = Need::Nothing;
     if scan.events.has(Event::Begin) {
@@ -97,14 +113,14 @@ fn admit(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option
     classify::events(kernel, flow, scan, need, request)?;
     scratch.trace.is_judged = true;
     request.must_queue = act::queue::has_others_ahead(kernel, segment, flow, request);
-    if !act::queue::is_stranded(kernel, segment, flow) && judge::refuses(kernel, request) {
+    if !act::queue::is_stranded(kernel, segment, flow) && kernel.refuses(request) {
         let action = act::choose(kernel, segment, flow, request, scan.speaks);
         if action != Action::Admit {
             return Some(action);
         }
     }
     if request.need != Need::Room {
-        judge::admit(kernel, request);
+        kernel.admit(request);
         requests::admit(kernel, flow, &scan.events, request);
         accounting::book(request, flow);
         act::stop_holding(flow);
@@ -114,10 +130,10 @@ fn admit(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option
 
 /// The flow's readers stay as they were unless the segment passes, since it will come again.
 #[inline(always)]
-fn payload(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Action {
+fn payload(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Action {
     struct Batches<'a, K>(&'a K, &'a mut Scratch, &'a mut Flow);
 
-    impl<K: Kernel> Steps for Batches<'_, K> {
+    impl<K: Stages> Steps for Batches<'_, K> {
         #[inline(always)]
         fn step(&mut self) -> bool {
             batch(self.0, self.1, self.2) == Some(true)
@@ -143,26 +159,31 @@ fn payload(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Acti
 
 /// A frame that the daemon has written back to the holding queue's TAP.
 #[inline(always)]
-pub fn release(kernel: &impl Kernel, scratch: &mut Scratch) -> Option<Verdict> {
+pub fn release(kernel: &impl Stages, scratch: &mut Scratch) -> Option<Verdict> {
     segment::parse(kernel, Link::Ethernet, Way::In, &mut scratch.segment)?;
     let flow = table::hold(kernel, &scratch.segment.key)?;
     let verdict = act::queue::release(kernel, flow);
-    table::release(kernel, &scratch.segment.key, flow);
+    accounting::release(kernel, &scratch.segment.key, flow);
     Some(verdict)
 }
 
 /// Carries out the [`ReapOrder`] in the frame.
 #[inline(always)]
-pub fn reap(kernel: &impl Kernel) -> Option<()> {
+pub fn reap(kernel: &impl Stages) -> Option<()> {
     let ReapOrder {
         key, spares_socket, ..
     } = kernel.read(0)?;
     let flow = table::hold(kernel, &key)?;
-    if spares_socket != 0 && kernel.has_socket(&key) {
+    // An HTTP/2 connection may be idle for hours, and could not be edited if it were adopted anew.
+    let is_channel = flow.conversation.has_channel && flow.head.is_ending == 0;
+    if (spares_socket != 0 || is_channel) && kernel.has_socket(&key) {
         flow.head.had_socket = 1;
+        if spares_socket == 0 {
+            flow.head.last_seen_ns = kernel.now_ns();
+        }
     } else if spares_socket == 0 || flow.head.had_socket != 0 {
         accounting::discard(kernel, flow);
     }
-    table::release(kernel, &key, flow);
+    accounting::release(kernel, &key, flow);
     Some(())
 }

@@ -2,6 +2,7 @@
 
 use super::accounting;
 use super::scratch::Scratch;
+use super::stages::Stages;
 use crate::admission::act::{self, Action};
 use crate::admission::binding;
 use crate::admission::judge::{self, Request, classify, count};
@@ -15,7 +16,7 @@ use crate::admission::tcp::{connections, options, table};
 
 /// Each UDP packet from a client is a request.
 #[inline(never)]
-pub fn datagram(kernel: &impl Kernel, scratch: &mut Scratch) -> Option<Verdict> {
+pub fn datagram(kernel: &impl Stages, scratch: &mut Scratch) -> Option<Verdict> {
     let (segment, request) = (&scratch.segment, &mut scratch.request);
     let service = binding::service(kernel, segment);
     if service == NO_SERVICE || binding::is_in_transit(kernel, segment) {
@@ -43,7 +44,7 @@ pub fn datagram(kernel: &impl Kernel, scratch: &mut Scratch) -> Option<Verdict> 
 }
 
 #[inline(never)]
-pub fn syn(kernel: &impl Kernel, scratch: &mut Scratch) -> Option<Verdict> {
+pub fn syn(kernel: &impl Stages, scratch: &mut Scratch) -> Option<Verdict> {
     let (syn, request) = (&scratch.segment, &mut scratch.request);
     if !handshake::is_valid(syn) || !make_way(kernel, syn) || binding::is_in_transit(kernel, syn) {
         return None;
@@ -114,19 +115,19 @@ pub fn open(kernel: &impl Kernel, scratch: &mut Scratch) -> Option<Verdict> {
     None
 }
 
-#[inline(never)]
-fn admits(kernel: &impl Kernel, request: &mut Request) -> bool {
-    let is_refused = judge::refuses(kernel, request);
+#[inline(always)]
+fn admits(kernel: &impl Stages, request: &mut Request) -> bool {
+    let is_refused = kernel.refuses(request);
     if !is_refused {
-        judge::admit(kernel, request);
+        kernel.admit(request);
     }
     !is_refused
 }
 
 /// Ends an earlier flow on the same ports, once this host shows that it is over. False if the SYN
 /// is that flow's.
-#[inline(never)]
-fn make_way(kernel: &impl Kernel, syn: &Segment) -> bool {
+#[inline(always)]
+fn make_way(kernel: &impl Stages, syn: &Segment) -> bool {
     let Some(flow) = table::hold(kernel, &syn.key) else {
         return true;
     };
@@ -134,7 +135,7 @@ fn make_way(kernel: &impl Kernel, syn: &Segment) -> bool {
     if may_be_new && syn.is_local {
         accounting::discard(kernel, flow);
     }
-    table::release(kernel, &syn.key, flow);
+    accounting::release(kernel, &syn.key, flow);
     may_be_new
 }
 

@@ -3,11 +3,13 @@
 use bytemuck::Zeroable;
 
 use crate::address::Address;
+use crate::admission::act::patch::Patch;
 use crate::admission::act::{Action, Draft};
 use crate::admission::flow::Flow;
 use crate::admission::judge::Request;
 use crate::admission::layout::settings::Settings;
 use crate::admission::protocol::Scan;
+use crate::admission::protocol::http2::Cursor;
 use crate::admission::segment::Segment;
 use crate::admission::tcp::stream::Fresh;
 
@@ -20,6 +22,11 @@ pub struct Scratch {
     pub(super) scan: Scan,
     pub(super) request: Request,
     pub(super) draft: Draft,
+    pub(super) cursor: Cursor,
+    pub(super) patch: Patch,
+    /// Of an HTTP/2 segment: what is to become of it, and whether its channel is this CPU's.
+    pub(super) frames_action: Action,
+    pub(super) has_lock: bool,
     pub(super) new_flow: Flow,
     pub(super) trace: Trace,
 }

@@ -45,7 +45,7 @@ pub fn enforces(kernel: &impl Kernel, request: &mut Request) -> bool {
 }
 
 /// Charges a request that passes, whether or not its check agreed.
-#[inline(never)]
+#[inline(always)]
 pub fn admit(kernel: &impl Kernel, request: &mut Request) -> Option<()> {
     if request.class.exempt != 0 {
         (kernel.service(request.service)?.exempt).add(request.begun.into());
@@ -65,7 +65,7 @@ pub fn admit(kernel: &impl Kernel, request: &mut Request) -> Option<()> {
 }
 
 /// Whether the request may pass. If so it has its place in the pool; if not, its refusal.
-#[inline(never)]
+#[inline(always)]
 fn check(kernel: &impl Kernel, request: &mut Request) -> Option<bool> {
     if request.class.exempt != 0 {
         return Some(true);

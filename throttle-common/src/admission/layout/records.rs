@@ -132,6 +132,8 @@ pub struct Service {
     /// HTTP/2 calls that could have been refused, and those that could not.
     pub covered_calls: Word,
     pub uncovered_calls: Word,
+    /// By how many the recent calls that could not be diverted outnumber the others, up to a bound.
+    pub undiverted_lead: Word,
     /// 1 once a listed proxy has sent a PROXY header.
     pub has_proxy_headers: Word,
     /// Under direct server return: where the latest connection came in, and where replies left.

@@ -120,6 +120,8 @@ pub struct ServiceRules {
     pub tenant_header_is_host: u8,
     /// 1 if a full pool still accepts connections, and turns away only their requests.
     pub spares_syns: u8,
+    /// Of `tenant_header` in HPACK's static table; 0 if it is not there.
+    pub tenant_header_index: u64,
 }
 
 /// The data of a key in the trie `ROUTES`, whose value is [`ClassRules`].

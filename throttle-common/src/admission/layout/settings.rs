@@ -23,7 +23,7 @@ pub struct Settings {
     pub queue_ifindex: Word,
     /// The bucket of [`HostRules::replies`].
     pub reply_bucket: Word,
-    /// Connections that were let through unseen because `FLOWS` was full.
+    /// Connections that were let through unseen because `FLOWS` or `CHANNELS` was full.
     pub untracked: Word,
     /// The address of the client whose packets are logged; all zeros for none.
     pub traced: [Word; 2],
@@ -40,6 +40,17 @@ impl Settings {
         self.queue_ifindex.load() != 0
             && now_ns < self.heartbeat_ns.load().wrapping_add(QUEUE_LAPSE_NS)
     }
+}
+
+/// The one entry of the mmapped array `EDITING`. A later version reads it to take over, so its
+/// layout must stay.
+#[derive(Debug, Default, Zeroable)]
+#[repr(C)]
+pub struct Editing {
+    /// Until then no HTTP/2 call is diverted.
+    pub paused_until_ns: Word,
+    /// When a segment was last changed for one that was.
+    pub latest_ns: Word,
 }
 
 /// The array `HOST_RULES`, indexed by half.

@@ -22,7 +22,8 @@ use crate::admission::layout::rules::{
     ClassRules, CredentialKey, Origin, OriginKey, Ports, ServiceKey, ServiceRules, TenantRules,
     port_kind, priority,
 };
-use crate::admission::layout::settings::{HostRules, Settings};
+use crate::admission::layout::settings::{Editing, HostRules, Settings};
+use crate::admission::protocol::http2::{Channel, static_index};
 use crate::admission::protocol::{RouteQuery, Window};
 use crate::admission::slots::{Lease, Ledger, Slot};
 use crate::hash::{Key, SPREAD};
@@ -56,6 +57,7 @@ impl<K: Copy + Eq + core::hash::Hash, V: Zeroable> Sparse<K, V> {
 
 pub struct InMemory {
     pub settings: Settings,
+    pub editing: Editing,
     pub host: HostRules,
     pub rules: ServiceRules,
     pub origins: HashMap<Address, Origin>,
@@ -77,6 +79,7 @@ pub struct InMemory {
     meters: Sparse<MeterKey, Meter>,
     half_open: Sparse<u32, HalfOpen>,
     streams: Sparse<u32, Stream>,
+    channels: Sparse<u64, Channel>,
     flow_memory: Sparse<usize, Flow>,
     flows: RefCell<HashMap<FlowKey, usize>>,
 }
@@ -97,6 +100,7 @@ impl InMemory {
                 heartbeat_ns: Word::new(u64::MAX / 2),
                 ..Settings::default()
             },
+            editing: Editing::default(),
             host: HostRules {
                 secret: Key([1, 2, 3, 4].map(|n| SPREAD.rotate_left(13 * n))),
                 ipv4_mask: Address::mask(128),
@@ -127,6 +131,7 @@ impl InMemory {
             meters: Sparse::default(),
             half_open: Sparse::default(),
             streams: Sparse::default(),
+            channels: Sparse::default(),
             flow_memory: Sparse::default(),
             flows: RefCell::default(),
         }
@@ -135,6 +140,7 @@ impl InMemory {
     /// Makes `key`, in the header `name`, stand for a tenant without quotas.
     pub fn add_tenant(&mut self, name: &[u8], key: &[u8], tenant: u16) {
         self.rules.tenant_header = crate::padded(name);
+        self.rules.tenant_header_index = static_index(name);
         (self.credentials).insert(digest(&self.host.secret, false, key), tenant.into());
     }
 
@@ -163,6 +169,10 @@ impl InMemory {
         indexes.sort_unstable();
         let slots = indexes.into_iter().map(|index| self.slots.get(index));
         slots.filter_map(Slot::lease).collect()
+    }
+
+    pub fn channel_count(&self) -> usize {
+        self.channels.keys().len()
     }
 
     pub fn flow_count(&self) -> usize {
@@ -278,6 +288,24 @@ impl Maps for InMemory {
         assert!(removed.is_some(), "a flow was removed twice");
     }
 
+    fn channel(&self, id: u64) -> Option<&mut Channel> {
+        let exists = self.channels.0.borrow().contains_key(&id);
+        exists.then(|| self.make_channel(id))?
+    }
+
+    fn make_channel(&self, id: u64) -> Option<&mut Channel> {
+        // SAFETY: one packet runs at a time, and only a flow's last holder removes its channel.
+        unsafe { self.channels.pointer(id).as_mut() }
+    }
+
+    fn remove_channel(&self, id: u64) {
+        self.channels.0.borrow_mut().remove(&id);
+    }
+
+    fn editing(&self) -> Option<&Editing> {
+        Some(&self.editing)
+    }
+
     fn is_blocked(&self, _address: &Address) -> bool {
         false
     }
@@ -334,6 +362,15 @@ impl Frame for InMemory {
         let frame = self.frame.borrow();
         let bytes = frame.get(offset as usize..)?.get(..length as usize)?;
         bytemuck::bytes_of_mut(window)[..bytes.len()].copy_from_slice(bytes);
+        Some(())
+    }
+
+    fn store(&self, offset: u32, length: u32, window: &Window) -> Option<()> {
+        let mut frame = self.frame.borrow_mut();
+        let place = frame
+            .get_mut(offset as usize..)?
+            .get_mut(..length as usize)?;
+        place.copy_from_slice(&bytemuck::bytes_of(window)[..length as usize]);
         Some(())
     }
 

@@ -15,9 +15,10 @@ use super::layout::records::{Meter, MeterKey, Refused, Sample, Service};
 use super::layout::rules::{
     ClassRules, CredentialKey, Origin, OriginKey, Ports, ServiceKey, ServiceRules, TenantRules,
 };
-use super::layout::settings::{HostRules, Settings};
+use super::layout::settings::{Editing, HostRules, Settings};
+use super::protocol::http2::Channel;
 use super::protocol::{RouteQuery, Window};
-use super::slots::Ledger;
+use super::slots::{self, Ledger, Terms, Ticket};
 use crate::{address::Address, atomic::Word, packet::Bytes};
 
 /// The lengths of the arrays `HALF_OPEN` and `STREAMS`.
@@ -57,6 +58,15 @@ pub trait Maps: Ledger {
     fn insert_flow(&self, key: &FlowKey, flow: &Flow) -> bool;
     fn remove_flow(&self, key: &FlowKey);
 
+    /// By the id of a flow that the caller holds.
+    #[expect(clippy::mut_from_ref, reason = "the entry lives in a map")]
+    fn channel(&self, id: u64) -> Option<&mut Channel>;
+    /// Makes the entry, all zeros, if there is none.
+    #[expect(clippy::mut_from_ref, reason = "the entry lives in a map")]
+    fn make_channel(&self, id: u64) -> Option<&mut Channel>;
+    fn remove_channel(&self, id: u64);
+    fn editing(&self) -> Option<&Editing>;
+
     /// By the gate's lists.
     fn is_blocked(&self, address: &Address) -> bool;
     fn counts_connections(&self) -> bool;
@@ -77,6 +87,7 @@ pub trait Frame: Bytes {
     /// False for a frame that this host has received, and sends on.
     fn is_from_socket(&self) -> bool;
     fn load(&self, offset: u32, length: u32, window: &mut Window) -> Option<()>;
+    fn store(&self, offset: u32, length: u32, window: &Window) -> Option<()>;
     fn write<T: Pod>(&self, offset: u32, value: &T) -> Option<()>;
     fn resize(&self, length: u32) -> Option<()>;
     fn grow_head(&self, length: u32) -> Option<()>;
@@ -97,6 +108,14 @@ pub trait Kernel: Maps + Frame {
     fn has_socket(&self, key: &FlowKey) -> bool;
     /// Takes steps until one returns false, and at most `limit`.
     fn repeat(&self, limit: u32, steps: &mut impl Steps);
+
+    /// [`slots::take`], which the programs export so that the verifier walks it once.
+    fn take_slot(&self, claim: Ticket, terms: Terms) -> Ticket
+    where
+        Self: Sized,
+    {
+        slots::take(self, claim, terms, self.random())
+    }
 }
 
 pub trait Steps {

@@ -67,7 +67,10 @@ fn read_opening(scan: &mut Scan, service: &Service, byte: u8) {
         (PROXY_V2, SIGNATURE_BYTES) => Speaks::ProxyV2,
         (HTTP2, SIGNATURE_BYTES) => {
             service.spoken.http2.add(1);
-            return scan.give_up(service);
+            return match scan.declared {
+                declared::HTTP2 | declared::AUTO => scan.switch_to(Speaks::Http2),
+                _ => scan.give_up(service),
+            };
         }
         _ => {
             // Should it be a method after all.
@@ -119,9 +122,18 @@ fn settle(scan: &mut Scan, service: &Service, byte: u8) {
 /// For a connection whose start was not seen.
 #[inline(always)]
 fn guess_from_reply(scan: &mut Scan, service: &Service, byte: u8) {
+    let is_http2 = match scan.declared {
+        declared::HTTP2 => byte != b'H' && byte != TLS_APPLICATION_DATA,
+        declared::AUTO => scan.begins_with_frame(),
+        _ => false,
+    };
     scan.rewind();
     scan.reader.join_late();
     match (scan.declared, byte) {
+        _ if is_http2 => {
+            service.spoken.http2.add(1);
+            scan.switch_to(Speaks::Http2);
+        }
         (declared::TCP, _) => scan.switch_to(Speaks::Plain),
         (declared::TLS, _) | (declared::AUTO, TLS_APPLICATION_DATA) => scan.switch_to(Speaks::Tls),
         (declared::HTTP, _) | (_, b'H') => scan.switch_to(Speaks::Http1),

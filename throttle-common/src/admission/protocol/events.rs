@@ -32,6 +32,8 @@ pub enum Event {
     End = 1 << 11,
     /// The connection speaks another protocol from here on.
     Switch = 1 << 12,
+    /// The sender has reset the stream.
+    Cancel = 1 << 13,
 }
 
 /// The events of one batch of bytes, all of one stream.

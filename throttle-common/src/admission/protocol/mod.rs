@@ -7,6 +7,7 @@ mod address_text;
 mod detect;
 mod events;
 mod http1;
+pub mod http2;
 mod plain;
 mod proxy;
 mod reader;
@@ -29,6 +30,17 @@ use super::layout::rules::protocol as declared;
 pub enum Side {
     Client = 0,
     Server,
+}
+
+impl Side {
+    #[inline(always)]
+    #[must_use]
+    pub fn other(self) -> Self {
+        match self {
+            Self::Client => Self::Server,
+            Self::Server => Self::Client,
+        }
+    }
 }
 
 /// How a request that may not pass can be turned away, as its connection now stands.
@@ -142,8 +154,17 @@ protocols! {
     ProxyV1 => proxy::V1,
     ProxyV2 => proxy::V2,
     Http1 => http1::Http1,
+    Http2 => http2::Http2,
     Tls => tls::Tls,
     Plain => plain::Plain,
+}
+
+impl Speaks {
+    /// Whether a [`Scan`] has anything to read in it.
+    #[inline(always)]
+    pub fn is_scanned(self) -> bool {
+        !matches!(self, Self::Opaque | Self::Http2)
+    }
 }
 
 /// Where a connection stands between two segments. Each direction writes its own reader.
@@ -157,6 +178,10 @@ pub struct Conversation {
     /// One of [`rules::protocol`](declared), or 0 without a service.
     pub declared: u8,
     pub speaks: Speaks,
+    /// It has an entry in `CHANNELS`, unless that was full.
+    pub has_channel: bool,
+    /// Bytes of the server have passed before it had one.
+    pub has_server_spoken: bool,
 }
 
 impl Conversation {
@@ -164,6 +189,9 @@ impl Conversation {
     #[inline(always)]
     pub fn start(&mut self, declared: u8, is_late: bool) {
         self.declared = declared;
+        if self.speaks == Speaks::Http2 && self.may_speak_http2() {
+            return;
+        }
         self.speaks = match declared {
             declared::HTTP if is_late => Speaks::Http1,
             declared::TLS if is_late => Speaks::Tls,
@@ -172,11 +200,30 @@ impl Conversation {
             _ => Speaks::Undetected,
         };
         if is_late {
+            self.has_server_spoken = true;
             self.client.join_late();
             self.server.join_late();
             self.server.count = self.client.count;
             self.note_gap();
         }
+    }
+
+    /// By what its service declares.
+    #[inline(always)]
+    pub fn may_speak_http2(&self) -> bool {
+        matches!(self.declared, declared::HTTP2 | declared::AUTO)
+    }
+
+    /// Whether a segment of `side` may be one of HTTP/2. A server's can be before that is known.
+    #[inline(always)]
+    pub fn may_have_frames(&self, side: Side) -> bool {
+        let is_opening = matches!(
+            self.speaks,
+            Speaks::Undetected | Speaks::ProxyV1 | Speaks::ProxyV2
+        );
+        self.has_channel
+            || self.speaks == Speaks::Http2
+            || (is_opening && side == Side::Server && self.may_speak_http2())
     }
 
     /// Passes over bytes that went by unread. True if a message of that side has thereby ended.

@@ -6,12 +6,13 @@
 
 use bytemuck::Zeroable;
 
+use super::http2::Frame;
 use super::{Conversation, Event, Events, Head, Path, Reader, Side, Speaks, State};
 use crate::admission::layout::records::Service;
 use crate::admission::layout::rules::{ClassRules, Origin, ServiceRules};
 use crate::{address::Address, hash::Key, masked};
 
-const WINDOW_WORDS: usize = 32;
+pub(super) const WINDOW_WORDS: usize = 32;
 pub const WINDOW_BYTES: u32 = 8 * WINDOW_WORDS as u32;
 
 /// The part of the segment that is being read.
@@ -169,7 +170,7 @@ impl Scan {
 
     #[inline(always)]
     pub fn has_more(&self) -> bool {
-        self.at < self.end && self.speaks != Speaks::Opaque
+        self.at < self.end && self.speaks.is_scanned()
     }
 
     /// The segment has passed.
@@ -194,6 +195,13 @@ impl Scan {
     #[inline(always)]
     pub(super) fn skip_rest(&mut self) {
         self.at = self.end;
+    }
+
+    /// Whether the segment begins with a whole frame of HTTP/2. Only at its first byte.
+    #[inline(always)]
+    pub(super) fn begins_with_frame(&self) -> bool {
+        let frame = Frame::parse(self.window[0], self.window[1].to_ne_bytes()[0]);
+        frame.is_usual() && frame.bytes() <= self.end.wrapping_sub(self.start)
     }
 
     /// Has the batch's bytes read again. They are few, and so still in the window.

@@ -31,7 +31,7 @@ impl InFlight {
 #[inline(always)]
 pub fn take_slot(kernel: &impl Kernel, open: &InFlight, stage: Stage, since_ns: u64) {
     let terms = Terms::new(stage, since_ns, open.is_strict);
-    let ticket = slots::take(kernel, open.claim(), terms, kernel.random());
+    let ticket = kernel.take_slot(open.claim(), terms);
     let earlier = Ticket(open.ticket.swap(ticket.0));
     if earlier.is_held() {
         slots::release(kernel, earlier);

@@ -4,6 +4,7 @@
 //! network or a slow reader holds that up.
 
 mod clock;
+pub mod streams;
 mod table;
 
 use self::clock::{abandon, finish, set_stage, take_slot};
@@ -222,7 +223,9 @@ fn respond(
         (open.phase, open.first_byte_ns) = (Phase::Responding, now_ns);
         open.outcome = u8::from(events.has_failed) * outcome::FAILED;
     } else if open.is_responding() {
-        open.flags |= Sample::STREAMED;
+        open.flags |= u8::from(now_ns != open.first_byte_ns) * Sample::STREAMED;
+        // gRPC's status comes last.
+        open.outcome |= u8::from(events.has_failed) * outcome::FAILED;
     } else {
         return;
     }

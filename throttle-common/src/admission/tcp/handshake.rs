@@ -108,6 +108,7 @@ fn draft(segment: &Segment, local_next: u32, remote_next: u32, flow: &mut Flow) 
         0 => (remote_next, local_next),
         _ => (local_next, remote_next),
     };
+    tcp.server_start = tcp.server.next;
     for half in [&mut tcp.client, &mut tcp.server] {
         (half.acknowledged, half.metered) = (half.next, half.next);
     }

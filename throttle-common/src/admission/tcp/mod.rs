@@ -6,6 +6,5 @@ pub mod connections;
 mod count;
 pub mod handshake;
 pub mod options;
-pub mod sequence;
 pub mod stream;
 pub mod table;

@@ -5,6 +5,8 @@ use crate::admission::segment::{MIN_TCP_HEADER_BYTES, Segment};
 
 const END: u8 = 0;
 const NO_OP: u8 = 1;
+const MD5_SIGNATURE: u8 = 19;
+const AUTHENTICATION: u8 = 29;
 pub const MULTIPATH: u8 = 30;
 const FAST_OPEN: u8 = 34;
 /// Set aside for experiments (RFC 4727), and so ignored.
@@ -86,6 +88,13 @@ pub const TIMESTAMPS: u32 = u32::from_ne_bytes([NO_OP, NO_OP, 8, 10]);
 #[inline(always)]
 fn has_only_timestamps(kernel: &impl Kernel, segment: &Segment) -> bool {
     kernel.read(segment.transport_offset + MIN_TCP_HEADER_BYTES) == Some(TIMESTAMPS)
+}
+
+/// Whether the segment has an option that rules out changing its connection's payload.
+#[inline(always)]
+pub fn bind_payload(kernel: &impl Kernel, segment: &Segment) -> bool {
+    let offset_of = |kind| find(kernel, segment, kind);
+    offset_of(MD5_SIGNATURE) | offset_of(AUTHENTICATION) | offset_of(MULTIPATH) != 0
 }
 
 /// Hides a SYN's Fast Open cookie. The server then ignores its payload, and the client sends that

@@ -2,11 +2,11 @@
 
 use bytemuck::Zeroable;
 
-use super::sequence::{REORDERING_BYTES, is_after, is_near, is_within};
 use crate::admission::flow::{Connection, Flow, Half};
 use crate::admission::memory::Kernel;
 use crate::admission::protocol::Side;
 use crate::admission::segment::Segment;
+use crate::admission::sequence::{REORDERING_BYTES, is_after, is_near, is_within};
 use crate::packet::tcp_flags::{ACK, FIN, RST};
 
 /// What a segment tells that was not known.
@@ -72,6 +72,15 @@ pub fn follow(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow, fresh: &
         flow.tcp.way_back = segment.link(kernel);
     }
     true
+}
+
+/// Whether a segment that is not believed has only been overtaken, so that its receiver may take it.
+#[inline(always)]
+pub fn is_overtaken(segment: &Segment, connection: &mut Connection) -> bool {
+    let (sender, receiver) = halves(connection, segment.side);
+    is_near(segment.sequence, sender.next)
+        && is_near(segment.acknowledgment, receiver.next)
+        && !is_after(segment.acknowledgment, receiver.next)
 }
 
 /// The segment passes.

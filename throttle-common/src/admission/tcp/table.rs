@@ -16,6 +16,9 @@ pub fn hold<'a>(maps: &'a impl Maps, key: &FlowKey) -> Option<&'a mut Flow> {
 #[inline(always)]
 pub fn release(maps: &impl Maps, key: &FlowKey, flow: &mut Flow) {
     if count::lower(&flow.holders) {
+        if flow.conversation.has_channel {
+            maps.remove_channel(flow.tcp.id);
+        }
         maps.remove_flow(key);
     }
 }

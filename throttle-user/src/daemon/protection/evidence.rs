@@ -90,10 +90,13 @@ impl Evidence {
         self.answered.whole += new(|it| it.connections.syns);
 
         let requests = new(|it| it.requests);
-        let (http2, http2_in_tls) = (
-            new(|it| it.connections.http2),
-            new(|it| it.connections.http2_in_tls),
-        );
+        let http2 = new(|it| it.connections.http2);
+        // Where HTTP/2 is declared, that is what TLS holds.
+        let http2_in_tls = if self.is(Protocol::Http2) {
+            new(|it| it.connections.tls)
+        } else {
+            new(|it| it.connections.http2_in_tls)
+        };
         (self.http2).displace(http2, requests / REQUESTS_PER_MULTIPLEXED);
         (self.http2_in_tls).displace(http2_in_tls, requests / REQUESTS_PER_MULTIPLEXED);
         let foreign = if self.is(Protocol::Auto) {

@@ -186,7 +186,7 @@ fn calls_uncovered(facts: &Facts<'_>) -> Option<Finding> {
             "only {} of its calls can be refused, since some connections cannot be edited",
             percent(1.0 - uncovered.fraction())
         ),
-        "have clients reconnect that were there before the daemon or during a dry run",
+        "have clients reconnect that were there before the daemon or during a dry run; docs/grpc.md lists the peers that cannot be edited",
     )))
 }
 

@@ -2,12 +2,14 @@
 
 mod budgets;
 mod classes;
+mod editing;
 mod flows;
 mod rulebook;
 mod samples;
 
 pub use budgets::Budgets;
 pub use classes::LearnedClass;
+pub(super) use editing::Editing;
 pub use flows::Flows;
 pub use rulebook::Rulebook;
 pub use samples::Samples;

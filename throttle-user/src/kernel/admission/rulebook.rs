@@ -6,17 +6,21 @@ use std::io;
 
 use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
+use throttle_common::admission::layout::records::Service;
 use throttle_common::admission::layout::rules::{
     ClassRules, CredentialKey, MAX_SERVICES, MAX_TENANTS, Origin, Ports, ServiceKey, ServiceRules,
     TenantRules,
 };
 use throttle_common::admission::layout::settings::{HostRules, Settings};
 
+use super::Editing;
 use crate::kernel::{Kernel, SharedArray, Table};
 use crate::policy::tables::admission::{OriginPrefix, RoutePrefix, Tables};
 
 pub struct Rulebook {
     settings: SharedArray<Settings>,
+    editing: Editing,
+    counters: SharedArray<Service>,
     host: Table<u32, HostRules>,
     ports: Table<u32, Ports>,
     services: Table<u32, ServiceRules>,
@@ -31,6 +35,8 @@ impl Rulebook {
     pub fn open(kernel: &Kernel) -> Result<Self> {
         Ok(Self {
             settings: kernel.shared_array("ADMISSION")?,
+            editing: Editing::open(kernel)?,
+            counters: kernel.shared_array("SERVICES")?,
             host: kernel.table("HOST_RULES")?,
             ports: kernel.table("SERVICE_PORTS")?,
             services: kernel.table("SERVICE_RULES")?,
@@ -52,12 +58,17 @@ impl Rulebook {
 
     /// Fills the spare half. The programs see none of it before [`Self::flip`].
     pub fn stage(&mut self, tables: &Tables) -> Result<()> {
+        if self.removes_http2(tables) {
+            // The programs will no longer see that service's connections.
+            self.editing.pause();
+        }
         self.fill(self.half_in_force() ^ 1, tables)
             .context("cannot write the rules of admission")
     }
 
     pub fn flip(&self) {
         self.settings[0].generation.add(1);
+        self.editing.resume();
         // A debt run up at one reply an hour must not outlive that rate.
         self.settings[0].reply_bucket.store(0);
     }
@@ -72,6 +83,14 @@ impl Rulebook {
             }
         })?;
         Ok(rules)
+    }
+
+    /// Whether a service that has had HTTP/2 connections is missing from `tables`.
+    fn removes_http2(&self, tables: &Tables) -> bool {
+        let served = &self.service_ids.contents[usize::from(self.half_in_force())];
+        let removed = (served.iter()).filter(|(key, _)| !tables.service_ids.contains_key(key));
+        let mut counters = removed.filter_map(|(_, id)| self.counters.get((*id)? as usize));
+        counters.any(|it| it.spoken.http2.load() != 0)
     }
 
     fn half_in_force(&self) -> u8 {

@@ -17,6 +17,7 @@ use throttle_common::admission::layout::rules::{
     ServiceRules, TenantRules, port_kind, priority, protocol,
 };
 use throttle_common::admission::layout::settings::HostRules;
+use throttle_common::admission::protocol::http2::static_index;
 use throttle_common::gcra;
 use throttle_common::hash::Key;
 
@@ -147,6 +148,7 @@ fn service_rules(service: &Service, policy: &Policy, ids: &Ids) -> ServiceRules 
         cors: service.cors.into(),
         tenant_header_is_host: (header == "host").into(),
         spares_syns: (!service.reset_syns).into(),
+        tenant_header_index: static_index(header.as_bytes()),
     }
 }
 

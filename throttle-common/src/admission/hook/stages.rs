@@ -1,0 +1,90 @@
+//! The parts of the pipeline that the verifier is to walk once, however many ways lead to them.
+//!
+//! The programs export each as a function of its own, which takes nothing but memory. So none of
+//! them may touch the packet.
+
+use super::calls;
+use super::scratch::Scratch;
+use crate::admission::flow::Flow;
+pub use crate::admission::judge::Request;
+use crate::admission::memory::Kernel;
+use crate::admission::protocol::http2::{Channel, Step};
+use crate::admission::requests::streams;
+use crate::admission::{judge, reading};
+
+/// Each method does what the function of its name does. A `u32` is a [`Step`].
+pub trait Stages: Kernel + Sized {
+    fn refuses(&self, request: &mut Request) -> bool {
+        refuses(self, request)
+    }
+
+    fn admit(&self, request: &mut Request) {
+        admit(self, request);
+    }
+
+    fn read_frames(&self, scratch: &mut Scratch, flow: &mut Flow, channel: &mut Channel) -> u32 {
+        read_frames(self, scratch, flow, channel)
+    }
+
+    fn judge_call(&self, scratch: &mut Scratch, flow: &mut Flow, channel: &mut Channel) -> u32 {
+        judge_call(self, scratch, flow, channel)
+    }
+
+    fn advance_call(&self, scratch: &mut Scratch, flow: &mut Flow, channel: &mut Channel) -> u32 {
+        advance_call(self, scratch, flow, channel)
+    }
+
+    fn cancel_calls(&self, flow: &mut Flow) {
+        cancel_calls(self, flow);
+    }
+}
+
+#[cfg(not(target_arch = "bpf"))]
+impl Stages for crate::admission::memory::in_memory::InMemory {}
+
+#[inline(always)]
+pub fn refuses(kernel: &impl Kernel, request: &mut Request) -> bool {
+    judge::refuses(kernel, request)
+}
+
+#[inline(always)]
+pub fn admit(kernel: &impl Kernel, request: &mut Request) -> bool {
+    judge::admit(kernel, request).is_some()
+}
+
+#[inline(always)]
+pub fn read_frames(
+    kernel: &impl Kernel,
+    scratch: &mut Scratch,
+    flow: &Flow,
+    channel: &mut Channel,
+) -> u32 {
+    let step = reading::frames(kernel, &scratch.segment, flow, channel, &mut scratch.cursor);
+    step.unwrap_or(Step::Done) as u32
+}
+
+#[inline(always)]
+pub fn judge_call(
+    kernel: &impl Stages,
+    scratch: &mut Scratch,
+    flow: &mut Flow,
+    channel: &mut Channel,
+) -> u32 {
+    calls::judge(kernel, scratch, flow, channel).unwrap_or(Step::Next) as u32
+}
+
+#[inline(always)]
+pub fn advance_call(
+    kernel: &impl Stages,
+    scratch: &mut Scratch,
+    flow: &mut Flow,
+    channel: &mut Channel,
+) -> u32 {
+    calls::advance(kernel, scratch, flow, channel);
+    Step::Next as u32
+}
+
+#[inline(always)]
+pub fn cancel_calls(kernel: &impl Kernel, flow: &mut Flow) -> bool {
+    streams::cancel_all(kernel, flow).is_some()
+}

@@ -1,0 +1,425 @@
+//! Follows the frames of one side, one small step at a time.
+
+use bytemuck::Zeroable;
+
+use super::call::Call;
+use super::cursor::{Cursor, Step};
+use super::editor::{Editor, HEADER_TABLE_SIZE};
+use super::fields::Table;
+use super::frame::{Frame, HEADER_BYTES, KIND_AT, SETTING_BYTES, flag, kind};
+use super::hpack::{Block, Context, Size};
+use crate::admission::protocol::Source;
+
+/// A stream's dependency and weight.
+const PRIORITY_BYTES: u8 = 5;
+/// How far the id of a new stream may lie beyond the last, for a reader that guesses.
+const MAX_STREAM_STEP: u32 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[repr(u8)]
+enum State {
+    /// The next boundary is unknown.
+    Lost = 0,
+    Header,
+    /// Of the preface, or of a payload that is not read.
+    Rest,
+    Settings,
+    /// What a HEADERS frame has before its block.
+    PadLength,
+    Priority,
+    Block,
+}
+
+/// What the readers of a connection share.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub(super) struct Shared {
+    pub editor: Editor,
+    pub table: Table,
+    pub call: Call,
+    /// The client has acknowledged settings, so it knows what it was told.
+    pub has_client_heard: bool,
+}
+
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub(super) struct Reader {
+    pub block: Block,
+    /// The latest bytes of a setting.
+    setting: u64,
+    pub frame: Frame,
+    /// The sequence numbers of the next byte, and of the one that it began at.
+    pub next: u32,
+    pub began: u32,
+    /// Of the frame's payload.
+    remaining: u32,
+    /// The stream whose header block has not ended; 0 between blocks.
+    block_stream: u32,
+    /// The highest stream that has had a block.
+    pub last_stream: u32,
+    /// The first of them since it guessed where frames start; 0 if there is none.
+    pub first_guessed: u32,
+    state: State,
+    /// Within a header, a setting or a priority.
+    position: u8,
+    padding: u8,
+    /// As of the last block that has ended.
+    pub size: Size,
+    pub is_started: bool,
+    /// It knows where frames start, as it must before it edits one.
+    pub is_certain: bool,
+    /// It is in the first frame of the connection.
+    is_at_greeting: bool,
+    /// Of the block: it is the first of its stream, the first of the connection, and has been
+    /// acted on.
+    opens_stream: bool,
+    pub opens_connection: bool,
+    is_announced: bool,
+    block_ends_stream: bool,
+}
+
+impl Reader {
+    /// The first frame is `skipped` bytes after `next`.
+    #[inline(always)]
+    pub fn start(&mut self, next: u32, skipped: u32) {
+        self.guess(next);
+        (self.is_certain, self.is_at_greeting) = (true, skipped == 0);
+        (self.frame.stream, self.last_stream) = (0, 0);
+        if skipped != 0 {
+            (self.state, self.remaining) = (State::Rest, skipped);
+        }
+    }
+
+    /// Supposes that a frame starts at `next`; if none does, the reader is lost again.
+    #[inline(always)]
+    pub fn guess(&mut self, next: u32) {
+        (self.next, self.began, self.state, self.position) = (next, next, State::Header, 0);
+        (self.block_stream, self.first_guessed) = (0, 0);
+        (self.is_started, self.is_certain, self.is_at_greeting) = (true, false, false);
+    }
+
+    /// Nothing before `next` is to be read any more.
+    #[inline(always)]
+    pub fn lose(&mut self, next: u32) {
+        if !self.is_certain && self.first_guessed != 0 {
+            // They may have been no streams.
+            self.last_stream = self.first_guessed.saturating_sub(2);
+        }
+        (self.next, self.state, self.first_guessed) = (next, State::Lost, 0);
+        (self.is_started, self.is_certain) = (true, false);
+    }
+
+    #[inline(always)]
+    pub fn is_lost(&self) -> bool {
+        self.state == State::Lost
+    }
+
+    #[inline(always)]
+    pub fn is_between_frames(&self) -> bool {
+        self.state == State::Header && self.position == 0 && self.block_stream == 0
+    }
+
+    /// The sequence number of the next byte that it has to see.
+    #[inline(always)]
+    pub fn reach(&self) -> u32 {
+        let unread = u32::from(self.state == State::Rest) * self.remaining;
+        self.next.wrapping_add(unread)
+    }
+
+    /// Of the frame that has ended.
+    #[inline(always)]
+    pub fn ends_block(&self) -> bool {
+        self.is_in_block_frame() && self.block_stream == 0
+    }
+
+    #[inline(always)]
+    pub fn ends_stream(&self) -> bool {
+        (self.frame.kind == kind::DATA && self.frame.has(flag::END_STREAM))
+            || (self.ends_block() && self.block_ends_stream)
+    }
+
+    /// Whether the whole of the block has been read.
+    #[inline(always)]
+    pub fn has_whole_block(&self) -> bool {
+        self.block_stream == 0
+    }
+
+    /// Whether the block is one frame, and the receiver's table will be the same without it.
+    /// `size_holds` unless the sender may have changed its size unseen.
+    #[inline(always)]
+    pub fn may_replace_block(&self, size_holds: bool) -> bool {
+        let block = &self.block;
+        let has_no_table = match block.size {
+            Size::Unstated => self.size == Size::Zero && size_holds,
+            size => size == Size::Zero,
+        };
+        let leaves_table =
+            self.has_whole_block() && !block.has_insertions && block.size == Size::Unstated;
+        self.is_certain
+            && self.frame.kind == kind::HEADERS
+            && self.frame.has(flag::END_HEADERS)
+            && ((has_no_table && block.has_fields) || leaves_table)
+    }
+
+    /// [`Step::Done`] once it has come to the cursor's limit.
+    #[inline(always)]
+    pub fn step(&mut self, cursor: &mut Cursor, shared: &mut Shared, source: &impl Source) -> Step {
+        match self.state {
+            State::Lost => return Step::Done,
+            State::Block => return self.read_block(cursor, shared, source),
+            State::Header => {}
+            _ if self.remaining == 0 => return self.end_frame(cursor, shared),
+            _ => {}
+        }
+        let available = cursor.available(self.next);
+        if available == 0 {
+            shared.editor.tell_client(cursor);
+            return Step::Done;
+        }
+        if self.state == State::Rest {
+            self.advance(available.min(self.remaining));
+            return Step::Next;
+        }
+        let Some(byte) = cursor.byte(self.next) else {
+            return Step::Load;
+        };
+        if self.state == State::Header {
+            self.read_header(cursor, shared, byte);
+        } else {
+            self.advance(1);
+            self.read_payload(cursor, &mut shared.editor, byte);
+        }
+        Step::Next
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, bytes: u32) {
+        self.next = self.next.wrapping_add(bytes);
+        self.remaining = self.remaining.wrapping_sub(bytes);
+    }
+
+    #[inline(always)]
+    fn is_in_block_frame(&self) -> bool {
+        matches!(self.frame.kind, kind::HEADERS | kind::CONTINUATION)
+    }
+
+    #[inline(always)]
+    fn read_header(&mut self, cursor: &Cursor, shared: &mut Shared, byte: u8) {
+        let position = u32::from(self.position);
+        self.frame.start = self.next.wrapping_sub(position);
+        self.frame.push(position, byte);
+        (self.next, self.position) = (self.next.wrapping_add(1), self.position.wrapping_add(1));
+        // The flags may be in a later segment, when this byte has passed.
+        let is_ack = position == KIND_AT && byte == kind::SETTINGS && self.frame.length == 0;
+        if is_ack && !self.is_at_greeting && !cursor.is_from_client() {
+            shared.editor.hide_ack(cursor, &self.frame);
+        }
+        if position + 1 >= HEADER_BYTES {
+            self.begin_frame(cursor, shared);
+        }
+    }
+
+    #[inline(always)]
+    fn begin_frame(&mut self, cursor: &Cursor, shared: &mut Shared) {
+        let frame = self.frame;
+        let is_in_sequence = match frame.kind {
+            kind::CONTINUATION => frame.stream == self.block_stream && frame.stream != 0,
+            _ => self.block_stream == 0,
+        };
+        let is_far = frame.stream.saturating_sub(self.last_stream) > MAX_STREAM_STEP;
+        let is_likely = frame.is_usual() && !(is_far && self.last_stream != 0);
+        if !is_in_sequence || !(self.is_certain || is_likely) {
+            return self.lose(cursor.facts.end);
+        }
+        self.frame.stream &= u32::MAX >> 1;
+        (self.remaining, self.position, self.padding) = (frame.length, 0, 0);
+        self.state = State::Rest;
+        match frame.kind {
+            kind::HEADERS if self.frame.stream != 0 => self.begin_block(cursor, &mut shared.call),
+            kind::CONTINUATION => self.state = State::Block,
+            kind::SETTINGS if cursor.is_from_client() => {
+                shared.has_client_heard |= frame.has(flag::ACK);
+            }
+            kind::SETTINGS if frame.length.is_multiple_of(SETTING_BYTES) => {
+                self.state = State::Settings;
+            }
+            kind::PUSH_PROMISE => {
+                // Its block is not read.
+                self.size = Size::More;
+                shared.table.forget();
+            }
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn begin_block(&mut self, cursor: &Cursor, call: &mut Call) {
+        let (frame, stream) = (self.frame, self.frame.stream);
+        self.block = Block::default();
+        (self.block_stream, self.is_announced) = (stream, false);
+        self.block_ends_stream = frame.has(flag::END_STREAM);
+        self.opens_stream = stream > self.last_stream && stream % 2 == 1;
+        self.opens_connection = self.last_stream == 0 && self.is_certain;
+        if self.opens_stream {
+            self.last_stream = stream;
+            if self.first_guessed == 0 {
+                self.first_guessed = stream;
+            }
+            if cursor.is_from_client() {
+                call.begin(stream);
+            }
+        }
+        self.state = if frame.has(flag::PADDED) {
+            State::PadLength
+        } else {
+            self.after_pad_length()
+        };
+    }
+
+    #[inline(always)]
+    fn after_pad_length(&self) -> State {
+        if self.frame.has(flag::PRIORITY) {
+            State::Priority
+        } else {
+            State::Block
+        }
+    }
+
+    #[inline(always)]
+    fn read_payload(&mut self, cursor: &mut Cursor, editor: &mut Editor, byte: u8) {
+        if self.state == State::PadLength {
+            return (self.padding, self.state) = (byte, self.after_pad_length());
+        }
+        self.position = self.position.wrapping_add(1);
+        if self.state == State::Priority {
+            if self.position >= PRIORITY_BYTES {
+                self.state = State::Block;
+            }
+            return;
+        }
+        self.setting = self.setting << 8 | u64::from(byte);
+        if self.position == 2 && self.setting as u16 == HEADER_TABLE_SIZE {
+            if self.is_certain && (self.is_at_greeting || editor.is_client_told) {
+                editor.zero_table_size(cursor, self.next);
+            } else {
+                editor.is_client_told = false;
+            }
+        } else if u32::from(self.position) >= SETTING_BYTES {
+            self.position = 0;
+            if self.is_at_greeting {
+                let (id, value) = ((self.setting >> 32) as u16, self.setting as u32);
+                editor.consider_setting(cursor, self.next.wrapping_sub(SETTING_BYTES), id, value);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn read_block(
+        &mut self,
+        cursor: &mut Cursor,
+        shared: &mut Shared,
+        source: &impl Source,
+    ) -> Step {
+        let mut context = Context {
+            rules: source.rules(),
+            table: &mut shared.table,
+            is_request: cursor.is_from_client(),
+            is_in_order: !cursor.is_ahead,
+        };
+        let mut letter = self.block.next_letter();
+        if letter.is_none() {
+            let left = self.remaining.saturating_sub(self.padding.into());
+            let available = cursor.available(self.next).min(left);
+            if available == 0 {
+                return self.pause_block(cursor, shared, source, left == 0);
+            }
+            let skipped = self.block.skip(available);
+            if skipped != 0 {
+                self.advance(skipped);
+                return Step::Next;
+            }
+            let Some(byte) = cursor.byte(self.next) else {
+                return Step::Load;
+            };
+            self.advance(1);
+            letter = self.block.read(&mut context, byte);
+        }
+        if let Some(letter) = letter
+            && self.block.take_letter(&mut context, letter)
+            && context.is_request
+            && self.opens_stream
+            && shared.call.stream == self.block_stream
+        {
+            let is_proxied = cursor.facts.believes_forwarded;
+            shared.call.read(source, &self.block, letter, is_proxied);
+        }
+        Step::Next
+    }
+
+    /// At the end of a frame's part of the block, or else of the segment. A block that a segment
+    /// cuts is acted on now or never, since its start is about to pass.
+    #[inline(always)]
+    fn pause_block(
+        &mut self,
+        cursor: &Cursor,
+        shared: &mut Shared,
+        source: &impl Source,
+        ends_frame: bool,
+    ) -> Step {
+        let (stream, is_request) = (self.frame.stream, cursor.is_from_client());
+        let mut step = Step::Done;
+        if ends_frame {
+            (self.state, step) = (State::Rest, Step::Next);
+            if !self.frame.has(flag::END_HEADERS) {
+                return step;
+            }
+            self.block.end(&mut shared.table, is_request);
+            self.block_stream = 0;
+            if self.block.size != Size::Unstated {
+                self.size = self.block.size;
+            }
+        }
+        if self.is_announced {
+            return step;
+        }
+        if is_request {
+            let is_proxied = cursor.facts.believes_forwarded;
+            self.is_announced =
+                self.opens_stream && (ends_frame || !shared.call.lacks_fields(source, is_proxied));
+            return if self.is_announced { Step::Call } else { step };
+        }
+        let is_final = !self.block.is_interim && (ends_frame || self.block.has_fields);
+        if is_final && shared.editor.is_diverted(stream) {
+            self.is_announced = true;
+            let may_be_replaced = self.may_replace_block(true);
+            (shared.editor).answer(cursor, &self.frame, &self.block, may_be_replaced);
+        }
+        step
+    }
+
+    #[inline(always)]
+    fn end_frame(&mut self, cursor: &mut Cursor, shared: &mut Shared) -> Step {
+        let (frame, editor) = (&self.frame, &mut shared.editor);
+        (self.state, self.position, self.is_at_greeting) = (State::Header, 0, false);
+        editor.tell_client(cursor);
+        let is_of_call = matches!(frame.kind, kind::DATA | kind::RST_STREAM);
+        if frame.stream == 0 || !(is_of_call || self.is_in_block_frame()) {
+            return Step::Next;
+        }
+        if editor.is_diverted(frame.stream) {
+            if frame.kind == kind::RST_STREAM {
+                editor.forget(frame.stream);
+            }
+            return Step::Next;
+        }
+        if !cursor.is_from_client() {
+            if self.is_in_block_frame() && self.is_announced {
+                return Step::Next;
+            }
+            if frame.kind == kind::DATA && frame.length == 0 && frame.has(flag::END_STREAM) {
+                editor.move_end(cursor, frame);
+            }
+        }
+        Step::Frame
+    }
+}

@@ -3,6 +3,7 @@
 mod cross;
 mod ebpf;
 mod fuzz;
+mod grpc;
 mod guest;
 mod kubernetes;
 mod lint;

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::process::{Run, cargo_in, choose, root, target_dir};
-use crate::{cross, guest, kubernetes, package, system};
+use crate::{cross, grpc, guest, kubernetes, package, system};
 
 /// Servers, clients and peers that the tests and benches run.
 const TEST_PACKAGES: &[&str] = &[
@@ -22,6 +22,7 @@ const TEST_PACKAGES: &[&str] = &[
     "iptables",
     "netavark",
     "nftables",
+    "nghttp2-client",
     "nginx-light",
     "openssh-server",
     "openssl",
@@ -107,6 +108,9 @@ pub fn bench(names: &[String], args: &[String]) -> Result<()> {
     let mut cargo = cargo_running_as_root("bench")?;
     if chosen.iter().any(|name| name == KUBERNETES) {
         cargo.env("KUBERNETES_PROGRAMS", kubernetes::fetch()?);
+    }
+    if chosen.iter().any(|name| name == grpc::BENCH) {
+        cargo.env("HTTPWG", grpc::fetch()?);
     }
     cargo.arg("--no-fail-fast");
     for name in &chosen {

@@ -1,0 +1,44 @@
+//! Three servers, of which one can serve a third of its share, and a client that takes them in turn
+//! and retries UNAVAILABLE. No limit is configured, and every call from the start counts.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use throttle_tests::grpc::{OK, PORT, Peer, count, service};
+use throttle_tests::{Lan, Report, Target};
+
+/// Workers and milliseconds: 400 calls a second each, and 20.
+const SERVERS: [(&str, u32); 3] = [("8", 20), ("8", 20), ("2", 100)];
+/// About 180 calls a second.
+const THREADS: u32 = 200;
+const OPTIONS: [&str; 5] = ["--retry", "--deadline", "1", "--rest-millis", "1000"];
+
+pub fn measure(report: &mut Report) {
+    let name = "three servers, one degraded";
+    report.note(
+        &format!("{name}: succeeded, nothing attached"),
+        run(false, 8),
+        "%",
+    );
+    report.check(
+        &format!("{name}: succeeded"),
+        run(true, 25),
+        "%",
+        Target::AtLeast(99.5),
+    );
+}
+
+fn run(is_protected: bool, seconds: u64) -> f64 {
+    let (lan, peer) = (Lan::new(SERVERS.len()), Peer::grpcio());
+    let mut running = Vec::new();
+    for (host, (workers, millis)) in lan.servers.iter().zip(SERVERS) {
+        let daemon = is_protected.then(|| host.start(&service("grpc", "")));
+        running.push((daemon, peer.serve(host, millis, &["--workers", workers])));
+    }
+    let addresses = [0, 1, 2].map(|server| format!("{}:{PORT}", Lan::address4(server)));
+    let target = format!("ipv4:{}", addresses.join(","));
+    let client = peer.call_at(&lan.client, &target, 0, THREADS, &OPTIONS);
+    sleep(Duration::from_secs(seconds));
+    let calls = client.finish();
+    100.0 * count(&calls, OK) as f64 / calls.len() as f64
+}

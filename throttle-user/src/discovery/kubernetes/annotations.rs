@@ -260,6 +260,13 @@ mod tests {
     }
 
     #[test]
+    fn a_port_with_a_grpc_probe_is_protected() {
+        let probe = json!({"grpc": {"port": 8080}});
+        let found = protection(&json!({"throttle/protect": "8080/grpc"}), &probe);
+        assert!(!found.services.is_empty() && found.warnings.is_empty());
+    }
+
+    #[test]
     fn a_port_whose_probe_could_be_refused_is_left_alone() {
         for (protect, probe) in [
             ("true", json!({"httpGet": {"port": 8080, "path": "/"}})),
@@ -267,7 +274,7 @@ mod tests {
                 "true",
                 json!({"httpGet": {"port": 8080, "path": "/up", "scheme": "HTTPS"}}),
             ),
-            ("true", json!({"grpc": {"port": 8080}})),
+            ("8080/tcp", json!({"grpc": {"port": 8080}})),
             (
                 "8080/tcp",
                 json!({"httpGet": {"port": 8080, "path": "/up"}}),

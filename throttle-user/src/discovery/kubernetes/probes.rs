@@ -45,8 +45,10 @@ fn path(
     if protocol == Protocol::Udp {
         return Ok(None);
     }
-    if (probe.grpc.as_ref()).is_some_and(|grpc| is_ours(&IntOrString::Int(grpc.port))) {
-        return Err("a gRPC probe cannot be told from other calls");
+    // Where calls are read, a health check is never refused.
+    let is_grpc = (probe.grpc.as_ref()).is_some_and(|grpc| is_ours(&IntOrString::Int(grpc.port)));
+    if is_grpc && !protocol.has_headers() {
+        return Err("a gRPC probe can be told from other calls only with `grpc` or `auto`");
     }
     if protocol == Protocol::Opaque
         && probe

@@ -2,7 +2,8 @@
 //!
 //! Reading the time, and writing memory that other CPUs read, cost more than all the rest of a
 //! packet. So a CPU reads the time once in each timer tick, and once it has seen
-//! [`EXACT_PACKETS`] in a tick it makes some writes for only a random few of the rest.
+//! [`EXACT_PACKETS`] in a tick it makes some writes for only a random few of the rest, and of
+//! the next tick's. CPUs share their ticks, so an exact start of each would have all write at once.
 
 use core::hint::cold_path;
 
@@ -25,6 +26,8 @@ pub struct Pace {
     /// The time of the first packet in that tick.
     tick_ns: Word,
     packets_in_tick: Word,
+    /// How many of them are exact.
+    exact_packets: Word,
     random: Word,
 }
 
@@ -43,6 +46,9 @@ impl Pace {
             stopped_ns => (0, stopped_ns),
         };
         if tick == 0 || tick != self.tick.load() {
+            let was_busy = tick == self.tick.load().wrapping_add(1)
+                && self.packets_in_tick.load() > EXACT_PACKETS;
+            (self.exact_packets).store(if was_busy { 0 } else { EXACT_PACKETS });
             self.tick.store(tick);
             self.tick_ns.store(now_ns);
             self.packets_in_tick.store(0);
@@ -56,8 +62,8 @@ impl Pace {
     #[inline(always)]
     pub(super) fn roll(&self) -> Roll {
         let packets = self.packets_in_tick.load();
-        if packets < EXACT_PACKETS {
-            self.packets_in_tick.store(packets + 1);
+        self.packets_in_tick.store(packets + 1);
+        if packets < self.exact_packets.load() {
             return Roll::EXACT;
         }
         Roll((self.random() >> 32) as u32 | 1)

@@ -128,32 +128,35 @@ pub fn parse(
     way: Way,
     segment: &mut Segment,
 ) -> Option<()> {
-    if link != packet::Link::Ethernet || read_plain(kernel, segment).is_none() {
-        read_any(kernel, link, segment)?;
-    }
     segment.is_local = way == Way::Out;
-    assign_roles(kernel, segment)
-}
-
-/// What [`read_any`] gives, with no helper, for a frame of the usual shape.
-#[inline(never)]
-fn read_plain(kernel: &impl Kernel, segment: &mut Segment) -> Option<()> {
-    let (headers, length) = (kernel.headers(), kernel.length());
-    match packet::parse_plain_ipv4(&headers) {
-        Some(packet) => read(&headers, &packet, length, segment),
-        None => read(
-            &headers,
-            &packet::parse_plain_ipv6(&headers)?,
-            length,
-            segment,
-        ),
+    let plain = match link {
+        packet::Link::Ethernet => parse_plain(kernel, segment),
+        packet::Link::Ip => None,
+    };
+    match plain {
+        Some(is_ours) => is_ours.then_some(()),
+        None => parse_any(kernel, link, segment),
     }
 }
 
+/// Whether [`parse_any`] would succeed, with no helper; `None` unless the frame has the usual shape.
 #[inline(never)]
-fn read_any(kernel: &impl Kernel, link: packet::Link, segment: &mut Segment) -> Option<()> {
+fn parse_plain(kernel: &impl Kernel, segment: &mut Segment) -> Option<bool> {
+    let (headers, length) = (kernel.headers(), kernel.length());
+    if let Some(packet) = packet::parse_plain_ipv4(&headers) {
+        read(&headers, &packet, length, segment)?;
+    } else {
+        let packet = packet::parse_plain_ipv6(&headers)?;
+        read(&headers, &packet, length, segment)?;
+    }
+    Some(assign_roles(kernel, segment).is_some())
+}
+
+#[inline(never)]
+fn parse_any(kernel: &impl Kernel, link: packet::Link, segment: &mut Segment) -> Option<()> {
     let packet = packet::parse(kernel, link).ok()?;
-    read(kernel, &packet, kernel.length(), segment)
+    read(kernel, &packet, kernel.length(), segment)?;
+    assign_roles(kernel, segment)
 }
 
 /// Takes the sender for the client of an inbound service, until [`assign_roles`] knows better.
@@ -194,7 +197,7 @@ fn read(bytes: &impl Bytes, packet: &Packet, length: u32, segment: &mut Segment)
     (segment.payload_start <= segment.payload_end).then_some(())
 }
 
-#[inline(never)]
+#[inline(always)]
 fn assign_roles(kernel: &impl Kernel, segment: &mut Segment) -> Option<()> {
     let settings = kernel.settings()?;
     segment.at.generation = settings.generation.load() as u32;

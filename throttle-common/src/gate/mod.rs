@@ -61,6 +61,15 @@ pub fn observe<M: Maps>(maps: &M, departure: &Departure) {
     }
 }
 
+/// The time, up to a timer tick late. It is read once in each tick.
+#[inline(always)]
+pub fn coarse_now_ns<M: Maps>(maps: &M) -> u64 {
+    match (maps.cpu(), maps.state()) {
+        (Some(cpu), Some(state)) => cpu.pace.now_ns(maps, state, false),
+        _ => maps.now_ns(),
+    }
+}
+
 /// Whether the open connections of each source are to be counted.
 #[inline(always)]
 pub fn counts_connections<M: Maps>(maps: &M) -> bool {

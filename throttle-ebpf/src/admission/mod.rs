@@ -7,7 +7,7 @@ mod stages;
 mod trace;
 
 use aya_ebpf::bindings::{__sk_buff, TC_ACT_REDIRECT, TC_ACT_SHOT, TC_ACT_UNSPEC};
-use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ktime_get_coarse_ns, bpf_ktime_get_ns, bpf_loop};
+use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns, bpf_loop};
 use aya_ebpf::{macros::classifier, programs::TcContext};
 use core::ffi::c_void;
 use throttle_common::admission::hook;
@@ -92,8 +92,7 @@ impl Kernel for Run {
 
     #[inline(always)]
     fn coarse_now_ns(&self) -> u64 {
-        // SAFETY: the helper takes nothing.
-        unsafe { bpf_ktime_get_coarse_ns() }
+        crate::gate::coarse_now_ns()
     }
 
     #[inline(always)]

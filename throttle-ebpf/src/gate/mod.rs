@@ -103,6 +103,11 @@ fn depart(context: &TcContext, link: Link) -> i32 {
     TC_ACT_UNSPEC
 }
 
+#[inline(always)]
+pub fn coarse_now_ns() -> u64 {
+    gate::coarse_now_ns(&Kernel)
+}
+
 /// Whether the open connections of each source are to be counted.
 #[inline(always)]
 pub fn counts_connections() -> bool {

@@ -54,6 +54,23 @@ impl Digest {
         self.held_dot = 0;
     }
 
+    /// As `push` does for each of a key's `bytes`, lowest first, that goes on with the present word.
+    /// `folded` is the same in lower case. Gives how many those were.
+    #[inline(always)]
+    pub fn push_key_word(&mut self, secret: &Key, mut bytes: u64, mut folded: u64) -> u32 {
+        if !matches!(self.words, Words::InFirst | Words::Several) {
+            return 0;
+        }
+        let mut count = 0;
+        while count < 8 && bytes as u8 > b' ' {
+            self.value = secret.hash(self.value, bytes & 0xff);
+            // Past the first word it is never read again.
+            self.folded = secret.hash(self.folded, folded & 0xff);
+            (bytes, folded, count) = (bytes >> 8, folded >> 8, count + 1);
+        }
+        count
+    }
+
     #[inline(always)]
     fn push_key(&mut self, secret: &Key, byte: u8) {
         match self.words {

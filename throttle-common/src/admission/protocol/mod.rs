@@ -15,6 +15,7 @@ mod scan;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod word;
 
 use bytemuck::Zeroable;
 
@@ -66,6 +67,12 @@ trait Protocol {
     #[inline(always)]
     fn prepare(_scan: &mut Scan) {}
 
+    /// How many of the next bytes it has read in one go, to the same effect as one by one.
+    #[inline(always)]
+    fn read_word(_scan: &mut Scan, _source: &impl Source) -> u32 {
+        0
+    }
+
     /// The next byte, unless the reader is in a payload or lost.
     #[inline(always)]
     fn read(scan: &mut Scan, _source: &impl Source, _byte: u8) {
@@ -109,6 +116,14 @@ macro_rules! protocols {
                 match self {
                     Self::Opaque => Opaque::prepare(scan),
                     $(Self::$name => <$protocol>::prepare(scan),)*
+                }
+            }
+
+            #[inline(always)]
+            fn read_word(self, scan: &mut Scan, source: &impl Source) -> u32 {
+                match self {
+                    Self::Opaque => Opaque::read_word(scan, source),
+                    $(Self::$name => <$protocol>::read_word(scan, source),)*
                 }
             }
 

@@ -7,7 +7,7 @@
 use bytemuck::Zeroable;
 
 use super::http2::Frame;
-use super::{Conversation, Event, Events, Head, Path, Reader, Side, Speaks, State};
+use super::{Conversation, Event, Events, Head, Path, Reader, Side, Speaks, State, word::Word};
 use crate::admission::layout::records::Service;
 use crate::admission::layout::rules::{ClassRules, Origin, ServiceRules};
 use crate::{address::Address, hash::Key, masked};
@@ -147,14 +147,16 @@ impl Scan {
             self.skip_rest();
             return false;
         }
-        let offset = self.at.wrapping_sub(self.window_start);
-        let word = u64::from_le(self.window[masked(offset / 8, WINDOW_WORDS)]) >> (offset % 8 * 8);
-        if self.reader.state == State::RestOfLine {
-            self.skip_to_line_feed(word, 8 - offset % 8);
+        let length = self.speaks.read_word(self, source);
+        if length != 0 {
+            self.at += length;
             return true;
         }
+        let offset = self.at.wrapping_sub(self.window_start);
+        let bytes: &[u8; WINDOW_BYTES as usize] = bytemuck::cast_ref(&self.window);
+        let byte = bytes[masked(offset, bytes.len())];
         self.at += 1;
-        self.speaks.read(self, source, word as u8);
+        self.speaks.read(self, source, byte);
         true
     }
 
@@ -233,22 +235,14 @@ impl Scan {
         source.load(self.at, length, &mut self.window)
     }
 
-    /// Most of a head is of no interest, so this looks at up to eight bytes at once.
+    /// The next bytes that the window has.
     #[inline(always)]
-    fn skip_to_line_feed(&mut self, word: u64, bytes_in_word: u32) {
-        const ONES: u64 = 0x0101_0101_0101_0101;
-        let available = bytes_in_word.min(self.remaining());
-        let differences = word ^ (ONES * u64::from(b'\n'));
-        // The lowest set bit marks the first zero byte; the product moves its index to the top.
-        let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
-        let first = (zeros & zeros.wrapping_neg()) >> 7;
-        let index = (first.wrapping_mul(0x0001_0203_0405_0607) >> 56) as u32;
-        if zeros != 0 && index < available {
-            self.at += index + 1;
-            self.reader.state = State::LineStart;
-        } else {
-            self.at += available;
-        }
+    pub(super) fn next_word(&self) -> Word {
+        let offset = self.at.wrapping_sub(self.window_start);
+        let word = |index| u64::from_le(self.window[masked(index, WINDOW_WORDS)]);
+        let (index, shift) = (offset / 8, offset % 8 * 8);
+        let bits = word(index) >> shift | word(index + 1) << 1 << (63 - shift);
+        Word::new(bits, self.window_end.wrapping_sub(self.at))
     }
 }
 

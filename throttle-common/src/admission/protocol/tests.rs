@@ -184,6 +184,28 @@ proptest! {
     }
 
     #[test]
+    fn words_are_read_as_their_bytes_are(
+        fields in "((?i-u:content-length|transfer-encoding|x-api-key|x-forwarded-for|content-|x-api-ke)\
+            (\0|y|\r\n| )??:? ?(7|chunked|gold-key|GOLD-KEY|gold-keys|192\\.0\\.2\\.66)\r?\n){1,6}",
+    ) {
+        for (grammar, start) in [
+            (Grammar::Requests, "POST / HTTP/1.1\r\n"),
+            (Grammar::Responses, "HTTP/1.1 200 OK\r\n"),
+        ] {
+            let stream = format!("{start}{fields}\r\n");
+            let [by_words, by_bytes] = [stream.len(), 1].map(|segment_bytes| {
+                let mut scan = Scan::zeroed();
+                for segment in stream.as_bytes().chunks(segment_bytes) {
+                    feed(&mut scan, grammar, false, segment);
+                }
+                let Scan { reader, head, .. } = scan;
+                (reader.state, reader.count, reader.remaining, head.tenant, head.is_forwarded)
+            });
+            prop_assert_eq!(by_words, by_bytes);
+        }
+    }
+
+    #[test]
     fn a_key_is_found_behind_any_padding_and_decoys(
         padding in "([A-Za-z-]{1,20}: [ -~]{0,2000}\r\n){0,6}",
         name in "(?i-u:x-api-key)",

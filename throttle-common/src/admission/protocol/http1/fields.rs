@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 
 use crate::admission::layout::rules::MAX_HEADER_NAME_BYTES;
+use crate::admission::protocol::word::Word;
 use crate::admission::protocol::{Scan, Source, State};
 use crate::masked;
 
@@ -37,28 +38,63 @@ const CHUNKED: u64 = u64::from_be_bytes(*b"\0chunked");
 
 impl Scan {
     #[inline(always)]
-    pub(super) fn read_name(&mut self, source: &impl Source, byte: u8) {
+    fn begin_name(&mut self, source: &impl Source, letter: u8) {
         let (is_request, rules) = (self.is_from_client(), source.rules());
         let believes_forwarded = is_request && self.believes_forwarded;
         let reader = &mut self.reader;
+        reader.enter(State::Name);
+        reader.may_be_tenant_header = is_request && letter != 0;
+        reader.field = match letter {
+            b'c' => Field::ContentLength,
+            b't' => Field::TransferEncoding,
+            b'x' if believes_forwarded && rules.uses_forwarded == 0 => Field::ForwardedFor,
+            b'f' if believes_forwarded && rules.uses_forwarded != 0 => Field::Forwarded,
+            b'r' if !is_request => Field::RetryAfter,
+            _ => Field::Other,
+        };
+    }
+
+    /// Up to the colon, which is left for `read_name`.
+    #[inline(always)]
+    pub(super) fn read_name_word(&mut self, source: &impl Source, word: Word) -> u32 {
+        let position = match self.reader.state {
+            State::LineStart => 0,
+            _ => u32::from(self.reader.position),
+        };
+        let is_whole = word.length == Word::BYTES && position.is_multiple_of(Word::BYTES);
+        if !is_whole || word.byte(0) <= b':' {
+            return 0;
+        }
+        let length = word.position(b':').unwrap_or(Word::BYTES);
+        let letters = Word::new(word.bits, length).to_ascii_lowercase();
+        if position == 0 {
+            self.begin_name(source, letters.byte(0));
+        }
+        let reader = &mut self.reader;
+        let name = &NAMES[masked(reader.field as u32, NAMES.len())];
+        if !continues(name, position, letters) {
+            reader.field = Field::Other;
+        }
+        reader.may_be_tenant_header &= continues(&source.rules().tenant_header, position, letters);
+        if reader.field == Field::Other && !reader.may_be_tenant_header {
+            return self.skip_to_line_feed(word);
+        }
+        reader.position = (position + length) as u8;
+        length
+    }
+
+    #[inline(always)]
+    pub(super) fn read_name(&mut self, source: &impl Source, byte: u8) {
         // A name ends at its colon, as the tables' do at their padding.
         let letter = match byte {
             b':' => 0,
             0 => u8::MAX,
             _ => byte.to_ascii_lowercase(),
         };
-        if reader.state == State::LineStart {
-            reader.enter(State::Name);
-            reader.may_be_tenant_header = is_request && letter != 0;
-            reader.field = match letter {
-                b'c' => Field::ContentLength,
-                b't' => Field::TransferEncoding,
-                b'x' if believes_forwarded && rules.uses_forwarded == 0 => Field::ForwardedFor,
-                b'f' if believes_forwarded && rules.uses_forwarded != 0 => Field::Forwarded,
-                b'r' if !is_request => Field::RetryAfter,
-                _ => Field::Other,
-            };
+        if self.reader.state == State::LineStart {
+            self.begin_name(source, letter);
         }
+        let (reader, rules) = (&mut self.reader, source.rules());
         let position = u32::from(reader.position);
         reader.position += 1;
         if NAMES[masked(reader.field as u32, NAMES.len())][masked(position, NAME_BYTES)] != letter {
@@ -82,6 +118,17 @@ impl Scan {
                 _ => {}
             }
         }
+    }
+
+    /// Up to the next blank of a key.
+    #[inline(always)]
+    pub(super) fn read_value_word(&mut self, source: &impl Source) -> u32 {
+        if self.reader.field != Field::Tenant || source.rules().tenant_header_is_host != 0 {
+            return 0;
+        }
+        let word = self.next_word();
+        let lower = word.to_ascii_lowercase();
+        (self.head.digest).push_key_word(source.secret(), word.bits, lower.bits)
     }
 
     #[inline(always)]
@@ -117,4 +164,15 @@ impl Scan {
             _ => reader.lose(),
         }
     }
+}
+
+/// Whether the word of the padded `name` at `position` is `letters`.
+#[inline(always)]
+fn continues<const N: usize>(name: &[u8; N], position: u32, letters: Word) -> bool {
+    let expected = &name.as_chunks::<8>().0[masked(position / Word::BYTES, N / 8)];
+    // The first byte settles most, and a zero that the client sent is no padding.
+    (position as usize) < N
+        && expected[0] == letters.byte(0)
+        && letters.byte(letters.length.wrapping_sub(1)) != 0
+        && u64::from_le_bytes(*expected) == letters.bits
 }

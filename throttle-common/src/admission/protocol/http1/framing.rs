@@ -1,9 +1,33 @@
 //! The framing of HTTP/1.x messages (RFC 9112, sections 6 and 7).
 
 use crate::admission::protocol::scan::hex_digit;
+use crate::admission::protocol::word::Word;
 use crate::admission::protocol::{Reader, Scan, Source, State};
 
 impl Scan {
+    /// A step costs the kernel more than what is done in it, so the long parts of a head go by words.
+    #[inline(always)]
+    pub(super) fn read_http_word(&mut self, source: &impl Source) -> u32 {
+        match self.reader.state {
+            State::RestOfLine => self.skip_to_line_feed(self.next_word()),
+            State::LineStart | State::Name => self.read_name_word(source, self.next_word()),
+            State::Value => self.read_value_word(source),
+            State::Version => self.read_version_word(self.next_word()),
+            State::Idle if !self.is_from_client() => self.read_version_word(self.next_word()),
+            _ => 0,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn skip_to_line_feed(&mut self, word: Word) -> u32 {
+        let (state, length) = match word.position(b'\n') {
+            Some(index) => (State::LineStart, index + 1),
+            None => (State::RestOfLine, word.length),
+        };
+        self.reader.state = state;
+        length
+    }
+
     #[inline(always)]
     pub(super) fn read_http(&mut self, source: &impl Source, byte: u8) {
         match self.reader.state {

@@ -13,7 +13,7 @@ const FOR: u64 = u32::from_be_bytes(*b"for=") as u64;
 #[derive(Clone, Copy, Debug, Default, Zeroable)]
 #[repr(C)]
 pub struct Head {
-    digest: Digest,
+    pub(super) digest: Digest,
     pub(in crate::admission::protocol) address: AddressText,
     /// The last forwarded address that no listed proxy vouches past: a client can forge earlier ones.
     pub forwarded: Address,

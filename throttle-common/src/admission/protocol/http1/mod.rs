@@ -32,6 +32,11 @@ impl Protocol for Http1 {
     }
 
     #[inline(always)]
+    fn read_word(scan: &mut Scan, source: &impl Source) -> u32 {
+        scan.read_http_word(source)
+    }
+
+    #[inline(always)]
     fn read(scan: &mut Scan, source: &impl Source, byte: u8) {
         scan.read_http(source, byte);
     }

@@ -2,6 +2,7 @@
 
 use super::Head;
 use crate::admission::layout::rules::{method_id, method_step};
+use crate::admission::protocol::word::Word;
 use crate::admission::protocol::{Scan, State};
 
 pub const CONNECT: u32 = method_id(b"CONNECT");
@@ -58,6 +59,21 @@ impl Scan {
             (_, b' ') => reader.enter(State::Version),
             _ => {}
         }
+    }
+
+    /// All but its last byte, in a request line or a status line.
+    #[inline(always)]
+    pub(super) fn read_version_word(&mut self, word: Word) -> u32 {
+        const LENGTH: u8 = VERSION_BYTES - 1;
+        let prefix = |bits| Word::new(bits, LENGTH.into());
+        if self.reader.position != 0 || prefix(word.bits) != prefix(VERSION) {
+            return 0;
+        }
+        if self.reader.state == State::Idle {
+            self.reader.state = State::StatusLine;
+        }
+        self.reader.position = LENGTH;
+        LENGTH.into()
     }
 
     #[inline(always)]

@@ -39,6 +39,8 @@ const TEST_PACKAGES: &[&str] = &[
     "util-linux",
     "xdp-tools",
 ];
+/// The servers of `bench stacks`, which are too large to fetch for every run of the tests.
+const STACK_PACKAGES: &[&str] = &["default-jdk-headless", "golang-go", "nodejs", "php-fpm"];
 /// Runs for ten minutes, so only when asked for by name.
 pub const SOAK: &str = "soak";
 /// Needs programs that Debian lacks, so likewise.
@@ -104,6 +106,9 @@ pub fn bench(names: &[String], args: &[String]) -> Result<()> {
     let mut chosen = choose(&root().join("tests/benches"), names)?;
     chosen.retain(|name| ![SOAK, KUBERNETES].contains(&name.as_str()) || !names.is_empty());
     system::install(TEST_PACKAGES)?;
+    if chosen.iter().any(|name| name == "stacks") {
+        system::install(STACK_PACKAGES)?;
+    }
     build_binary()?;
     let mut cargo = cargo_running_as_root("bench")?;
     if chosen.iter().any(|name| name == KUBERNETES) {

@@ -1,5 +1,8 @@
 //! The algorithms through the real binary. Their behaviour in detail is tested in virtual time,
 //! beside their code.
 
+mod capacity;
+mod classes;
 mod live;
 mod simulate;
+mod site;

@@ -2,12 +2,12 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use throttle_tests::servers::{self, Postgres};
-use throttle_tests::{Host, SERVER4, Testbed, wait_for, wait_until};
+use throttle_tests::{Host, PATIENCE, SERVER4, Testbed, wait_for, wait_until};
 
 use crate::support::overload::Capacity;
 use crate::support::{connect, service, status};
@@ -157,4 +157,43 @@ fn postgresql_is_protected_from_a_surge() {
     };
     let server = (SERVER4, POSTGRES_PORT).into();
     capacity.assert_protected(&capacity.pooled_surge(&bed.client, server, log_in, call));
+}
+
+#[test]
+fn postgresql_that_a_pool_of_open_connections_saturates_does_not_read_as_fine() {
+    let bed = Testbed::new();
+    let _postgres = Postgres::start(&bed.server);
+    let _daemon = bed.start(&service(POSTGRES_PORT, "tcp", ""));
+    let mut pool = [(); 40].map(|()| {
+        let mut socket = connect(&bed.client, (SERVER4, POSTGRES_PORT)).unwrap();
+        log_in(&mut socket).unwrap();
+        socket
+    });
+    let work = |socket: &mut TcpStream, lock: usize| {
+        let sql = format!("SELECT pg_advisory_xact_lock({lock}), pg_sleep(0.02)");
+        query(socket, &sql).unwrap();
+    };
+    (0..50).for_each(|_| work(&mut pool[0], 0));
+
+    let is_over = AtomicBool::new(false);
+    let says_so = thread::scope(|scope| {
+        for (index, socket) in pool.iter_mut().enumerate() {
+            let (is_over, work) = (&is_over, &work);
+            scope.spawn(move || {
+                while !is_over.load(Ordering::Relaxed) {
+                    work(socket, index % 2);
+                }
+            });
+        }
+        let deadline = Instant::now() + PATIENCE;
+        let mut says_so = false;
+        while !says_so && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(100));
+            let pool = status(&bed.server).1;
+            says_so = pool.shedding || pool.overload_unrelieved;
+        }
+        is_over.store(true, Ordering::Relaxed);
+        says_so
+    });
+    assert!(says_so, "{:?}", status(&bed.server).1);
 }

@@ -148,23 +148,26 @@ impl Site {
     }
 }
 
-/// Waits for a stretch of the load, all of it from now on, in which `holds`.
+/// Waits for three windows of the load in a row, all from now on, in each of which `holds`.
+/// Returns the last.
 #[track_caller]
 pub fn settle(load: &RunningLoad, holds: impl Fn(&Results) -> bool) -> Results {
+    sleep(Duration::from_secs_f64(3.0 * WINDOW_S) + CLIENT_TIMEOUT);
     let deadline = Instant::now() + PATIENCE;
-    sleep(Duration::from_secs_f64(WINDOW_S) + CLIENT_TIMEOUT);
     loop {
         let end = load.seconds() - CLIENT_TIMEOUT.as_secs_f64();
-        let latest = load.so_far().during(end - WINDOW_S..end);
-        if holds(&latest) {
+        let so_far = load.so_far();
+        let windows = [0.0, 1.0, 2.0].map(|back| end - back * WINDOW_S);
+        let [latest, earlier @ ..] = windows.map(|end| so_far.during(end - WINDOW_S..end));
+        let Some(failed) = earlier.iter().chain([&latest]).find(|it| !holds(it)) else {
             return latest;
-        }
+        };
         if Instant::now() > deadline {
             let names: std::collections::BTreeSet<_> =
-                latest.records.iter().map(|it| &it.stream).collect();
+                failed.records.iter().map(|it| &it.stream).collect();
             let lines = names
                 .iter()
-                .map(|name| format!("{name}: {}", latest.stream(name)));
+                .map(|name| format!("{name}: {}", failed.stream(name)));
             panic!(
                 "it never settled:\n{}",
                 lines.collect::<Vec<_>>().join("\n")

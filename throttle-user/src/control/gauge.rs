@@ -17,18 +17,11 @@ pub(super) struct Gauge {
     since_refusal: Option<Duration>,
     span_s: f64,
     offered: f64,
-    completed: f64,
 }
 
 impl Gauge {
     /// Counts a window and returns its length.
-    pub(super) fn count(
-        &mut self,
-        now: Duration,
-        admitted: u64,
-        refused: u64,
-        completed: u64,
-    ) -> Duration {
+    pub(super) fn count(&mut self, now: Duration, admitted: u64, refused: u64) -> Duration {
         let previous = self.now.replace(now);
         let elapsed = previous
             .and_then(|previous| now.checked_sub(previous))
@@ -36,7 +29,6 @@ impl Gauge {
         let kept = (-elapsed.as_secs_f64() / MEMORY_S).exp();
         self.span_s = self.span_s * kept + elapsed.as_secs_f64();
         self.offered = self.offered * kept + admitted as f64 + refused as f64;
-        self.completed = self.completed * kept + completed as f64;
         self.since_refusal = match refused {
             0 => self
                 .since_refusal
@@ -50,10 +42,6 @@ impl Gauge {
         self.offered / self.span_s.max(f64::EPSILON)
     }
 
-    pub(super) fn throughput(&self) -> f64 {
-        self.completed / self.span_s.max(f64::EPSILON)
-    }
-
     pub(super) fn load(&self, capacity: Option<f64>) -> f64 {
         capacity
             .filter(|&capacity| capacity > 0.0)
@@ -63,5 +51,26 @@ impl Gauge {
     pub(super) fn refused_lately(&self) -> bool {
         self.since_refusal
             .is_some_and(|since| since < SHEDDING_HOLD)
+    }
+}
+
+/// A rate of events, over as long as it takes to know it well.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Rate {
+    span_s: f64,
+    count: f64,
+}
+
+impl Rate {
+    /// Its memory is the time in which `events` happen at `per_second`, and at least [`MEMORY_S`].
+    pub(super) fn add(&mut self, count: f64, elapsed_s: f64, events: f64, per_second: f64) {
+        let per_second = per_second.max(self.per_second());
+        let kept = (-elapsed_s * (per_second / events).min(MEMORY_S.recip())).exp();
+        self.span_s = self.span_s * kept + elapsed_s;
+        self.count = self.count * kept + count;
+    }
+
+    pub(super) fn per_second(&self) -> f64 {
+        self.count / self.span_s.max(f64::EPSILON)
     }
 }

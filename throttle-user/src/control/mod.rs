@@ -25,29 +25,38 @@
 //! assert_eq!(decision.limit, None, "a healthy server is left wide open");
 //! ```
 //!
+//! A caller that knows when each request ended, and can treat classes of requests differently,
+//! should use [`Controller::update_detailed`]. It protects small servers sooner, estimates capacity
+//! before the first overload, and leaves long polls and health checks alone.
+//!
 //! A [`RateController`] does the same for a rate, where requests cannot be told apart. Both
 //! serialise with serde, so what they have learned can outlive the process.
 
 mod auto;
 mod backoff;
 mod baseline;
+mod class;
 mod controller;
+mod detail;
 mod gauge;
 mod rate;
-mod recent;
 mod reference;
+mod replay;
 mod settings;
 #[doc(hidden)]
 pub mod sharing;
 #[doc(hidden)]
 pub mod simulation;
-mod tally;
+mod staircase;
+mod stats;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod window;
 
 pub use self::{
     controller::Controller,
+    detail::{ClassCounts, ClassDecision, Confidence, Detail, Ending, Insight, Treatment},
     rate::{RateController, RateDecision, RateWindow},
     reference::Reference,
     settings::{Algorithm, Settings, UnknownAlgorithm},

@@ -71,7 +71,8 @@ pub struct Decision {
     pub baseline: Option<Duration>,
     /// Recent mean latency.
     pub latency: Option<Duration>,
-    /// Requests a second that can be served. `auto` knows it only after it has seen an overload.
+    /// Requests a second that can be served. `auto` knows it after an overload, or estimates it
+    /// from [`Detail`](super::Detail): see [`Insight::confidence`](super::Insight::confidence).
     pub capacity_per_second: Option<f64>,
     /// Requests a second on offer, admitted or not.
     pub demand_per_second: f64,
@@ -80,10 +81,6 @@ pub struct Decision {
 }
 
 impl Window<'_> {
-    pub(super) fn offered(&self) -> f64 {
-        self.admitted as f64 + self.refused as f64
-    }
-
     /// How many requests ended in this way, judging by the samples.
     pub(super) fn ended(&self, outcome: Outcome) -> f64 {
         let sampled = self.samples.iter().filter(|it| it.outcome == outcome);

@@ -120,16 +120,17 @@ async fn connect((source, server): Endpoints) -> io::Result<Connection> {
 async fn read_response(connection: &mut Connection, method: &str) -> Option<(Answer, bool)> {
     let head = connection.read_head().await.ok()?;
     let status = head.word(1).parse().ok()?;
-    let body_bytes = if has_body(method, status) {
-        head.content_length()?
+    let body = if !has_body(method, status) {
+        Vec::new()
+    } else if head.header("transfer-encoding") == Some("chunked") {
+        connection.read_chunks().await.ok()?
     } else {
-        0
+        connection.read_body(head.content_length()?).await.ok()?
     };
-    let body = connection.read_body(body_bytes).await.ok()?;
     let retry_after = head.header("retry-after").and_then(|it| it.parse().ok());
     let is_sound = head.word(0).starts_with("HTTP/1.")
         && connection.unread.is_empty()
-        && (head.header(FILLER_HEADER).is_none() || body == vec![FILLER; body_bytes]);
+        && (head.header(FILLER_HEADER).is_none() || body.iter().all(|&it| it == FILLER));
     let answer = Answer::now(
         Outcome::Status(status),
         retry_after.map(Duration::from_secs),

@@ -1,4 +1,4 @@
-//! As much of HTTP/1.1 as the model server and the load need: messages framed by `Content-Length`.
+//! As much of HTTP/1.1 as the model server and the load need: bodies with a length, or in chunks.
 
 use std::io;
 
@@ -51,11 +51,29 @@ impl Connection {
     }
 
     pub async fn read_head(&mut self) -> io::Result<Head> {
+        self.read_through(b"\r\n\r\n").await.map(Head)
+    }
+
+    /// With no extensions and no trailers.
+    pub async fn read_chunks(&mut self) -> io::Result<Vec<u8>> {
+        let mut body = Vec::new();
         loop {
-            let end = self.unread.array_windows().position(|at| at == b"\r\n\r\n");
-            if let Some(end) = end {
-                let head = self.take(end + 4);
-                return Ok(Head(String::from_utf8_lossy(&head).into_owned()));
+            let size = self.read_through(b"\r\n").await?;
+            let size = usize::from_str_radix(size.trim_end(), 16).map_err(io::Error::other)?;
+            body.extend(self.read_body(size).await?);
+            if self.read_body(2).await? != b"\r\n" {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            if size == 0 {
+                return Ok(body);
+            }
+        }
+    }
+
+    async fn read_through<const N: usize>(&mut self, mark: &[u8; N]) -> io::Result<String> {
+        loop {
+            if let Some(end) = self.unread.array_windows().position(|at| at == mark) {
+                return Ok(String::from_utf8_lossy(&self.take(end + N)).into_owned());
             }
             self.read_more().await?;
         }

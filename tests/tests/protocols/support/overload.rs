@@ -1,7 +1,6 @@
 //! A calm and then a surge, in any protocol, and what a protected server must make of it.
 //!
-//! Rates are low and bounds are wide, so that a busy machine passes. An unprotected server fails
-//! them by far: it answers nobody in time.
+//! Rates are low, so that a busy machine passes. An unprotected server fails by far: it answers nobody in time.
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream};
@@ -16,8 +15,8 @@ use throttle_tests::Host;
 pub const TIMEOUT: Duration = Duration::from_secs(1);
 const CALM_SECONDS: Range<f64> = 0.0..1.5;
 const SURGE_SECONDS: Range<f64> = 1.5..11.0;
-/// By then the queue from the onset has drained.
-const JUDGED_SECONDS: Range<f64> = 7.0..11.0;
+/// Three seconds into the surge, the queue from its onset must have drained.
+const JUDGED_SECONDS: Range<f64> = 4.5..11.0;
 
 /// A server's capacity.
 #[derive(Clone, Copy)]
@@ -102,7 +101,7 @@ impl Capacity {
         println!("calm: {calm}\nsurge: {surge}");
         assert_eq!(results.count(Outcome::Corrupt), 0);
         assert_eq!(calm.count(Outcome::OK), calm.records.len());
-        assert!(surge.goodput() >= 0.6 * self.per_second());
+        assert!(surge.goodput() >= 0.85 * self.per_second());
         assert!(surge.latency(Outcome::OK, 0.5).unwrap() < TIMEOUT / 2);
     }
 }

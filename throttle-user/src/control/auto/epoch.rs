@@ -3,22 +3,24 @@
 use serde::{Deserialize, Serialize};
 
 use super::Tick;
-use crate::control::tally::Tally;
+use crate::control::{baseline::Unloaded, stats::LatencyStats};
 
-/// Two ticks, allowing for an early one.
+/// An epoch lasts at least two ticks, allowing for an early one, and two horizons.
 const MIN_SPAN_S: f64 = 0.09;
-const MIN_HORIZONS: f64 = 2.0;
-const MIN_SAMPLES: f64 = 16.0;
-/// An epoch runs until its typical latency is known this well, or it has this many samples.
+/// It has from 16 to 400 samples: as many as give its typical latency this precision, which is
+/// under a third of the shortest wait that is aimed at.
+const SAMPLES: std::ops::Range<f64> = 16.0..400.0;
 const PRECISION: f64 = 0.07;
-const MAX_SAMPLES: f64 = 400.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Epoch {
     /// What must pass before the requests from under the previous limit are gone.
     settling_requests: f64,
     settling_s: f64,
-    pub(super) tally: Tally,
+    /// The answers until then, and the seconds.
+    drained: (f64, f64),
+    pub(super) stats: LatencyStats,
     pub(super) span_s: f64,
     replies: f64,
     offered: f64,
@@ -26,54 +28,69 @@ pub(super) struct Epoch {
 }
 
 impl Epoch {
-    pub(super) fn after_change(tick: &Tick<'_>, unloaded: &Tally) -> Self {
+    pub(super) fn after_change(tick: &Tick<'_>, horizon_s: f64) -> Self {
         Self {
-            settling_requests: f64::from(tick.window.in_flight),
-            settling_s: unloaded.horizon_s(),
+            settling_requests: tick.in_flight,
+            settling_s: horizon_s,
             ..Self::default()
         }
     }
 
-    pub(super) fn add(&mut self, tick: &Tick<'_>, limit: u32) {
+    pub(super) fn wait_for(&mut self, backlog: f64) {
+        self.settling_requests = self.settling_requests.max(backlog);
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.settling_requests > 0.0
+    }
+
+    pub(super) fn start_over(&mut self) {
+        *self = Self {
+            settling_requests: self.settling_requests,
+            settling_s: self.settling_s,
+            drained: self.drained,
+            ..Self::default()
+        };
+    }
+
+    /// When the requests from under the previous limit have just gone, gives their throughput.
+    pub(super) fn add(&mut self, tick: &Tick<'_>, limit: u32) -> Option<f64> {
+        let flow = tick.flow;
         if self.settling_requests > 0.0 {
-            self.settling_requests -= tick.window.completed as f64;
-            // The last window's worth of them is part of the time to settle.
-            self.settling_s -= if self.settling_requests > 0.0 {
-                0.0
-            } else {
-                tick.elapsed_s
-            };
-            return;
+            self.settling_requests -= flow.counts.completed.max(flow.answered);
+            let (answers, seconds) = &mut self.drained;
+            (*answers, *seconds) = (*answers + flow.answered, *seconds + tick.elapsed_s);
+            return (self.settling_requests <= 0.0).then(|| {
+                // The last window's worth of them is part of the time to settle.
+                self.settling_s -= tick.elapsed_s;
+                *answers / seconds.max(f64::EPSILON)
+            });
         }
         if self.settling_s > 0.0 {
             self.settling_s -= tick.elapsed_s;
-            return;
+            return None;
         }
         // Anything above this is a straggler from a backlog.
         let most_in_flight = 2.0 * f64::from(limit) + 2.0;
-        for timing in tick
-            .timings
-            .iter()
-            .filter(|it| it.in_flight <= most_in_flight)
-        {
-            self.tally.add(timing);
-        }
+        let timings = flow.timings.iter();
+        (timings.filter(|it| it.in_flight <= most_in_flight)).for_each(|it| self.stats.add(it));
         self.span_s += tick.elapsed_s;
-        self.replies += tick.window.replies();
-        self.offered += tick.window.offered();
-        self.refused += tick.window.refused as f64;
+        self.replies += flow.answered;
+        self.offered += flow.counts.admitted + flow.counts.refused;
+        self.refused += flow.counts.refused;
+        None
     }
 
     /// The relative error of its typical latency, once it has run long enough to have one.
-    pub(super) fn error(&self, unloaded: &Tally) -> Option<f64> {
-        let horizon_s = self.tally.horizon_s().max(unloaded.horizon_s());
-        let count = self.tally.count();
-        (count >= MIN_SAMPLES && self.span_s >= MIN_SPAN_S.max(MIN_HORIZONS * horizon_s))
-            .then(|| self.tally.spread().max(unloaded.spread()) / count.sqrt())
+    pub(super) fn error(&self, unloaded: &Unloaded) -> Option<f64> {
+        let horizon_s = self.stats.all.horizon_s().max(unloaded.all.horizon_s());
+        let count = self.stats.count();
+        (count >= SAMPLES.start && self.span_s >= MIN_SPAN_S.max(2.0 * horizon_s))
+            .then(|| self.stats.spread().max(unloaded.spread) / count.sqrt())
     }
 
     pub(super) fn is_precise(&self, error: f64) -> bool {
-        error <= PRECISION || self.tally.count() >= MAX_SAMPLES
+        error <= PRECISION || self.stats.count() >= SAMPLES.end
     }
 
     pub(super) fn throughput(&self) -> f64 {

@@ -1,108 +1,145 @@
-//! Under overload: moves the limit so that latency stays a little above the baseline.
+//! Under overload: keeps the limit at the server's workers and a short queue.
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Phase, Tick,
-    aim::Aim,
-    epoch::Epoch,
-    probe::Probe,
-    suspicion::{EPOCHS_TO_RECHECK, Reason, Suspicion},
+use super::{Phase, Tick, aim::Aim, epoch::Epoch, probe::Probe, trial::Trial};
+use crate::control::{
+    baseline::{Baseline, UNEVEN},
+    staircase::{Queue, SLOW},
+    stats::LatencyStats,
 };
-use crate::control::{Outcome, baseline::Baseline, tally::Tally};
 
 /// One request at work and one ready to follow it.
 pub(super) const MIN_LIMIT: f64 = 2.0;
 /// With this share refused, the next request is never long in coming, and need not wait ready.
 const DELUGE_SHARE: f64 = 0.87;
-/// The share of an error that one epoch corrects.
+/// The share of an error that one epoch corrects. More would chase noise.
 const GAIN: f64 = 0.7;
-/// Latency is flat below this share of the allowed queueing.
-const FLAT_SHARE: f64 = 0.33;
-/// The growth in the second flat epoch in a row. It doubles with each further one.
-const FIRST_GROWTH: f64 = 0.25;
-/// A smaller change of the limit needs no time to settle.
-const SMALL_CHANGE: f64 = 0.15;
-/// The limit binds when it refuses this share.
+/// The limit binds when it refuses this share. Below that, demand sets the pace.
 const BINDING_SHARE: f64 = 0.03;
-/// Below this share of the capacity that was just measured, the server has idle workers.
-const STARVED: f64 = 0.7;
-const MODEST: f64 = 2.0;
+/// An overload's demand does not fall to this share of the capacity by chance.
+const EASY_LOAD: f64 = 0.7;
+/// A baseline holds while the workers seem to stay within this factor of what they were when the
+/// baseline was measured, and for this many epochs. Probes that far apart cost half a percent.
+const SAME_WORKERS: f64 = 1.25;
+pub(super) const EPOCHS_PROVEN: u32 = 120;
+/// Below this share of the throughput with no limit, the limit idles workers. The allowed wait then
+/// grows by this much an epoch, and shrinks five times more slowly, so that it seldom starves again.
+const STARVED_SHARE: f64 = 0.9;
+const EXTRA_WAIT_STEP: f64 = 0.1;
+/// A smaller change of the limit is within an epoch's error, and needs no time to settle.
+const SMALL_STEP: f64 = 0.15;
 
-/// Requests a second.
-#[derive(Clone, Copy)]
-pub(super) enum Capacity {
-    Measured(f64),
-    Guessed(f64),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Hold {
     limit: f64,
     epoch: Epoch,
-    suspicion: Suspicion,
-    /// Smoothed, over epochs that found the server busy.
+    /// Both smoothed: answers a second while the server was busy, and the requests in flight less
+    /// those that wait, going by the baseline.
     throughput: f64,
-    /// The capacity at engaging, during the first epoch and unless a backlog is out of sight.
-    measured_capacity: Option<f64>,
-    /// Clients gave up before the first epoch ended, and the server may still be doing their work.
-    has_hidden_backlog: bool,
+    workers: f64,
+    /// The workers when the baseline was measured, and the epochs until it must be again.
+    proven_workers: f64,
+    epochs_proven: u32,
+    /// Whether the limit has yet to find the server's workers all busy, so that more may show.
+    is_growing: bool,
+    /// The first epoch to see a change may straddle it, and is nothing to compare with.
+    saw_change: bool,
     is_first_epoch: bool,
     flat_epochs: u32,
+    /// The throughput with no limit, and the wait that is added to the aim to get near it.
+    open_throughput: f64,
+    extra_wait: f64,
     /// Epochs in a row with latency clearly below the aim, or if negative, above it.
     off_epochs: i32,
+    /// Until the first epoch ends.
+    trial: Option<Trial>,
 }
 
 /// The figures of a finished epoch.
-pub(super) struct Reading {
-    pub(super) slowdown: f64,
-    pub(super) aim: f64,
-    pub(super) error: f64,
-    pub(super) is_flat: bool,
-    pub(super) pace: f64,
-    /// The factor by which chance may have moved the pace.
-    pub(super) pace_leeway: f64,
+struct Reading {
+    slowdown: f64,
+    aim: f64,
+    error: f64,
     leverage: f64,
+    /// Whether less than a third of the allowed wait shows.
+    is_flat: bool,
+    /// Whether it has slow requests of a kind that had not yet ended when the baseline was learned.
+    has_new_kind: bool,
 }
 
 impl Hold {
-    pub(super) fn engage(capacity: Capacity, tick: &Tick<'_>, baseline: &Baseline) -> Self {
-        let (Capacity::Measured(per_second) | Capacity::Guessed(per_second)) = capacity;
-        let suspicion = Suspicion::on_engaging(per_second, baseline);
-        let hold = Self::new(suspicion, per_second, None, tick, baseline);
-        // A far higher limit than the server was at ease with comes from an inflated capacity: under
-        // processor sharing the quick requests still get through.
-        let is_modest = hold.limit <= MODEST * (baseline.tally().mean_in_flight() + 1.0);
-        let is_known = is_modest && matches!(capacity, Capacity::Measured(_));
-        Self {
-            measured_capacity: is_known.then_some(per_second),
+    pub(super) fn engage(
+        queue: Queue,
+        tick: &Tick<'_>,
+        recent: &LatencyStats,
+        baseline: &Baseline,
+    ) -> Phase {
+        let mean_s = baseline.unloaded(recent).all.mean_s();
+        // A server that shares its processor answers little while it is buried.
+        let workers = (queue.throughput * mean_s).max(baseline.calm_in_flight() - 1.0);
+        // At first only the quick ones of uneven requests have ended, so the mean is underrated.
+        let doubt = if baseline.is_trusted() {
+            0.0
+        } else {
+            recent.spread().powi(2).min(2.0)
+        };
+        let (capacity, workers) = (workers / mean_s, workers * (1.0 + doubt));
+        // However poor the baseline, a queue was seen, so not all that are in flight are at work.
+        let workers = if baseline.is_trusted() {
+            workers
+        } else {
+            workers.min(tick.in_flight.max(queue.length) / (SLOW / 2.0))
+        };
+        // What was learned with a third of the workers busy may include some waiting.
+        let was_busy = 3.0 * (baseline.calm_in_flight() - 0.5) > workers && !baseline.is_probed();
+        let epochs_proven = match (baseline.is_trusted(), was_busy) {
+            (false, _) => 0,
+            (true, true) => EPOCHS_PROVEN / 3,
+            (true, false) => EPOCHS_PROVEN,
+        };
+        let mut hold = Self::new(workers, capacity, epochs_proven, tick, recent, baseline);
+        hold.epoch.wait_for(queue.length);
+        Phase::Hold(Self {
             is_first_epoch: true,
+            // A backlog that holds no slots goes on delaying what the limit admits.
+            trial: (2.0 * tick.in_flight > queue.length).then(Trial::default),
+            open_throughput: queue.throughput,
+            is_growing: capacity > SAME_WORKERS * queue.throughput,
             ..hold
-        }
+        })
     }
 
-    /// With no `limit`, starts from Little's law: the workers are the pace times the baseline.
     pub(super) fn new(
-        suspicion: Suspicion,
+        workers: f64,
         throughput: f64,
-        limit: Option<f64>,
+        epochs_proven: u32,
         tick: &Tick<'_>,
+        recent: &LatencyStats,
         baseline: &Baseline,
     ) -> Self {
-        let unloaded = baseline.tally();
-        let workers = suspicion.pace() * unloaded.mean_s();
-        let limit = limit
-            .unwrap_or_else(|| Aim::new(workers, unloaded, tick.settings).limit(workers, unloaded));
-        Self {
+        let limit = Aim::new(workers, tick, recent, baseline).first_limit();
+        let mut hold = Self {
             limit: tick.settings.bound(limit.max(MIN_LIMIT)),
-            epoch: Epoch::after_change(tick, unloaded),
-            suspicion,
+            epoch: Epoch::after_change(tick, baseline.unloaded(recent).all.horizon_s()),
             throughput,
-            measured_capacity: None,
-            has_hidden_backlog: false,
-            is_first_epoch: false,
-            flat_epochs: 0,
-            off_epochs: 0,
+            workers,
+            proven_workers: workers,
+            epochs_proven,
+            is_growing: true,
+            ..Self::default()
+        };
+        hold.follow_count(tick, recent, baseline);
+        hold
+    }
+
+    /// After a probe.
+    pub(super) fn resuming(self, limit: Option<f64>, open_throughput: f64) -> Self {
+        Self {
+            limit: limit.unwrap_or(self.limit),
+            open_throughput,
+            ..self
         }
     }
 
@@ -114,116 +151,198 @@ impl Hold {
         self.throughput
     }
 
-    pub(super) fn update(&mut self, tick: &Tick<'_>, baseline: &mut Baseline) -> Option<Phase> {
-        self.epoch.add(tick, self.limit());
-        if tick.window.ended(Outcome::Abandoned) > 0.0 {
-            self.measured_capacity = None;
-            self.has_hidden_backlog |= self.is_first_epoch;
-        }
-        let reading = self.read(baseline.tally(), tick)?;
-        let epoch = std::mem::take(&mut self.epoch);
-        self.is_first_epoch = false;
-        if std::mem::take(&mut self.has_hidden_backlog) && reading.slowdown > reading.aim {
+    /// Whether the backlog from before the limit is still being answered.
+    pub(super) fn is_draining(&self) -> bool {
+        self.is_first_epoch && self.epoch.is_draining()
+    }
+
+    pub(super) fn update(
+        &mut self,
+        tick: &Tick<'_>,
+        recent: &LatencyStats,
+        baseline: &mut Baseline,
+    ) -> Option<Phase> {
+        if self.follow_count(tick, recent, baseline) {
             return None;
         }
-        let is_binding = epoch.refused_share() > BINDING_SHARE;
-
-        // Throughput fell with the limit, so the latency that is left is the work's own.
-        if is_binding && !reading.is_flat && self.is_starved(&reading) {
-            baseline.replace(&epoch.tally);
-            let suspicion = Suspicion::after_probe(self.throughput, EPOCHS_TO_RECHECK);
-            return Some(Phase::Hold(Self::new(
-                suspicion,
-                self.throughput,
-                None,
-                tick,
-                baseline,
-            )));
+        if self.proven_workers == 0.0 {
+            // A checkpoint of 0.1.0.
+            self.workers = self.throughput * baseline.unloaded(recent).all.mean_s();
+            (self.proven_workers, self.epochs_proven) = (self.workers, EPOCHS_PROVEN);
         }
-        self.measured_capacity = None;
+        if let Some(throughput) = self
+            .epoch
+            .add(tick, self.limit())
+            .filter(|_| self.is_first_epoch)
+        {
+            self.learn_from_drain(throughput, tick, recent, baseline);
+        }
+        let timings = &tick.flow.timings;
+        let abandoned = timings.iter().filter(|it| it.is_abandoned).count();
+        if self.is_first_epoch && 2 * abandoned > timings.len() {
+            // The server is still doing the work of clients that have gone.
+            self.epoch.start_over();
+            self.trial = None;
+        }
+        if let Some(trial) = &mut self.trial
+            && trial.has_failed(tick, baseline)
+        {
+            // The work is slower, and it was not a queue. If there is one too, it will show.
+            return Some(Phase::default());
+        }
+        let reading = self.read(tick, baseline)?;
+        let epoch = std::mem::take(&mut self.epoch);
+        let was_first_epoch = std::mem::take(&mut self.is_first_epoch);
+        self.trial = None;
+        let is_binding = epoch.refused_share() > BINDING_SHARE;
         if is_binding && (!reading.is_flat || epoch.throughput() > self.throughput) {
             self.throughput = f64::midpoint(self.throughput, epoch.throughput());
         }
-        if let Some(reason) = self.suspicion.update(&reading).filter(|_| is_binding) {
-            let limit = matches!(reason, Reason::Routine).then_some(self.limit);
-            return Some(Phase::Probe(Probe::below(
-                epoch.tally,
-                self.throughput,
-                limit,
-                tick,
-                baseline,
-            )));
+        // Where each worker has its own queue, some idle while others have requests waiting.
+        let is_starved =
+            self.throughput.max(epoch.throughput()) < STARVED_SHARE * self.open_throughput;
+        let change = EXTRA_WAIT_STEP * if is_starved { 1.0 } else { -0.2 };
+        self.extra_wait = (self.extra_wait + change).clamp(0.0, 1.0);
+        self.saw_change |= was_first_epoch;
+        if self.is_unproven(epoch.stats.mean_in_flight(), &reading) && is_binding {
+            let usual_limit = (!self.saw_change).then_some(self.limit);
+            let probe = Probe::below(epoch.stats, self.throughput, usual_limit, tick, baseline);
+            // Later on, it is mostly a change of the workers that calls for a probe.
+            let open_throughput = self.open_throughput * f64::from(was_first_epoch);
+            return Some(Phase::Probe(probe.recalling(open_throughput)));
         }
-
         if epoch.refused_share() > 0.0 || reading.slowdown > reading.aim {
             let step = self.step(&reading);
-            let floor = if epoch.refused_share() > DELUGE_SHARE {
-                1.0
-            } else {
-                MIN_LIMIT
-            };
+            let is_deluge = epoch.refused_share() > DELUGE_SHARE;
+            let floor = if is_deluge { 1.0 } else { MIN_LIMIT };
             self.limit = tick.settings.bound((self.limit * (1.0 + step)).max(floor));
-            if step.abs() > SMALL_CHANGE {
-                self.epoch = Epoch::after_change(tick, baseline.tally());
+            if step.abs() > SMALL_STEP {
+                self.epoch = Epoch::after_change(tick, baseline.unloaded(recent).all.horizon_s());
             }
         }
         None
     }
 
-    /// Ends the epoch when its latency is known precisely, or is plainly off.
-    fn read(&self, unloaded: &Tally, tick: &Tick<'_>) -> Option<Reading> {
-        let error = self.epoch.error(unloaded)?;
-        let tally = &self.epoch.tally;
-        let aim = Aim::new(
-            self.suspicion.pace() * unloaded.mean_s(),
-            unloaded,
-            tick.settings,
-        );
-        let slowdown = aim.measure(tally, unloaded);
-        let variability = unloaded.variability().max(tally.variability());
-        let reading = Reading {
-            slowdown,
-            aim: aim.slowdown,
-            error,
-            is_flat: slowdown < 1.0 + FLAT_SHARE * (aim.slowdown - 1.0),
-            pace: tally.pace(),
-            pace_leeway: (2.0 * (variability / tally.count()).sqrt()).exp(),
-            leverage: aim.leverage(tally),
-        };
-        let is_plainly_off = (slowdown / aim.slowdown).ln().abs() > 0.1 + 3.0 * error
-            || error < 0.2 && self.is_starved(&reading);
-        (self.epoch.is_precise(error) || is_plainly_off).then_some(reading)
+    /// The few uneven requests that showed the queue give a poor measure of the capacity, and the
+    /// whole backlog a good one.
+    fn learn_from_drain(
+        &mut self,
+        throughput: f64,
+        tick: &Tick<'_>,
+        recent: &LatencyStats,
+        baseline: &Baseline,
+    ) {
+        let unloaded = baseline.unloaded(recent);
+        let workers = throughput * unloaded.all.mean_s();
+        if unloaded.is_uneven() && workers > self.workers {
+            let limit = Aim::new(workers, tick, recent, baseline).first_limit();
+            self.limit = tick.settings.bound(limit.max(self.limit));
+            (self.throughput, self.workers, self.proven_workers) = (throughput, workers, workers);
+        }
     }
 
-    fn is_starved(&self, reading: &Reading) -> bool {
-        self.measured_capacity
-            .is_some_and(|capacity| reading.pace * reading.pace_leeway < STARVED * capacity)
+    /// With the workers counted there is nothing to search for.
+    fn follow_count(
+        &mut self,
+        tick: &Tick<'_>,
+        recent: &LatencyStats,
+        baseline: &Baseline,
+    ) -> bool {
+        let Some((workers, capacity)) = tick.counted() else {
+            return false;
+        };
+        let limit = Aim::new(workers, tick, recent, baseline).exact_limit();
+        // With uneven work, even one that waits doubles the median.
+        let is_deluge =
+            tick.demand * (1.0 - DELUGE_SHARE) > capacity && baseline.unloaded(recent).is_uneven();
+        let limit = if is_deluge && limit <= MIN_LIMIT {
+            1.0
+        } else {
+            limit
+        };
+        // Until the release is sure that demand has fallen, chance should not be refused.
+        let limit = limit
+            * if tick.demand < EASY_LOAD * capacity {
+                2.0
+            } else {
+                1.0
+            };
+        *self = Self {
+            limit: tick.settings.bound(limit),
+            throughput: capacity,
+            workers,
+            proven_workers: workers,
+            epochs_proven: EPOCHS_PROVEN,
+            is_growing: true,
+            // A count is mostly lost because workers were added.
+            flat_epochs: 1,
+            ..Self::default()
+        };
+        true
+    }
+
+    /// Ends the epoch when its latency is known precisely, or is plainly off.
+    fn read(&self, tick: &Tick<'_>, baseline: &Baseline) -> Option<Reading> {
+        let stats = &self.epoch.stats;
+        let unloaded = baseline.unloaded(stats);
+        let error = self.epoch.error(&unloaded)?;
+        let aim = Aim::new(self.workers, tick, stats, baseline);
+        let (slowdown, wanted) = (
+            aim.measure(stats, baseline),
+            aim.slowdown_with(self.extra_wait),
+        );
+        let is_plainly_off = (slowdown / wanted).ln().abs() > 0.1 + 3.0 * error;
+        (self.epoch.is_precise(error) || is_plainly_off).then(|| Reading {
+            slowdown,
+            aim: wanted,
+            error,
+            leverage: aim.leverage(),
+            is_flat: slowdown - 1.0 < (wanted - 1.0) / 3.0,
+            has_new_kind: !baseline.is_probed()
+                && stats.spread() > unloaded.spread.hypot(1.5 * UNEVEN),
+        })
+    }
+
+    /// The one reason for a probe. If the workers seem to have changed, either they have or the work
+    /// has, and then the baseline is wrong.
+    fn is_unproven(&mut self, in_flight: f64, reading: &Reading) -> bool {
+        let workers = in_flight / (1.0 + (reading.slowdown - 1.0) * reading.leverage);
+        let leeway = SAME_WORKERS * (reading.error * reading.leverage).exp();
+        self.workers = f64::midpoint(self.workers, workers);
+        self.epochs_proven = self.epochs_proven.saturating_sub(1);
+        if self.is_growing {
+            self.proven_workers = self.proven_workers.max(self.workers);
+            self.is_growing = reading.slowdown < reading.aim;
+        }
+        // With no queue they follow the limit, unless the work itself got quicker.
+        let is_quicker = reading.slowdown.ln() < -SMALL_STEP - 2.0 * reading.error;
+        let is_flat = reading.is_flat && !is_quicker;
+        let has_changed = is_quicker
+            || reading.has_new_kind
+            || !is_flat && self.workers > self.proven_workers * leeway
+            || reading.slowdown > reading.aim && self.workers * leeway < self.proven_workers;
+        let saw_change = std::mem::replace(&mut self.saw_change, has_changed);
+        if has_changed {
+            saw_change
+        } else {
+            self.epochs_proven == 0 && !is_flat
+        }
     }
 
     /// The share by which to change the limit: the gradient rule, hurried when it gets nowhere.
     fn step(&mut self, reading: &Reading) -> f64 {
         let gradient = reading.aim / reading.slowdown - 1.0;
-        let side = if gradient.abs() > reading.error {
-            gradient.signum() as i32
-        } else {
-            0
-        };
-        self.off_epochs = if side == self.off_epochs.signum() {
-            self.off_epochs.saturating_add(side)
-        } else {
-            side
-        };
-        self.flat_epochs = if reading.is_flat {
-            self.flat_epochs.saturating_add(1)
-        } else {
-            0
-        };
+        let side = i32::from(gradient > reading.error) - i32::from(gradient < -reading.error);
+        let is_same_side = side == self.off_epochs.signum();
+        self.off_epochs = side.saturating_add(if is_same_side { self.off_epochs } else { 0 });
+        self.flat_epochs = self.flat_epochs.saturating_add(1) * u32::from(reading.is_flat);
 
         let haste = f64::from(self.off_epochs.unsigned_abs().saturating_sub(1)).exp2();
         let step = GAIN * (reading.leverage * haste).min(1.0) * gradient;
+        // With no queue in sight it grows by a quarter, then by a half, and then doubles.
         match self.flat_epochs {
             0 | 1 => step,
-            streak => step.max(FIRST_GROWTH * f64::from(streak - 2).exp2()),
+            streak => step.max(f64::from(streak.min(4)).exp2() / 16.0),
         }
         .clamp(-0.5, 1.0)
     }

@@ -1,58 +1,63 @@
 //! Measures the baseline under overload, by halving the limit until no queue is left.
 //!
 //! If latency falls with the limit and throughput holds, it was queueing. If latency holds and
-//! throughput falls, it is the time that the work itself takes.
+//! throughput falls, it is the time that the work itself takes, and the limit grows out of the way.
 
 use serde::{Deserialize, Serialize};
 
 use super::{
     Phase, Tick,
     epoch::Epoch,
-    hold::Hold,
-    suspicion::{EPOCHS_BETWEEN_PROBES, EPOCHS_TO_RECHECK, Suspicion},
+    hold::{EPOCHS_PROVEN, Hold},
 };
-use crate::control::{baseline::Baseline, tally::Tally};
+use crate::control::{
+    baseline::{Baseline, Unloaded},
+    stats::LatencyStats,
+};
 
-/// A measurement within this of the baseline, as a logarithm, agrees with it.
+/// A measurement within this of the baseline, as a logarithm, agrees with it: an epoch is no
+/// more precise.
 const AGREEMENT: f64 = 0.1;
-/// A smaller cut of the number in flight, or of the pace, proves nothing.
+/// A smaller cut of the number in flight proves nothing, being within two epochs' error.
 const TELLING_CUT: f64 = 0.15;
-/// Latency that falls by less than this share of the cut was mostly not queueing.
-const FLAT_SHARE: f64 = 0.4;
-/// After this long a probe makes do with an error of up to so many times the usual one.
-const PATIENCE_S: f64 = 0.5;
-const MAX_HASTE: f64 = 1.7;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Probe {
     limit: u32,
     epoch: Epoch,
     /// The measurement before the latest cut.
-    above: Tally,
-    /// The best of all measurements so far.
-    pace: f64,
+    above: LatencyStats,
     throughput: f64,
     /// The limit to return to if the first cut brings no news.
     usual_limit: Option<f64>,
+    /// The throughput with no limit, for the hold that follows.
+    #[serde(default)]
+    open_throughput: f64,
 }
 
 impl Probe {
     pub(super) fn below(
-        above: Tally,
+        above: LatencyStats,
         throughput: f64,
         usual_limit: Option<f64>,
         tick: &Tick<'_>,
         baseline: &Baseline,
     ) -> Self {
+        let half = (above.mean_in_flight() / 2.0 + 0.25).max(1.0);
         Self {
-            limit: tick
-                .settings
-                .bound((above.mean_in_flight() / 2.0 + 0.25).max(1.0)) as u32,
-            epoch: Epoch::after_change(tick, guide(baseline, &above)),
-            pace: above.pace(),
+            limit: tick.settings.bound(half) as u32,
+            epoch: Epoch::after_change(tick, guide(baseline, &above).all.horizon_s()),
             above,
             throughput,
             usual_limit,
+            open_throughput: 0.0,
+        }
+    }
+
+    pub(super) fn recalling(self, open_throughput: f64) -> Self {
+        Self {
+            open_throughput,
+            ..self
         }
     }
 
@@ -64,62 +69,76 @@ impl Probe {
         self.throughput
     }
 
-    pub(super) fn update(&mut self, tick: &Tick<'_>, baseline: &mut Baseline) -> Option<Phase> {
+    pub(super) fn update(
+        &mut self,
+        tick: &Tick<'_>,
+        recent: &LatencyStats,
+        baseline: &mut Baseline,
+    ) -> Option<Phase> {
+        if let Some((_, capacity)) = tick.counted() {
+            return Some(Hold::engage(tick.queue(capacity), tick, recent, baseline));
+        }
         self.epoch.add(tick, self.limit);
-        let error = self.epoch.error(guide(baseline, &self.above))?;
-        if !self.epoch.is_precise(error / self.haste()) {
+        let error = self.epoch.error(&guide(baseline, &self.above))?;
+        // A probe idles workers, so after half a second it makes do with less precision.
+        let haste = (self.epoch.span_s / 0.5).clamp(1.0, 1.7);
+        if !self.epoch.is_precise(error / haste) {
             return None;
         }
-        let tally = &self.epoch.tally;
-        let change = tally.slowdown_over(baseline.tally()).ln();
-        let deeper = Self::below(tally.clone(), self.throughput, None, tick, baseline);
+        let stats = &self.epoch.stats;
+        let change = baseline.slowdown(stats).ln();
+        let deeper = Self::below(stats.clone(), self.throughput, None, tick, baseline);
         let is_deepest = deeper.limit >= self.limit;
 
-        let mut epochs_to_probe = EPOCHS_BETWEEN_PROBES;
+        // Behind a queue, latency falls by as much as the number in flight does.
+        let cut = (self.above.mean_in_flight() / stats.mean_in_flight()).ln();
+        let relief = baseline.slowdown(&self.above).ln() - change;
+        let doubt = 2.0 * error.hypot(self.above.spread() / self.above.count().sqrt());
+        let is_unqueued = cut > TELLING_CUT && relief < cut - TELLING_CUT - doubt;
+
+        let mut epochs_proven = EPOCHS_PROVEN;
         if baseline.is_trusted() && change.abs() < AGREEMENT + error {
-            baseline.confirm(tally);
-        } else if self.has_no_queue() || is_deepest && change < 0.0 {
-            baseline.replace(tally);
+            baseline.confirm(stats);
+        } else if self.limit == 1 || is_unqueued || is_deepest && change < 0.0 {
+            baseline.replace(stats, true);
+            if is_unqueued && change > AGREEMENT + error && relief + doubt < AGREEMENT {
+                // The limit did not help at all: it was slower work. If there is a queue too, it will show.
+                return Some(Phase::default());
+            }
             self.usual_limit = None;
+            // A pause in the server looks like slower work, so a raised baseline is soon checked again.
             if change > AGREEMENT + error {
-                epochs_to_probe = EPOCHS_TO_RECHECK;
+                epochs_proven /= 10;
+                self.open_throughput = 0.0;
             }
         } else if !is_deepest {
-            let pace = f64::midpoint(self.pace, tally.pace()).max(tally.pace());
-            return Some(Phase::Probe(Self { pace, ..deeper }));
+            return Some(Phase::Probe(deeper.recalling(self.open_throughput)));
         }
-        let pace = self.pace.max(tally.pace());
+        let workers = |it: &LatencyStats| it.mean_in_flight() / baseline.slowdown(it).max(1.0);
+        let workers = workers(&self.above).max(workers(stats));
         let hold = Hold::new(
-            Suspicion::after_probe(pace, epochs_to_probe),
+            workers,
             self.throughput,
-            self.usual_limit,
+            epochs_proven,
             tick,
+            stats,
             baseline,
         );
-        Some(Phase::Hold(hold))
-    }
-
-    /// A probe idles workers, so the longer it lasts the less precision it waits for.
-    fn haste(&self) -> f64 {
-        (self.epoch.span_s / PATIENCE_S).clamp(1.0, MAX_HASTE)
-    }
-
-    fn has_no_queue(&self) -> bool {
-        let tally = &self.epoch.tally;
-        let cut = (self.above.mean_in_flight() / tally.mean_in_flight()).ln();
-        let latency_held =
-            cut > TELLING_CUT && self.above.slowdown_over(tally).ln() < FLAT_SHARE * cut;
-        let pace_error = (tally.variability() / tally.count()).sqrt();
-        let pace_fell = (self.pace / tally.pace()).ln() > TELLING_CUT + pace_error;
-        self.limit == 1 || latency_held || pace_fell
+        Some(Phase::Hold(
+            hold.resuming(self.usual_limit, self.open_throughput),
+        ))
     }
 }
 
 /// What to expect of latencies under the cut: how spread out they are, and how long they last.
-fn guide<'a>(baseline: &'a Baseline, above: &'a Tally) -> &'a Tally {
+fn guide(baseline: &Baseline, above: &LatencyStats) -> Unloaded {
     if baseline.has_queue() {
-        above
+        Unloaded {
+            all: above.all,
+            typical_s: above.typical_s(),
+            spread: above.spread(),
+        }
     } else {
-        baseline.tally()
+        baseline.unloaded(above)
     }
 }

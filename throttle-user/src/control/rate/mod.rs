@@ -120,7 +120,7 @@ impl RateController {
         let refused = window.offered.saturating_sub(window.admitted);
         let elapsed_s = self
             .gauge
-            .count(window.now, window.admitted, refused, window.admitted)
+            .count(window.now, window.admitted, refused)
             .as_secs_f64();
         self.history.push(elapsed_s, window.admitted as f64);
         self.round.span_s += elapsed_s;

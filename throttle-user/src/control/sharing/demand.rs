@@ -18,12 +18,12 @@ const NEGLIGIBLE: f64 = 0.002;
 
 /// The cost that each rank offered, and had admitted, during one tick.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct RankCounts {
     pub offered: [u64; RANKS],
     pub admitted: [u64; RANKS],
 }
 
-/// Tallies smoothed into cost per second.
+/// Counts smoothed into cost per second.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Demand {
     offered: [f64; RANKS],
@@ -31,14 +31,14 @@ pub struct Demand {
 }
 
 impl Demand {
-    pub fn update(&mut self, tally: &Tally, elapsed: Duration) {
+    pub fn update(&mut self, counts: &RankCounts, elapsed: Duration) {
         let seconds = elapsed.as_secs_f64();
         if seconds == 0.0 {
             return;
         }
         let weight = 1.0 - (-seconds / MEMORY.as_secs_f64()).exp();
         let rates = self.offered.iter_mut().chain(&mut self.admitted);
-        for (rate, &count) in rates.zip(tally.offered.iter().chain(&tally.admitted)) {
+        for (rate, &count) in rates.zip(counts.offered.iter().chain(&counts.admitted)) {
             *rate += weight * (count as f64 / seconds - *rate);
         }
     }

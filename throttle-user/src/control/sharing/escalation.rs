@@ -7,6 +7,10 @@ const ESCALATE_AFTER: Duration = Duration::from_secs(1);
 const LIFT_AFTER: Duration = Duration::from_secs(1);
 const MEMORY: Duration = Duration::from_millis(500);
 
+/// It must also ask this many times as often as an ordinary client. In an even crowd nobody is to
+/// blame, and everyone should hear a refusal.
+const FAR_ABOVE: f64 = 4.0;
+
 /// SYNs let through for each request served: enough to take up capacity as it comes free.
 const SYNS_PER_SERVED: f64 = 2.0;
 /// A source that is served nothing still hears refusals, and finds out when the overload ends.
@@ -27,8 +31,19 @@ pub struct Conduct {
     pub admitted: u64,
     /// Everyone's that were let in.
     pub admitted_in_pool: u64,
+    /// How many the server could have answered. While a backlog drains, it is far more than are let in.
+    pub capacity: f64,
+    /// The mean of the clients that are not [loud](Self::is_loud), if there are any.
+    pub ordinary: Option<f64>,
     /// Whether the source is well within its fair share.
     pub is_quiet: bool,
+}
+
+impl Conduct {
+    /// Whether its refusals alone outnumber all that the server does.
+    pub fn is_loud(&self) -> bool {
+        self.refused as f64 > self.capacity.max(self.admitted_in_pool as f64) && !self.is_quiet
+    }
 }
 
 /// Follows one source that is being refused.
@@ -55,8 +70,11 @@ impl Offender {
         let (offends, patience) = if self.is_limited {
             (conduct.refused > 0, LIFT_AFTER)
         } else {
-            let is_loud = conduct.refused > conduct.admitted_in_pool && !conduct.is_quiet;
-            (is_loud, ESCALATE_AFTER)
+            let requests = (conduct.refused + conduct.admitted) as f64;
+            let stands_out = conduct
+                .ordinary
+                .is_some_and(|it| requests > FAR_ABOVE * (it + 1.0));
+            (conduct.is_loud() && stands_out, ESCALATE_AFTER)
         };
         let is_contrary = (offends && has_company) != self.is_limited;
         self.contrary_for = super::lengthen(self.contrary_for, is_contrary, elapsed);
@@ -85,6 +103,8 @@ mod tests {
         refused: 230,
         admitted: 70,
         admitted_in_pool: 100,
+        capacity: 100.0,
+        ordinary: Some(8.0),
         is_quiet: false,
     };
 
@@ -118,8 +138,11 @@ mod tests {
     }
 
     #[test]
-    fn a_source_that_is_alone_or_quiet_or_seldom_refused_is_not_singled_out() {
-        let changes: [fn(&mut Conduct); 3] = [
+    fn a_source_that_is_alone_or_like_the_others_or_seldom_refused_is_not_singled_out() {
+        let changes: [fn(&mut Conduct); 6] = [
+            |it| it.ordinary = None,
+            |it| it.ordinary = Some(100.0),
+            |it| (it.refused, it.admitted, it.admitted_in_pool) = (60, 0, 4),
             |it| it.admitted = it.admitted_in_pool,
             |it| it.is_quiet = true,
             |it| it.refused = it.admitted_in_pool,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use throttle_common::admission::layout::budgets::STANDINGS;
 
-use super::demand::{AT_SHARE, Demand, OVER_SHARE, QUIET, Tally};
+use super::demand::{AT_SHARE, Demand, OVER_SHARE, QUIET, RankCounts};
 
 /// The part of backlogged principals' admissions to leave over share. It bounds the unfairness
 /// between them; with much less they would drift into being quiet, by chance alone.
@@ -51,7 +51,13 @@ impl Default for FairRate {
 }
 
 impl FairRate {
-    pub fn update(&mut self, tally: &Tally, demand: &Demand, shedding: bool, elapsed: Duration) {
+    pub fn update(
+        &mut self,
+        counts: &RankCounts,
+        demand: &Demand,
+        shedding: bool,
+        elapsed: Duration,
+    ) {
         let admitted = demand.admitted_per_second();
         let marginal = demand.marginal_rank();
         if !shedding {
@@ -62,7 +68,7 @@ impl FairRate {
         self.per_second *= if marginal % STANDINGS == QUIET {
             0.5_f64.powf(elapsed.div_duration_f64(HALF_LIFE))
         } else {
-            correction(tally, marginal - marginal % STANDINGS, elapsed)
+            correction(counts, marginal - marginal % STANDINGS, elapsed)
         };
         // Weights below 1 put the rate of weight 1 above what the whole pool admits.
         let most = (admitted * 1000.0).max(QUIET_COST);
@@ -90,9 +96,9 @@ impl FairRate {
 }
 
 /// The factor that moves the over-share part of one priority's admissions towards `SLACK`.
-fn correction(tally: &Tally, first_rank: usize, elapsed: Duration) -> f64 {
-    let over = tally.admitted[first_rank + OVER_SHARE] as f64;
-    let backlogged = over + tally.admitted[first_rank + AT_SHARE] as f64;
+fn correction(counts: &RankCounts, first_rank: usize, elapsed: Duration) -> f64 {
+    let over = counts.admitted[first_rank + OVER_SHARE] as f64;
+    let backlogged = over + counts.admitted[first_rank + AT_SHARE] as f64;
     let ticks = RESPONSE.div_duration_f64(elapsed).max(1.0);
     ((over - SLACK * backlogged) / (backlogged * ticks).max(MIN_EVIDENCE)).exp()
 }

@@ -17,11 +17,14 @@ mod tests;
 use std::time::Duration;
 
 pub use ceilings::{Limit, ceilings};
-pub use demand::{Demand, Tally};
+pub use demand::{Demand, RankCounts};
 pub use escalation::{Conduct, Offender};
 pub use fair_rate::FairRate;
 pub use levels::{Levels, Threshold};
 pub use signals::{Signal, Signals};
+
+#[deprecated(note = "renamed to `RankCounts`")]
+pub type Tally = RankCounts;
 
 /// How long a condition has held without a break.
 fn lengthen(so_far: Duration, holds: bool, elapsed: Duration) -> Duration {

@@ -39,7 +39,7 @@ struct Pool {
     demand: Demand,
     fair_rate: FairRate,
     signals: Signals,
-    tally: Tally,
+    counts: RankCounts,
     ceilings: [u32; RANKS],
     /// When each request in flight ends, earliest first.
     ends: VecDeque<f64>,
@@ -47,12 +47,12 @@ struct Pool {
 
 impl Pool {
     fn tick(&mut self, limit: Limit) {
-        let tally = std::mem::take(&mut self.tally);
-        let refused = tally.offered != tally.admitted;
+        let counts = std::mem::take(&mut self.counts);
+        let refused = counts.offered != counts.admitted;
         self.signals.update(0.0, 1.0, refused, false, TICK);
         let shedding = self.signals.shedding();
-        self.demand.update(&tally, TICK);
-        self.fair_rate.update(&tally, &self.demand, shedding, TICK);
+        self.demand.update(&counts, TICK);
+        self.fair_rate.update(&counts, &self.demand, shedding, TICK);
         self.ceilings = ceilings(limit, &self.demand, shedding);
     }
 
@@ -69,11 +69,11 @@ impl Pool {
         };
         *paid_at = now + debt;
         let rank = rank(group.priority, standing);
-        self.tally.offered[rank] += 1;
+        self.counts.offered[rank] += 1;
         if self.ends.len() >= self.ceilings[rank] as usize {
             return false;
         }
-        self.tally.admitted[rank] += 1;
+        self.counts.admitted[rank] += 1;
         if standing != Standing::OverShare {
             *paid_at += cost;
         }

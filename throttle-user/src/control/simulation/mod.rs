@@ -1,5 +1,6 @@
 //! A server, its clients and the kernel's slots in virtual time, to try a controller on.
 
+mod kernel;
 mod run;
 mod server;
 mod service_time;
@@ -9,6 +10,6 @@ mod workload;
 pub use self::{
     run::{TICK, simulate},
     service_time::{ServiceTime, exponential},
-    trace::{Moment, Period, Trace},
-    workload::{Discipline, Stage, Workload},
+    trace::{Attempt, Moment, Period, Trace},
+    workload::{Discipline, Stage, Stream, Work, Workload},
 };

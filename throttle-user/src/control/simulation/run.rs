@@ -1,15 +1,17 @@
-//! The event loop: clients, slots and ticks.
+//! The event loop, and the clients.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use fastrand::Rng;
 
 use super::{
-    Moment, Stage, Trace, Workload, exponential,
+    Attempt, Stage, Trace, Work, Workload, exponential,
+    kernel::{Kernel, Ticket},
     server::{Agenda, Server},
     trace::Answer,
+    workload::BROADCAST_S,
 };
-use crate::control::{Controller, Decision, Outcome, Sample, Settings, Window};
+use crate::control::Settings;
 
 /// The daemon's tick.
 pub const TICK: Duration = Duration::from_millis(50);
@@ -20,26 +22,25 @@ pub fn simulate(workload: &Workload, settings: Settings) -> Trace {
         return Trace::default();
     };
     let mut random = Rng::with_seed(workload.seed);
-    let controller = Controller::new(settings);
+    let classes = workload.streams.iter().map(|it| it.class).max();
     let mut run = Run {
         workload,
         server: Server::new(workload.discipline, first, random.fork()),
+        kernel: Kernel::new(settings, classes.unwrap_or(0) + 1, workload.is_detailed),
         arrivals: random.fork(),
         delays: random,
-        decision: controller.decision(),
-        controller,
         now_s: 0.0,
         next_tick_s: TICK.as_secs_f64(),
         agenda: Agenda::new(),
         requests: Vec::new(),
-        oldest_leased: 0,
-        oldest_awaited: 0,
-        in_flight: 0,
-        admitted: 0,
-        refused: 0,
-        samples: Vec::new(),
+        awaited: vec![VecDeque::new(); workload.streams.len() + 1],
+        polls: Vec::new(),
         trace: Trace::default(),
     };
+    for (index, stream) in workload.streams.iter().enumerate() {
+        run.plan_arrival(index, stream.seconds.start);
+    }
+    run.agenda.push(BROADCAST_S, Event::Broadcast);
     for &stage in &workload.stages {
         run.play(stage);
     }
@@ -51,41 +52,44 @@ enum Client {
     Once { retries: u32 },
     Looping,
     Polling,
+    OfStream(usize),
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
     Send(Client),
-    AnswerPoll(usize),
+    Arrive(usize),
+    Answer(usize),
+    Heartbeat(usize),
+    Broadcast,
 }
 
 struct Request {
     client: Client,
-    sent_s: f64,
-    in_flight: u32,
-    holds_slot: bool,
-    has_ended: bool,
+    /// Its place in the trace.
+    attempt: usize,
+    /// None once the server has answered.
+    ticket: Option<Ticket>,
+    has_left: bool,
+    /// In seconds of one worker.
+    work_done: f64,
 }
 
 struct Run<'a> {
     workload: &'a Workload,
     server: Server,
+    kernel: Kernel,
     /// Apart from other chance, so that every controller meets the same arrivals.
     arrivals: Rng,
     delays: Rng,
-    controller: Controller,
-    decision: Decision,
     now_s: f64,
     next_tick_s: f64,
     agenda: Agenda<Event>,
     requests: Vec<Request>,
-    /// The first requests that are not yet past their lease, and their timeout.
-    oldest_leased: usize,
-    oldest_awaited: usize,
-    in_flight: u32,
-    admitted: u64,
-    refused: u64,
-    samples: Vec<Sample>,
+    /// Requests that are not past their timeout: each stream's, and then the stages'.
+    awaited: Vec<VecDeque<usize>>,
+    /// Requests that the next broadcast answers.
+    polls: Vec<usize>,
     trace: Trace,
 }
 
@@ -118,51 +122,118 @@ impl Run<'_> {
             } else if self.now_s >= finish_s {
                 self.finish();
             } else if self.now_s >= event_s {
-                match self.agenda.pop() {
-                    Some(Event::Send(client)) => self.send(client),
-                    Some(Event::AnswerPoll(index)) => self.end(index, Outcome::Answered),
-                    None => {}
-                }
+                self.handle_event();
             } else if self.now_s >= self.next_tick_s {
-                self.tick();
+                self.time_out();
+                self.trace.moments.push(self.kernel.tick(self.now_s));
+                self.next_tick_s += TICK.as_secs_f64();
             } else {
                 return;
             }
         }
     }
 
-    fn send(&mut self, client: Client) {
-        if self
-            .decision
-            .limit
-            .is_some_and(|limit| self.in_flight >= limit)
-        {
-            self.refused += 1;
-            return self.retry(client);
+    fn handle_event(&mut self) {
+        match self.agenda.pop() {
+            Some(Event::Send(client)) => self.send(client),
+            Some(Event::Arrive(stream)) => {
+                self.send(Client::OfStream(stream));
+                self.plan_arrival(stream, self.now_s);
+            }
+            Some(Event::Answer(index)) => self.answer(index),
+            Some(Event::Heartbeat(index)) => self.beat(index),
+            Some(Event::Broadcast) => {
+                for index in std::mem::take(&mut self.polls) {
+                    self.answer(index);
+                }
+                self.agenda.push(self.now_s + BROADCAST_S, Event::Broadcast);
+            }
+            None => {}
         }
-        self.admitted += 1;
-        self.in_flight += 1;
+    }
+
+    fn plan_arrival(&mut self, index: usize, after_s: f64) {
+        let stream = &self.workload.streams[index];
+        let at_s = after_s + exponential(&mut self.arrivals) / stream.per_second;
+        if at_s < stream.seconds.end {
+            self.agenda.push(at_s, Event::Arrive(index));
+        }
+    }
+
+    fn send(&mut self, client: Client) {
+        let streams = &self.workload.streams;
+        let (class, work, awaited) = match client {
+            Client::OfStream(index) => (streams[index].class, streams[index].work, index),
+            _ => (0, Work::Usual, streams.len()),
+        };
+        let Some(ticket) = self.attempt(class) else {
+            return self.retry(client);
+        };
         let index = self.requests.len();
         self.requests.push(Request {
             client,
-            sent_s: self.now_s,
-            in_flight: self.in_flight,
-            holds_slot: true,
-            has_ended: false,
+            attempt: self.trace.attempts.len() - 1,
+            ticket: Some(ticket),
+            has_left: false,
+            work_done: 0.0,
         });
         if client == Client::Polling {
-            self.agenda.push(
-                self.now_s + self.workload.long_poll_s,
-                Event::AnswerPoll(index),
-            );
+            let at_s = self.now_s + self.workload.long_poll_s;
+            return self.agenda.push(at_s, Event::Answer(index));
+        }
+        self.awaited[awaited].push_back(index);
+        match work {
+            Work::Usual => self.server.submit(self.now_s, index, None),
+            Work::Takes(time) => self.server.submit(self.now_s, index, Some(time)),
+            Work::Waits(time) => {
+                let at_s = self.now_s + time.draw(&mut self.delays).as_secs_f64();
+                self.agenda.push(at_s, Event::Answer(index));
+            }
+            Work::Poll => self.polls.push(index),
+            Work::Events => {}
+            Work::Socket => {
+                self.agenda.push(self.now_s + 0.001, Event::Answer(index));
+                self.plan_heartbeat(index);
+            }
+        }
+    }
+
+    fn attempt(&mut self, class: u32) -> Option<Ticket> {
+        let ticket = self.kernel.admit(class, self.now_s);
+        self.trace.attempts.push(Attempt {
+            class,
+            sent_s: self.now_s,
+            is_refused: ticket.is_none(),
+            latency_s: f64::INFINITY,
+        });
+        ticket
+    }
+
+    fn plan_heartbeat(&mut self, index: usize) {
+        let at_s = self.now_s + 0.5 + self.delays.f64();
+        self.agenda.push(at_s, Event::Heartbeat(index));
+    }
+
+    fn beat(&mut self, index: usize) {
+        let request = &self.requests[index];
+        if request.has_left {
+            return;
+        }
+        let ticket = if let Some(ticket) = request.ticket {
+            Some(self.kernel.renew(ticket, self.now_s))
         } else {
-            self.server.submit(self.now_s, index);
+            self.polls.push(index);
+            self.attempt(self.trace.attempts[request.attempt].class)
+        };
+        self.requests[index].ticket = ticket;
+        if ticket.is_some() {
+            self.plan_heartbeat(index);
         }
     }
 
     fn retry(&mut self, client: Client) {
         let client = match client {
-            Client::Once { retries: 0 } => return,
+            Client::Once { retries: 0 } | Client::OfStream(_) => return,
             Client::Once { retries } => Client::Once {
                 retries: retries - 1,
             },
@@ -176,78 +247,52 @@ impl Run<'_> {
         let Some((index, work_s)) = self.server.finish(self.now_s) else {
             return;
         };
-        let request = &self.requests[index];
-        let latency_s = self.now_s - request.sent_s;
-        if !request.has_ended {
+        self.requests[index].work_done = work_s;
+        if self.workload.jitter_s > 0.0 {
+            let delay_s = self.workload.jitter_s * exponential(&mut self.delays);
+            self.agenda.push(self.now_s + delay_s, Event::Answer(index));
+        } else {
+            self.answer(index);
+        }
+    }
+
+    fn answer(&mut self, index: usize) {
+        let request = &mut self.requests[index];
+        let Some(ticket) = request.ticket.take() else {
+            return;
+        };
+        self.kernel.answer(ticket, self.now_s, request.has_left);
+        if request.has_left {
+            return;
+        }
+        let attempt = &mut self.trace.attempts[request.attempt];
+        attempt.latency_s = attempt.latency_s.min(self.now_s - attempt.sent_s);
+        if request.work_done > 0.0 {
             self.trace.answers.push(Answer {
                 at_s: self.now_s,
-                latency_s,
-                work_done: work_s,
+                latency_s: attempt.latency_s,
+                work_done: request.work_done,
             });
-            self.end(index, Outcome::Answered);
+        }
+        if let Client::Looping | Client::Polling = request.client {
+            self.agenda.push(self.now_s, Event::Send(request.client));
         }
     }
 
-    fn end(&mut self, index: usize, outcome: Outcome) {
-        let request = &mut self.requests[index];
-        let latency = Duration::from_secs_f64(self.now_s - request.sent_s);
-        request.has_ended = true;
-        self.in_flight -= u32::from(std::mem::take(&mut request.holds_slot));
-        self.samples.push(Sample {
-            latency,
-            in_flight: request.in_flight,
-            class: 0,
-            outcome,
-            outlived_lease: latency > self.decision.lease,
-        });
-        match (outcome, request.client) {
-            (Outcome::Abandoned, client) => self.retry(client),
-            (_, Client::Once { .. }) => {}
-            (_, tireless) => self.agenda.push(self.now_s, Event::Send(tireless)),
-        }
-    }
-
-    fn sweep(&mut self) {
-        while let Some(request) = self.requests.get_mut(self.oldest_leased)
-            && self.now_s - request.sent_s > self.decision.lease.as_secs_f64()
-        {
-            self.in_flight -= u32::from(std::mem::take(&mut request.holds_slot));
-            self.oldest_leased += 1;
-        }
-        while let Some(request) = self.requests.get(self.oldest_awaited)
-            && self.now_s - request.sent_s > self.workload.timeout_s
-        {
-            if !request.has_ended && request.client != Client::Polling {
-                self.end(self.oldest_awaited, Outcome::Abandoned);
+    fn time_out(&mut self) {
+        for line in 0..self.awaited.len() {
+            let own = self.workload.streams.get(line).and_then(|it| it.timeout_s);
+            let oldest_s = self.now_s - own.unwrap_or(self.workload.timeout_s);
+            while let Some(index) = self.awaited[line].pop_front_if(|it| {
+                self.trace.attempts[self.requests[*it].attempt].sent_s < oldest_s
+            }) {
+                let request = &mut self.requests[index];
+                request.has_left = true;
+                if let (Some(ticket), client) = (request.ticket, request.client) {
+                    self.kernel.abandon(ticket, self.now_s);
+                    self.retry(client);
+                }
             }
-            self.oldest_awaited += 1;
         }
-    }
-
-    fn tick(&mut self) {
-        self.sweep();
-        let (admitted, refused) = (
-            std::mem::take(&mut self.admitted),
-            std::mem::take(&mut self.refused),
-        );
-        self.decision = self.controller.update(&Window {
-            now: Duration::from_secs_f64(self.now_s),
-            admitted,
-            refused,
-            completed: self.samples.len() as u64,
-            in_flight: self.in_flight,
-            waiting: self.in_flight,
-            samples: &self.samples,
-            retry_after: None,
-        });
-        self.samples.clear();
-        self.next_tick_s += TICK.as_secs_f64();
-        self.trace.moments.push(Moment {
-            at_s: self.now_s,
-            admitted,
-            refused,
-            in_flight: self.in_flight,
-            decision: self.decision,
-        });
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use fastrand::Rng;
 
-use super::{Discipline, Stage};
+use super::{Discipline, ServiceTime, Stage};
 
 /// Things that are due at a time, the earliest first.
 pub(super) struct Agenda<T>(BinaryHeap<Reverse<(u64, T)>>);
@@ -40,13 +40,23 @@ pub(super) struct Server {
     now_s: f64,
     /// The work that a request would have had, had it run from the start.
     progress_s: f64,
-    /// Requests and their work in nanoseconds, by the progress at which they finish.
-    running: Agenda<(usize, u64)>,
-    queue: VecDeque<usize>,
+    /// Requests, their work in nanoseconds and their lanes, by the progress at which they finish.
+    running: Agenda<(usize, u64, usize)>,
+    /// One for each worker, or one for all.
+    lanes: Vec<Lane>,
+}
+
+#[derive(Default)]
+struct Lane {
+    running: usize,
+    /// Requests, each with a service time if it has its own.
+    queue: VecDeque<(usize, Option<ServiceTime>)>,
 }
 
 impl Server {
     pub(super) fn new(discipline: Discipline, stage: Stage, random: Rng) -> Self {
+        let has_lanes = discipline == Discipline::PerWorkerQueues;
+        let lanes = if has_lanes { stage.workers.max(1) } else { 1 };
         Self {
             discipline,
             stage,
@@ -54,20 +64,24 @@ impl Server {
             now_s: 0.0,
             progress_s: 0.0,
             running: Agenda::new(),
-            queue: VecDeque::new(),
+            lanes: (0..lanes).map(|_| Lane::default()).collect(),
         }
     }
 
     pub(super) fn change(&mut self, now_s: f64, stage: Stage) {
         self.advance(now_s);
         self.stage = stage;
-        self.dispatch();
+        (0..self.lanes.len()).for_each(|lane| self.dispatch(lane));
     }
 
-    pub(super) fn submit(&mut self, now_s: f64, request: usize) {
+    pub(super) fn submit(&mut self, now_s: f64, request: usize, own: Option<ServiceTime>) {
         self.advance(now_s);
-        self.queue.push_back(request);
-        self.dispatch();
+        let lane = match self.lanes.len() {
+            1 => 0,
+            lanes => self.random.usize(..lanes),
+        };
+        self.lanes[lane].queue.push_back((request, own));
+        self.dispatch(lane);
     }
 
     pub(super) fn next_finish_s(&self) -> f64 {
@@ -80,8 +94,9 @@ impl Server {
     /// At [`Self::next_finish_s`], gives the request that is done and the seconds of work it took.
     pub(super) fn finish(&mut self, now_s: f64) -> Option<(usize, f64)> {
         self.advance(now_s);
-        let (request, work_ns) = self.running.pop()?;
-        self.dispatch();
+        let (request, work_ns, lane) = self.running.pop()?;
+        self.lanes[lane].running -= 1;
+        self.dispatch(lane);
         Some((request, work_ns as f64 / 1e9))
     }
 
@@ -89,6 +104,9 @@ impl Server {
         let (workers, running) = (f64::from(self.stage.workers), self.running.0.len() as f64);
         match self.discipline {
             Discipline::ProcessorSharing if running > workers => workers / running,
+            Discipline::Thrashing if running > workers => {
+                workers / running * f64::midpoint(1.0, (workers / running).powf(0.25))
+            }
             _ => workers.min(1.0),
         }
     }
@@ -98,15 +116,23 @@ impl Server {
         self.now_s = now_s;
     }
 
-    fn dispatch(&mut self) {
-        while (self.discipline == Discipline::ProcessorSharing
-            || self.running.0.len() < self.stage.workers as usize)
-            && let Some(request) = self.queue.pop_front()
+    fn dispatch(&mut self, index: usize) {
+        let room = match self.discipline {
+            Discipline::Fifo => self.stage.workers as usize,
+            Discipline::PerWorkerQueues => 1,
+            Discipline::ProcessorSharing | Discipline::Thrashing => usize::MAX,
+        };
+        let lane = &mut self.lanes[index];
+        while lane.running < room
+            && let Some((request, own)) = lane.queue.pop_front()
         {
-            let work = self.stage.service_time.draw(&mut self.random);
+            lane.running += 1;
+            let work = own
+                .unwrap_or(self.stage.service_time)
+                .draw(&mut self.random);
             self.running.push(
                 self.progress_s + work.as_secs_f64(),
-                (request, work.as_nanos() as u64),
+                (request, work.as_nanos() as u64, index),
             );
         }
     }

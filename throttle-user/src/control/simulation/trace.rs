@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::control::Decision;
+use crate::control::{Decision, Insight};
 
 /// The end of one window.
 #[derive(Clone, Copy, Debug)]
@@ -12,6 +12,7 @@ pub struct Moment {
     pub refused: u64,
     pub in_flight: u32,
     pub decision: Decision,
+    pub insight: Insight,
 }
 
 /// A request that was answered before its client gave up. Long polls are left out.
@@ -23,13 +24,30 @@ pub(super) struct Answer {
     pub(super) work_done: f64,
 }
 
+/// One attempt, as its client saw it.
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt {
+    pub class: u32,
+    pub sent_s: f64,
+    pub is_refused: bool,
+    /// Infinite unless it was answered in time.
+    pub latency_s: f64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
+    pub(super) attempts: Vec<Attempt>,
     pub(super) moments: Vec<Moment>,
     pub(super) answers: Vec<Answer>,
 }
 
 impl Trace {
+    /// The attempts that were sent during `seconds`.
+    pub fn sent(&self, seconds: Range<f64>) -> &[Attempt] {
+        let index = |at_s| self.attempts.partition_point(|it| it.sent_s < at_s);
+        &self.attempts[index(seconds.start)..index(seconds.end)]
+    }
+
     pub fn between(&self, seconds: Range<f64>) -> Period<'_> {
         let moment = |at_s| self.moments.partition_point(|it| it.at_s <= at_s);
         let answer = |at_s| self.answers.partition_point(|it| it.at_s <= at_s);
@@ -73,11 +91,20 @@ impl Period<'_> {
 
     /// Infinite if nothing was answered.
     pub fn latency_s(&self, quantile: f64) -> f64 {
-        let mut latencies: Vec<_> = self.answers.iter().map(|answer| answer.latency_s).collect();
-        let Some(last) = latencies.len().checked_sub(1) else {
+        self.quantile(quantile, |answer| answer.latency_s)
+    }
+
+    /// Of latency over work.
+    pub fn slowdown(&self, quantile: f64) -> f64 {
+        self.quantile(quantile, |answer| answer.latency_s / answer.work_done)
+    }
+
+    fn quantile(&self, quantile: f64, figure: impl Fn(&Answer) -> f64) -> f64 {
+        let mut figures: Vec<_> = self.answers.iter().map(figure).collect();
+        let Some(last) = figures.len().checked_sub(1) else {
             return f64::INFINITY;
         };
-        *latencies
+        *figures
             .select_nth_unstable_by((quantile * last as f64) as usize, f64::total_cmp)
             .1
     }

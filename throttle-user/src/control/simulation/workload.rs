@@ -1,5 +1,7 @@
 //! What is simulated.
 
+use std::ops::Range;
+
 use super::ServiceTime;
 
 /// What a server does with more requests than it has workers.
@@ -10,6 +12,10 @@ pub enum Discipline {
     Fifo,
     /// All run at once, and all run slower.
     ProcessorSharing,
+    /// The same, and switching between them wastes up to half of the processor.
+    Thrashing,
+    /// Each worker has a queue of its own, and requests are dealt to them at random.
+    PerWorkerQueues,
 }
 
 /// A stretch of time with one server and one load.
@@ -48,9 +54,62 @@ impl Stage {
     }
 }
 
+/// What a request asks of the server.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Work {
+    /// A worker, for the stage's service time.
+    Usual,
+    /// A worker, for this long. A streamed answer is the same to a controller.
+    Takes(ServiceTime),
+    /// No worker: it is answered after this long.
+    Waits(ServiceTime),
+    /// No worker: all such requests are answered together, every [`BROADCAST_S`].
+    Poll,
+    /// No worker, and it never ends.
+    Events,
+    /// A WebSocket inside TLS. Each heartbeat looks like a request, and a broadcast like its answer.
+    Socket,
+}
+
+pub const BROADCAST_S: f64 = 5.0;
+
+/// Poisson arrivals of one class, apart from those of the stages, whose class is 0.
+#[derive(Clone, Debug)]
+pub struct Stream {
+    pub class: u32,
+    pub work: Work,
+    pub per_second: f64,
+    pub seconds: Range<f64>,
+    /// In place of [`Workload::timeout_s`].
+    pub timeout_s: Option<f64>,
+}
+
+impl Stream {
+    pub fn new(class: u32, work: Work, per_second: f64, seconds: Range<f64>) -> Self {
+        Self {
+            class,
+            work,
+            per_second,
+            seconds,
+            timeout_s: None,
+        }
+    }
+
+    #[must_use]
+    pub fn with_timeout(self, timeout_s: f64) -> Self {
+        let timeout_s = Some(timeout_s);
+        Self { timeout_s, ..self }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub stages: Vec<Stage>,
+    pub streams: Vec<Stream>,
+    /// Whether the controller is told all that the daemon tells it, or only a `Window`.
+    pub is_detailed: bool,
+    /// The mean of a random delay between the end of the work and its answer.
+    pub jitter_s: f64,
     pub discipline: Discipline,
     /// When a client gives up. The server finishes the request all the same.
     pub timeout_s: f64,
@@ -66,6 +125,9 @@ impl Workload {
     pub fn new(stages: impl IntoIterator<Item = Stage>) -> Self {
         Self {
             stages: stages.into_iter().collect(),
+            streams: Vec::new(),
+            is_detailed: true,
+            jitter_s: 0.0,
             discipline: Discipline::Fifo,
             timeout_s: 1.0,
             retries: 0,

@@ -35,9 +35,11 @@ fn the_limit_shrinks_when_nothing_is_answered() {
     let hung = Stage::new(5.0, 0, TWENTY_MS, 200.0);
     for timeout_s in [0.3, 1.0, 1000.0] {
         let stages = [usual(2.0, 200.0), hung, usual(6.0, 200.0)];
+        // With detail, clients that go on waiting are no evidence: see `harmless`.
         for trace in traces_with(
             Workload {
                 timeout_s,
+                is_detailed: timeout_s < 5.0,
                 ..Workload::new(stages)
             },
             Settings::default(),
@@ -60,7 +62,12 @@ fn the_limit_shrinks_when_nothing_is_answered() {
 
 #[test]
 fn the_limit_shrinks_when_nothing_ever_was() {
-    for trace in traces([Stage::new(5.0, 0, TWENTY_MS, 200.0)]) {
+    // With detail these may be long polls that their clients cancel: see `harmless`.
+    let workload = Workload {
+        is_detailed: false,
+        ..Workload::new([Stage::new(5.0, 0, TWENTY_MS, 200.0)])
+    };
+    for trace in traces_with(workload, Settings::default()) {
         assert_eq!(trace.between(4.0..5.0).limits().max(), Some(2));
     }
 }

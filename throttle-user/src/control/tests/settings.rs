@@ -4,7 +4,8 @@ use fastrand::Rng;
 
 use super::*;
 use crate::control::{
-    Algorithm, Controller, Outcome, RateController, RateWindow, Reference, Sample, Window,
+    Algorithm, ClassCounts, Controller, Detail, Ending, Outcome, RateController, RateWindow,
+    Reference, Sample, Window,
 };
 
 fn overloaded(settings: Settings) -> Trace {
@@ -150,6 +151,30 @@ fn a_change_of_mix_between_classes_is_no_slowdown() {
     }
 }
 
+/// As the record after a TLS session ticket is, which only later turns out to have been the reply.
+#[test]
+fn an_ending_may_be_reported_long_after_it_happened() {
+    let (mut controller, mut random) = (Controller::new(Settings::default()), Rng::with_seed(1));
+    for tick in 20..2000 {
+        let endings = [(); 6].map(|()| Ending {
+            sample: Sample {
+                latency: Duration::from_millis(random.u64(20..30)),
+                in_flight: random.u32(1..6),
+                ..Sample::default()
+            },
+            ago: Duration::from_millis(random.u64(..900) >> random.u32(..5)),
+            is_late: false,
+        });
+        let window = Window {
+            now: Duration::from_millis(50 * tick),
+            ..Window::default()
+        };
+        let (endings, classes) = (&endings, &[]);
+        let decision = controller.update_detailed(&window, &Detail { endings, classes });
+        assert_eq!(decision.limit, None);
+    }
+}
+
 /// JSON has no infinity and no NaN, so a state that survives it has neither.
 #[test]
 fn any_input_leaves_a_usable_limit_and_a_state_that_can_be_saved() {
@@ -191,7 +216,22 @@ fn any_input_leaves_a_usable_limit_and_a_state_that_can_be_saved() {
                 samples: &samples,
                 retry_after: None,
             };
-            let decision = controller.update(&window);
+            let endings = samples.iter().map(|&sample| Ending {
+                sample,
+                ago: Duration::from_micros(any(24)),
+                is_late: any(3) == 7,
+            });
+            let endings = &endings.collect::<Vec<_>>();
+            let classes = &[0, 1, 2].map(|class| ClassCounts {
+                class,
+                admitted: any(12),
+                refused: any(12),
+                completed: any(12),
+            });
+            let decision = match seed % 3 {
+                0 => controller.update(&window),
+                _ => controller.update_detailed(&window, &Detail { endings, classes }),
+            };
             assert!(
                 decision.limit != Some(0) && decision.load.is_finite(),
                 "{decision:?}"

@@ -18,7 +18,9 @@ const MEASURED: f64 = 12.0;
 const FEW_WORKERS: u32 = 4;
 /// The misses that docs/performance.md reports, with room for another platform's rounding.
 const KNOWN_MISSES: f64 = 20.0;
-const NEAR_MISS: f64 = 0.1;
+const NEAR_MISS: f64 = 0.06;
+/// The least goodput of any case, as a share of capacity.
+const FLOOR: f64 = 0.8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Onset {
@@ -170,9 +172,9 @@ impl Case {
         (wanted - goodput).max((median - 2.001) / 10.0)
     }
 
-    /// The least miss of any fixed limit. A few workers under a mild overload need a longer queue
+    /// Whether any fixed limit meets both targets. A few workers under a mild overload need a longer queue
     /// to stay busy than the target for latency allows.
-    fn least_miss(&self) -> f64 {
+    fn has_a_good_limit(&self) -> bool {
         (self.workers..=self.workers + 6)
             .map(|limit| {
                 self.overloaded(Settings {
@@ -180,8 +182,7 @@ impl Case {
                     ..Settings::default()
                 })
             })
-            .map(|(goodput, median)| self.miss(goodput, median))
-            .fold(f64::INFINITY, f64::min)
+            .any(|(goodput, median)| self.miss(goodput, median) <= 0.0)
     }
 }
 
@@ -203,7 +204,7 @@ impl Verdict {
     }
 
     fn is_within_reach(&self) -> bool {
-        self.case.workers > FEW_WORKERS || self.case.least_miss() <= 0.0
+        self.case.workers > FEW_WORKERS || self.case.has_a_good_limit()
     }
 
     fn print(&self, note: &str) {
@@ -254,6 +255,10 @@ fn hundreds_of_workloads_meet_the_targets() {
         ..=KNOWN_MISSES,
         "the number of misses",
     );
+    for verdict in &verdicts {
+        let name = format!("the goodput of {:?}", verdict.case);
+        assert_within(verdict.figures.goodput, FLOOR.., &name);
+    }
     for verdict in avoidable.iter().filter(|it| !it.case.is_hard()) {
         assert_within(
             verdict.miss,

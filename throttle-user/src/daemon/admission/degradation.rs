@@ -35,7 +35,7 @@ impl Degradation {
     /// Returns an event if the level changed.
     pub fn update(&mut self, pools: &Pools, elapsed: Duration) -> Option<Event> {
         let inbound = pools.values().filter(|pool| !pool.is_outbound());
-        let load = inbound.map(super::Pool::load).fold(0.0, f64::max);
+        let load = inbound.map(super::Pool::measured_load).fold(0.0, f64::max);
         let before = self.levels.current();
         (self.levels.update(&self.thresholds, load, elapsed)).then(|| {
             let Level { number, name } = self.level();

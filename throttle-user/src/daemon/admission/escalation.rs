@@ -8,7 +8,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use throttle_common::address::Address;
 use throttle_common::admission::layout::budgets::{STANDINGS, Standing};
-use throttle_common::admission::layout::records::{Reason, Refused};
+use throttle_common::admission::layout::records::Reason;
+use throttle_common::atomic::Word;
 use tokio::sync::broadcast;
 
 use super::pool::Pools;
@@ -46,9 +47,9 @@ pub struct Round<'a> {
 #[derive(Default)]
 pub struct Escalation {
     sources: HashMap<Address, Source>,
-    /// By id, as are the pools' admissions at the last round.
+    /// By id, as are the pools' admissions and refusals at the last round.
     services: HashMap<u16, Replies>,
-    admitted: HashMap<u16, u64>,
+    pools: HashMap<u16, (u64, u64)>,
     has_limits: bool,
 }
 
@@ -108,19 +109,23 @@ impl Escalation {
     }
 
     fn follow_sources(&mut self, services: &HashMap<u16, &Service>, round: &Round<'_>) {
-        let admitted = |&id: &u16| (id, round.budgets.pools[usize::from(id)].admitted.load());
-        let admitted_before = mem::replace(
-            &mut self.admitted,
-            round.pools.keys().map(admitted).collect(),
-        );
+        let pools = self.count_pools(round);
         let mut earlier = mem::take(&mut self.sources);
         if earlier.is_empty() && !round.pools.values().any(super::Pool::is_shedding) {
             return;
         }
-        let is_recent = |it: &&Refused| it.last_ns.load() + FOLLOWED_FOR_NS > round.now_ns;
-        for entry in round.budgets.refused.iter().filter(is_recent) {
+        let is_recent = |at_ns: &Word| at_ns.load() + FOLLOWED_FOR_NS > round.now_ns;
+        let (mut clients, mut followed) = (0.0, Vec::new());
+        for entry in round
+            .budgets
+            .refused
+            .iter()
+            .filter(|it| is_recent(&it.seen_ns))
+        {
+            clients += 1.0;
             let (address, last) = (entry.source(), entry.last());
-            let Some(service) = services.get(&last.service).filter(|_| last.is_proxied == 0) else {
+            let is_followable = is_recent(&entry.last_ns) && last.is_proxied == 0;
+            let Some(service) = services.get(&last.service).filter(|_| is_followable) else {
                 continue;
             };
             let (refused, admitted) = (entry.refused.load(), entry.admitted.load());
@@ -134,18 +139,40 @@ impl Escalation {
                 offender: Offender::default(),
             });
             source.ports.insert(service.port);
-            let in_pool = self.admitted[&service.pool_id];
+            let capacity = round.pools[&service.pool_id].request_capacity();
             let conduct = Conduct {
                 refused: refused.saturating_sub(mem::replace(&mut source.refused, refused)),
                 admitted: admitted.saturating_sub(mem::replace(&mut source.admitted, admitted)),
-                admitted_in_pool: admitted_before
-                    .get(&service.pool_id)
-                    .filter(|_| is_followed)
-                    .map_or(0, |it| in_pool - it),
+                admitted_in_pool: pools[&service.pool_id].0 * u64::from(is_followed),
+                capacity: capacity * round.elapsed.as_secs_f64(),
+                ordinary: None,
                 is_quiet: last.reason != Reason::Busy as u8
                     || usize::from(last.rank) % STANDINGS == Standing::Quiet as usize,
             };
-            source.judge(conduct, round.pools[&service.pool_id].is_shedding(), round);
+            followed.push((address, source, service.pool_id, conduct));
+        }
+
+        // By pool: the requests and the number of the clients that are not loud.
+        let mut others: HashMap<_, _> = (pools.iter())
+            .map(|(&id, (admitted, refused))| (id, ((admitted + refused) as f64, clients)))
+            .collect();
+        for (.., pool, conduct) in followed.iter().filter(|it| it.3.is_loud()) {
+            if let Some((requests, clients)) = others.get_mut(pool) {
+                *requests -= (conduct.admitted + conduct.refused) as f64;
+                *clients -= 1.0;
+            }
+        }
+        for (address, mut source, pool, conduct) in followed {
+            let (requests, clients): (f64, f64) = others[&pool];
+            let ordinary = (clients > 0.0).then(|| requests / clients);
+            source.judge(
+                Conduct {
+                    ordinary,
+                    ..conduct
+                },
+                round.pools[&pool].is_shedding(),
+                round,
+            );
             self.sources.insert(address, source);
         }
         for gone in earlier
@@ -154,6 +181,20 @@ impl Escalation {
         {
             round.announce(gone.lifted());
         }
+    }
+
+    /// What each pool admitted and refused in this round.
+    fn count_pools(&mut self, round: &Round<'_>) -> HashMap<u16, (u64, u64)> {
+        let earlier = mem::take(&mut self.pools);
+        let count = |&id: &u16| {
+            let pool = &round.budgets.pools[usize::from(id)];
+            let now = (pool.admitted.load(), pool.refused.load());
+            let then = earlier.get(&id).unwrap_or(&now);
+            let new = (now.0.saturating_sub(then.0), now.1.saturating_sub(then.1));
+            self.pools.insert(id, now);
+            (id, new)
+        };
+        round.pools.keys().map(count).collect()
     }
 
     /// When the budget of replies is spent, the services that spend it share what it can pay for.
@@ -170,11 +211,7 @@ impl Escalation {
             let counters = service.counters(round.budgets);
             let mut now = Replies {
                 admitted: counters.admitted.load(),
-                refused: counters
-                    .refused
-                    .iter()
-                    .map(throttle_common::atomic::Word::load)
-                    .sum(),
+                refused: counters.refused.iter().map(Word::load).sum(),
                 withheld: counters.replies_withheld.load(),
                 is_limited: false,
             };

@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::api::admission::Unit;
-use crate::control::{self, Controller, RateController, RateWindow, Settings, Window};
+use crate::control::{
+    self, Confidence, Controller, Detail, Insight, RateController, RateWindow, Settings, Window,
+};
 use crate::policy::{self, Algorithm, Limit};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +29,7 @@ pub struct Decision {
     /// In requests, whatever their cost.
     pub capacity_per_second: Option<f64>,
     pub load: f64,
+    pub insight: Insight,
 }
 
 impl Default for Limiter {
@@ -60,11 +63,19 @@ impl Limiter {
         }
     }
 
+    /// None where requests cannot be told apart.
+    pub fn controller(&self) -> Option<&Controller> {
+        match self {
+            Self::InFlight(controller) => Some(controller),
+            Self::PerSecond(_) => None,
+        }
+    }
+
     /// `latencies` are those probed or reported.
-    pub fn update(&mut self, window: &Window<'_>, latencies: &[Duration]) {
+    pub fn update(&mut self, window: &Window<'_>, detail: &Detail<'_>, latencies: &[Duration]) {
         match self {
             Self::InFlight(controller) => {
-                controller.update(window);
+                controller.update_detailed(window, detail);
             }
             Self::PerSecond(controller) => {
                 controller.update(&RateWindow {
@@ -90,11 +101,18 @@ impl Limiter {
                     latency: decision.latency,
                     capacity_per_second: decision.capacity_per_second,
                     load: decision.load,
+                    insight: controller.insight(),
                 }
             }
             Self::PerSecond(controller) => {
                 let decision = controller.decision();
+                let mut insight = Insight::default();
+                if decision.capacity_per_second.is_some() {
+                    (insight.confidence, insight.utilisation) =
+                        (Confidence::Measured, Some(decision.load.min(1.0)));
+                }
                 Decision {
+                    insight,
                     limit: decision.per_second,
                     baseline: decision.baseline,
                     latency: decision.latency,

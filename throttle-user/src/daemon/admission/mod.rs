@@ -1,11 +1,11 @@
 //! The daemon's side of admission: it publishes the rules, and each tick resizes the budgets.
 
+mod checkpoint;
 mod clients;
 mod degradation;
 mod escalation;
 mod explain;
 mod limiter;
-mod memory;
 mod pool;
 mod probe;
 mod reaper;
@@ -25,10 +25,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::broadcast;
 
+pub use self::checkpoint::forget;
+use self::checkpoint::{Checkpoint, Learned};
 use self::degradation::Degradation;
 use self::escalation::Escalation;
-pub use self::memory::forget;
-use self::memory::{Learned, Memory};
 use self::pool::{Pool, Pools};
 use self::reaper::Reaper;
 use self::service::Service;
@@ -65,9 +65,9 @@ pub struct Admission {
     degradation: Degradation,
     escalation: Escalation,
     reaper: Reaper,
-    memory: Memory,
+    checkpoint: Checkpoint,
     /// What an earlier daemon learned, until the first policy's pools take it.
-    inherited: HashMap<Arc<str>, pool::Knowledge>,
+    inherited: HashMap<Arc<str>, pool::PoolState>,
 
     last_tick_ns: u64,
     last_round_ns: u64,
@@ -77,8 +77,8 @@ pub struct Admission {
 impl Admission {
     /// Changes nothing that is in force. Probes later run on the current tokio runtime.
     pub fn open(kernel: &Kernel, run_dir: &Path, events: broadcast::Sender<Event>) -> Result<Self> {
-        let memory = Memory::open(run_dir)?;
-        let Learned { levels, pools } = memory.learned();
+        let checkpoint = Checkpoint::open(run_dir)?;
+        let Learned { levels, pools } = checkpoint.learned();
         let (rulebook, now_ns) = (Rulebook::open(kernel)?, monotonic_ns());
         let tenants = Tenants::new(rulebook.tenants_in_force()?);
         let stager = Stager::new(kernel, rulebook, run_dir);
@@ -97,7 +97,7 @@ impl Admission {
             degradation: Degradation::new(levels),
             escalation: Escalation::default(),
             reaper: Reaper::spawn(Flows::open(kernel)?)?,
-            memory,
+            checkpoint,
             inherited: pools,
             last_tick_ns: now_ns,
             last_round_ns: now_ns,
@@ -153,7 +153,7 @@ impl Admission {
         let is_degraded = self.degradation.level().number > 0;
         for (&id, pool) in &mut self.pools {
             let budget = &self.budgets.pools[usize::from(id)];
-            for signal in pool.steer(budget, is_degraded, now_ns) {
+            for signal in pool.steer(&self.budgets, is_degraded, now_ns) {
                 let event = pool.event(signal, budget, self.policy.dry_run);
                 self.events.send(event).ok();
             }
@@ -228,17 +228,12 @@ impl Admission {
         let mut inherited = mem::take(&mut self.inherited);
         for config in &self.policy.pools {
             let id = self.ids.pools.id(&config.name);
-            let budget = &self.budgets.pools[usize::from(id)];
             let kept = earlier.remove(&id).filter(|it| *it.name == *config.name);
             let mut pool = kept.unwrap_or_else(|| {
-                Pool::new(
-                    &config.name,
-                    inherited.remove(config.name.as_str()),
-                    budget,
-                    now_ns,
-                )
+                let state = inherited.remove(config.name.as_str());
+                Pool::new(&config.name, id, state, &self.budgets, now_ns)
             });
-            pool.configure(config, &self.policy, budget, now_ns);
+            pool.configure(config, (&self.policy, &self.ids), &self.budgets, now_ns);
             self.pools.insert(id, pool);
         }
         // Connections of a service that has gone may still name its pool.
@@ -262,7 +257,7 @@ impl Admission {
         let pools = &mut self.pools;
         self.samples.drain(now_ns, |sample| {
             if let Some(pool) = pools.get_mut(&sample.pool) {
-                pool.finished(sample);
+                pool.finished(sample, &self.budgets, now_ns);
             }
         });
         self.sweep.run(&self.budgets, pools, now_ns);
@@ -288,8 +283,9 @@ impl Admission {
         }
         self.last_round_ns = now_ns;
         self.tenants.read(&self.budgets, now_ns);
+        (self.pools.values_mut()).for_each(|pool| pool.refresh_report(&self.budgets));
         if self.pools.values().any(Pool::is_active) {
-            self.memory.save_learned_soon(self.learned());
+            self.checkpoint.save_learned_soon(self.learned());
         }
         let round = escalation::Round {
             budgets: &self.budgets,
@@ -307,7 +303,7 @@ impl Admission {
         let pools = self.pools.values();
         Learned {
             levels: self.degradation.levels().clone(),
-            pools: (pools.map(|pool| (Arc::clone(&pool.name), pool.knowledge().clone()))).collect(),
+            pools: (pools.map(|pool| (Arc::clone(&pool.name), pool.state().clone()))).collect(),
         }
     }
 }
@@ -315,7 +311,7 @@ impl Admission {
 impl Drop for Admission {
     fn drop(&mut self) {
         if self.tables.is_some() {
-            self.memory.save_learned(self.learned());
+            self.checkpoint.save_learned(self.learned());
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use throttle_common::admission::layout::budgets::Pool as Budget;
 
-use crate::control::sharing::Tally;
+use crate::control::sharing::RankCounts;
 
 /// As long as the controllers' own gauges remember.
 const MEMORY: Duration = Duration::from_millis(400);
@@ -21,7 +21,7 @@ pub struct Counts {
     pub completed: u64,
     pub switched_off_cost: u64,
     pub retry_afters: u64,
-    pub ranks: Tally,
+    pub ranks: RankCounts,
 }
 
 impl Counts {
@@ -32,7 +32,7 @@ impl Counts {
             completed: budget.completed.load(),
             switched_off_cost: budget.switched_off_cost.load(),
             retry_afters: budget.retry_after_count.load(),
-            ranks: Tally {
+            ranks: RankCounts {
                 admitted: budget
                     .ranks
                     .each_ref()
@@ -54,7 +54,7 @@ impl Counts {
             completed: less(self.completed, earlier.completed),
             switched_off_cost: less(self.switched_off_cost, earlier.switched_off_cost),
             retry_afters: less(self.retry_afters, earlier.retry_afters),
-            ranks: Tally {
+            ranks: RankCounts {
                 offered: array::from_fn(|rank| less(now.offered[rank], then.offered[rank])),
                 admitted: array::from_fn(|rank| less(now.admitted[rank], then.admitted[rank])),
             },
@@ -67,18 +67,21 @@ impl Counts {
 pub struct Traffic {
     pub completed: f64,
     pub switched_off_cost: f64,
-    admitted: f64,
+    pub admitted: f64,
+    #[serde(default)]
+    pub offered: f64,
     admitted_cost: f64,
 }
 
 impl Traffic {
-    pub fn update(&mut self, new: &Counts, elapsed: Duration) {
+    pub fn update(&mut self, new: &Counts, offered: u64, elapsed: Duration) {
         let weight = 1.0 - (-elapsed.div_duration_f64(MEMORY)).exp();
         let seconds = elapsed.as_secs_f64().max(f64::EPSILON);
         for (rate, count) in [
             (&mut self.completed, new.completed),
             (&mut self.switched_off_cost, new.switched_off_cost),
             (&mut self.admitted, new.admitted),
+            (&mut self.offered, offered),
             (&mut self.admitted_cost, new.ranks.admitted.iter().sum()),
         ] {
             *rate += weight * (count as f64 / seconds - *rate);
@@ -91,6 +94,27 @@ impl Traffic {
     }
 
     pub fn is_recent(&self) -> bool {
-        self.admitted + self.switched_off_cost > TRACE_PER_SECOND
+        self.admitted + self.offered + self.switched_off_cost > TRACE_PER_SECOND
+    }
+}
+
+/// A mean over about the last fifty responses.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RecentMean {
+    count: f64,
+    seconds: f64,
+}
+
+impl RecentMean {
+    /// Zero is no measurement.
+    pub fn add(&mut self, nanoseconds: u64) {
+        if nanoseconds != 0 {
+            self.count = (self.count + 1.0).min(50.0);
+            self.seconds += (nanoseconds as f64 / 1e9 - self.seconds) / self.count;
+        }
+    }
+
+    pub fn get(self) -> Option<Duration> {
+        (self.count > 0.0).then(|| Duration::from_secs_f64(self.seconds))
     }
 }

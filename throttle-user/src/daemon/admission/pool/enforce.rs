@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use throttle_common::admission::layout::budgets::{Pool as Budget, RANKS};
 
-use super::Pool;
+use super::{Pool, nanoseconds};
 use crate::api::admission::Unit;
 use crate::control::sharing::{Limit, ceilings};
+use crate::kernel::admission::Budgets;
 
 /// Five hundred samples a tick give a mean to a few percent, and bound the tick's work.
 const MAX_SAMPLES_PER_SECOND: f64 = 10_000.0;
@@ -15,15 +16,26 @@ const MAX_SAMPLES_PER_SECOND: f64 = 10_000.0;
 const BURST: Duration = Duration::from_millis(50);
 const MIN_BURST: f64 = 4.0;
 
+/// Balancers that check in step send a few seconds' worth of cheap requests at once.
+const SPARED_BURST_S: f64 = 2.0;
+
 /// A limit of zero is written as a pause, which each tick renews.
 const CLOSED_FOR: Duration = Duration::from_secs(1);
 
 impl Pool {
-    pub(super) fn enforce(&self, budget: &Budget, now_ns: u64) {
-        let decision = &self.decision;
+    /// The classes of an idle pool need no renewal.
+    pub(super) fn enforce(&self, budgets: &Budgets, with_classes: bool, now_ns: u64) {
+        let (budget, decision) = (&budgets.pools[self.id], &self.decision);
+        if with_classes {
+            (self.classes).enforce(budgets, self.state.limiter.controller(), self.weighs_work);
+        }
+        let spared = Some(decision.insight.spared_per_second).filter(|it| *it > 0.0);
+        (budget.spared_interval_ns).store(spared.map_or(0, interval_ns));
+        (budget.spared_burst).store(spared.map_or(0, |it| (it * SPARED_BURST_S).ceil() as u64));
+        (budget.abandoned_lease_ns).store(nanoseconds(decision.insight.abandoned_lease));
         budget.lease_ns.store(nanoseconds(decision.lease));
         (budget.short_lease_ns).store(nanoseconds(decision.short_lease));
-        let excess = self.knowledge.traffic.completed / MAX_SAMPLES_PER_SECOND;
+        let excess = self.state.traffic.completed / MAX_SAMPLES_PER_SECOND;
         budget.sample_shift.store(excess.log2().ceil() as u64);
 
         let is_closed = decision.limit == Some(0.0);
@@ -40,14 +52,14 @@ impl Pool {
 
     fn enforce_limit(&self, budget: &Budget) {
         let is_fixed = self.fixed_limit().is_some();
-        let (limit, per_second) = match self.knowledge.limiter.unit() {
+        let (limit, per_second) = match self.state.limiter.unit() {
             Unit::InFlight => (self.decision.limit.map(|it| self.slots(it)), None),
             Unit::PerSecond => {
                 let per_second = self.decision.limit;
                 (per_second.map(|it| burst(it, is_fixed)), per_second)
             }
         };
-        let demand = &self.knowledge.demand;
+        let demand = &self.state.demand;
         let by_rank = limit.map_or([0; RANKS], |it| ceilings(it, demand, self.is_shedding()));
         for (rank, ceiling) in budget.ranks.iter().zip(by_rank) {
             rank.ceiling.store(ceiling.into());
@@ -60,14 +72,14 @@ impl Pool {
     }
 
     fn enforce_shares(&self, budget: &Budget) {
-        let fair_rate = &self.knowledge.fair_rate;
+        let fair_rate = &self.state.fair_rate;
         (budget.quiet_debt_ns).store(nanoseconds(fair_rate.quiet_debt()));
         (budget.share_debt_ns).store(nanoseconds(fair_rate.share_debt()));
         // Outbound calls all come from this host, so there is nobody to tell apart.
         let fair_cost = (!self.is_outbound).then(|| fair_rate.unit_debt());
         (budget.fair_cost_ns).store(fair_cost.map_or(0, nanoseconds));
         // What a shedding pool admits is its capacity, in the same units of cost.
-        let capacity = self.knowledge.demand.admitted_per_second().max(1.0);
+        let capacity = self.state.demand.admitted_per_second().max(1.0);
         let capacity_cost_ns = self.is_shedding().then(|| interval_ns(capacity));
         (budget.capacity_cost_ns).store(capacity_cost_ns.unwrap_or_default());
     }
@@ -103,8 +115,4 @@ fn burst(per_second: f64, is_fixed: bool) -> Limit {
 
 fn interval_ns(per_second: f64) -> u64 {
     ((1e9 / per_second).round() as u64).max(1)
-}
-
-fn nanoseconds(duration: Duration) -> u64 {
-    duration.as_nanos() as u64
 }

@@ -1,10 +1,12 @@
 //! One pool's control loop.
 
+mod classes;
 mod counts;
 mod enforce;
 mod logins;
 mod report;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
@@ -14,14 +16,17 @@ use serde::{Deserialize, Serialize};
 use throttle_common::admission::layout::budgets::Pool as Budget;
 use throttle_common::admission::layout::records::{self, outcome};
 
-use self::counts::{Counts, Traffic};
+use self::classes::{Classes, Keys};
+use self::counts::{Counts, RecentMean, Traffic};
 pub use self::enforce::open_wide;
 use self::logins::Logins;
 use super::limiter::{Decision, Limiter};
 use super::retry_after;
 use crate::api::admission::Unit;
 use crate::control::sharing::{Demand, FairRate, Signal, Signals};
-use crate::control::{Outcome, Sample, Window};
+use crate::control::{Confidence, Detail, Ending, Outcome, Sample, Window};
+use crate::kernel::admission::Budgets;
+use crate::policy::tables::admission::Ids;
 use crate::policy::{self, Direction, Policy};
 
 /// Early enough for an autoscaler to act before anything is refused.
@@ -32,7 +37,7 @@ pub type Pools = BTreeMap<u16, Pool>;
 
 /// What outlives a reload, a restart and a crash.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Knowledge {
+pub struct PoolState {
     /// The controller's clock. It stands still while no daemon runs, so that an outage does not
     /// look like a server that answers nothing.
     clock: Duration,
@@ -42,13 +47,22 @@ pub struct Knowledge {
     signals: Signals,
     logins: Logins,
     traffic: Traffic,
+    #[serde(default)]
+    class_keys: Keys,
 }
 
 pub struct Pool {
     pub name: Arc<str>,
+    id: usize,
     config: policy::Pool,
     is_outbound: bool,
-    knowledge: Knowledge,
+    is_dry_run: bool,
+    /// Whether shares count each class's measured work. Costs that the operator gave routes come first.
+    weighs_work: bool,
+    classes: Classes,
+    first_byte: RecentMean,
+    last_byte: RecentMean,
+    state: PoolState,
     decision: Decision,
     /// Requests that finished before this belong to an earlier daemon.
     since_ns: u64,
@@ -56,25 +70,37 @@ pub struct Pool {
     counts: Counts,
     counted_ns: u64,
     // Gathered for the next tick.
-    samples: Vec<Sample>,
-    login_samples: u64,
+    endings: Vec<Ending>,
+    logins: u64,
     waiting: u32,
     latencies: Vec<Duration>,
 }
 
 impl Pool {
-    pub fn new(name: &str, knowledge: Option<Knowledge>, budget: &Budget, now_ns: u64) -> Self {
+    pub fn new(
+        name: &str,
+        id: u16,
+        state: Option<PoolState>,
+        budgets: &Budgets,
+        now_ns: u64,
+    ) -> Self {
         Self {
             name: name.into(),
             config: policy::Pool::default(),
+            id: id.into(),
             is_outbound: false,
-            knowledge: knowledge.unwrap_or_default(),
+            is_dry_run: false,
+            weighs_work: false,
+            classes: Classes::default(),
+            first_byte: RecentMean::default(),
+            last_byte: RecentMean::default(),
+            state: state.unwrap_or_default(),
             decision: Decision::default(),
             since_ns: now_ns,
-            counts: Counts::read(budget),
+            counts: Counts::read(&budgets.pools[usize::from(id)]),
             counted_ns: now_ns,
-            samples: Vec::new(),
-            login_samples: 0,
+            endings: Vec::new(),
+            logins: 0,
             waiting: 0,
             latencies: Vec::new(),
         }
@@ -84,8 +110,8 @@ impl Pool {
     pub fn configure(
         &mut self,
         config: &policy::Pool,
-        policy: &Policy,
-        budget: &Budget,
+        (policy, ids): (&Policy, &Ids),
+        budgets: &Budgets,
         now_ns: u64,
     ) {
         let services = || policy.services_in(config);
@@ -95,30 +121,44 @@ impl Pool {
             Unit::PerSecond
         };
         self.is_outbound = services().any(|service| service.direction == Direction::Outbound);
+        self.is_dry_run = policy.dry_run;
+        let mut routes = services().flat_map(|service| &service.routes);
+        self.weighs_work = unit == Unit::InFlight && routes.all(|route| route.cost == 1);
+        let named = services().map(|it| (ids.services.id(&it.name), it.name.as_str().into()));
+        self.classes.configure(named.collect(), budgets);
         self.config = config.clone();
-        (self.knowledge.limiter).configure(unit, config, self.is_outbound);
-        self.decision = self.knowledge.limiter.decision();
-        self.enforce(budget, now_ns);
+        (self.state.limiter).configure(unit, config, self.is_outbound);
+        self.decision = self.state.limiter.decision();
+        self.enforce(budgets, true, now_ns);
     }
 
-    pub fn finished(&mut self, sample: records::Sample) {
+    /// Takes a request that ended before the tick at `now_ns`.
+    pub fn finished(&mut self, sample: records::Sample, budgets: &Budgets, now_ns: u64) {
         if sample.finished_ns < self.since_ns {
             return;
         }
-        if (self.knowledge.logins).take(sample.has(records::Sample::OPENING)) {
-            self.login_samples += 1;
-            return;
+        let is_late = sample.has(records::Sample::LATE);
+        if (self.state.logins).take(sample.has(records::Sample::OPENING)) {
+            let logins = u64::from(!is_late) << budgets.pools[self.id].sample_shift.load();
+            self.logins += logins;
+            return self.classes.count_login(sample.class, logins);
         }
-        self.samples.push(Sample {
-            latency: Duration::from_nanos(sample.latency_ns),
-            in_flight: sample.in_flight.into(),
-            class: sample.class.into(),
-            outcome: match sample.outcome {
-                outcome::FAILED => Outcome::Failed,
-                outcome::ABANDONED => Outcome::Abandoned,
-                _ => Outcome::Answered,
+        self.first_byte.add(sample.first_byte_ns);
+        self.last_byte.add(sample.last_byte_ns);
+        self.endings.push(Ending {
+            sample: Sample {
+                latency: Duration::from_nanos(sample.latency_ns),
+                in_flight: sample.in_flight.into(),
+                class: sample.class.into(),
+                outcome: match sample.outcome {
+                    outcome::FAILED => Outcome::Failed,
+                    outcome::ABANDONED => Outcome::Abandoned,
+                    _ => Outcome::Answered,
+                },
+                outlived_lease: sample.has(records::Sample::OUTLIVED_LEASE),
             },
-            outlived_lease: sample.has(records::Sample::OUTLIVED_LEASE),
+            ago: Duration::from_nanos(now_ns.saturating_sub(sample.finished_ns)),
+            is_late,
         });
     }
 
@@ -131,32 +171,62 @@ impl Pool {
     }
 
     /// Reads the budget, decides and writes it.
-    pub fn steer(&mut self, budget: &Budget, is_degraded: bool, now_ns: u64) -> Vec<Signal> {
+    pub fn steer(&mut self, budgets: &Budgets, is_degraded: bool, now_ns: u64) -> Vec<Signal> {
         let elapsed = Duration::from_nanos(now_ns - mem::replace(&mut self.counted_ns, now_ns));
-        let earlier = mem::replace(&mut self.counts, Counts::read(budget));
+        let earlier = mem::replace(&mut self.counts, Counts::read(&budgets.pools[self.id]));
         let new = self.counts.since(&earlier);
 
-        self.decide_limit(&new, budget, elapsed);
-        self.knowledge.traffic.update(&new, elapsed);
-        let (load, soft_limit) = (self.load(), self.soft_limit());
-        let known = &mut self.knowledge;
-        let signals =
-            (known.signals).update(load, soft_limit, new.refused > 0, is_degraded, elapsed);
-        known.demand.update(&new.ranks, elapsed);
-        (known.fair_rate).update(&new.ranks, &known.demand, known.signals.shedding(), elapsed);
+        let has_news = new.admitted + new.refused + new.completed > 0;
 
-        self.enforce(budget, now_ns);
+        let offered = self.decide_limit(&new, has_news, budgets, elapsed);
+        self.state.traffic.update(&new, offered, elapsed);
+        let (load, soft_limit) = (self.load(), self.soft_limit());
+        let state = &mut self.state;
+        let signals =
+            (state.signals).update(load, soft_limit, new.refused > 0, is_degraded, elapsed);
+        state.demand.update(&new.ranks, elapsed);
+        (state.fair_rate).update(&new.ranks, &state.demand, state.signals.shedding(), elapsed);
+
+        self.enforce(
+            budgets,
+            has_news || in_flight(&budgets.pools[self.id]) > 0,
+            now_ns,
+        );
         signals
     }
 
     /// Demand over capacity. It counts what a level has switched off, or the relief that a level
     /// brings would end it.
     pub fn load(&self) -> f64 {
-        let switched_off = self.knowledge.traffic.switched_off_cost;
+        let switched_off = self.state.traffic.switched_off_cost;
         self.decision.load
             + self
                 .capacity()
                 .map_or(0.0, |capacity| switched_off / capacity)
+    }
+
+    /// The same, unless the capacity is a mere estimate: nothing may be refused on the strength of one.
+    pub fn measured_load(&self) -> f64 {
+        match self.decision.insight.confidence {
+            Confidence::Measured => self.load(),
+            _ => 0.0,
+        }
+    }
+
+    /// Requests a second.
+    pub fn request_capacity(&self) -> f64 {
+        self.decision.capacity_per_second.unwrap_or(0.0)
+    }
+
+    /// Once a round.
+    pub fn refresh_report(&mut self, budgets: &Budgets) {
+        // A class's rate fades for longer than the pool's.
+        let is_fading = self.classes.report().iter().any(|it| it.per_second > 0.0);
+        if let Some(controller) = self.state.limiter.controller()
+            && (self.is_active() || is_fading)
+        {
+            self.classes.refresh_report(budgets, controller);
+        }
     }
 
     pub fn is_outbound(&self) -> bool {
@@ -168,57 +238,87 @@ impl Pool {
     }
 
     pub fn is_shedding(&self) -> bool {
-        self.knowledge.signals.shedding()
+        self.state.signals.shedding()
     }
 
     /// Whether it steers by latency that comes from a probe or the application.
     pub fn needs_measurements(&self) -> bool {
-        self.knowledge.limiter.unit() == Unit::PerSecond && self.fixed_limit().is_none()
+        self.state.limiter.unit() == Unit::PerSecond && self.fixed_limit().is_none()
     }
 
     /// Whether it has seen traffic within the last several seconds.
     pub fn is_active(&self) -> bool {
-        self.knowledge.traffic.is_recent()
+        self.state.traffic.is_recent()
     }
 
-    pub fn knowledge(&self) -> &Knowledge {
-        &self.knowledge
+    pub fn state(&self) -> &PoolState {
+        &self.state
     }
 
-    fn decide_limit(&mut self, new: &Counts, budget: &Budget, elapsed: Duration) {
-        self.knowledge.clock += elapsed;
-        let logins = mem::take(&mut self.login_samples) << budget.sample_shift.load();
+    /// Returns the requests that were on offer.
+    fn decide_limit(
+        &mut self,
+        new: &Counts,
+        has_news: bool,
+        budgets: &Budgets,
+        elapsed: Duration,
+    ) -> u64 {
+        let budget = &budgets.pools[self.id];
+        self.state.clock += elapsed;
+        let logins = mem::take(&mut self.logins);
+        // A dry run admits what it refuses, and counts it twice.
+        let admitted = new
+            .admitted
+            .saturating_sub(new.refused * u64::from(self.is_dry_run));
         let window = Window {
-            now: self.knowledge.clock,
-            admitted: new.admitted.saturating_sub(logins),
+            now: self.state.clock,
+            admitted: admitted.saturating_sub(logins),
             refused: new.refused,
             completed: new.completed.saturating_sub(logins),
             in_flight: in_flight(budget) as u32,
-            samples: &self.samples,
+            samples: &[],
             waiting: mem::take(&mut self.waiting),
             retry_after: (new.retry_afters > 0)
                 .then(|| retry_after::read(budget))
                 .flatten(),
         };
-        self.knowledge.limiter.update(&window, &self.latencies);
-        self.decision = self.knowledge.limiter.decision();
+        let classes = match &mut self.state.limiter {
+            Limiter::InFlight(controller) if has_news => (self.classes).read(
+                budgets,
+                (controller, &mut self.state.class_keys),
+                self.is_dry_run,
+            ),
+            _ => &[],
+        };
+        // Each CPU reports in its own order, and a response's end may be known only later.
+        self.endings.sort_by_key(|it| Reverse(it.ago));
+        let endings = &self.endings;
+        (self.state.limiter).update(&window, &Detail { endings, classes }, &self.latencies);
+        self.decision = self.state.limiter.decision();
+        // All that the controller saw, so that a run can be replayed in virtual time.
         log::trace!(
-            "{}: admitted {}, refused {}, ended {}, in flight {}, {:?}",
+            "{}: {window:?} {classes:?} {endings:?} {:?}",
             self.name,
-            window.admitted,
-            window.refused,
-            window.completed,
-            window.in_flight,
             self.decision
         );
-        self.samples.clear();
+        self.endings.clear();
         self.latencies.clear();
+        admitted + new.refused
     }
 
     /// In cost per second.
     fn capacity(&self) -> Option<f64> {
         let requests = self.decision.capacity_per_second.filter(|&it| it > 0.0)?;
-        Some(requests * self.knowledge.traffic.mean_cost())
+        Some(requests * self.mean_cost())
+    }
+
+    /// Of the routes. Measured work averages 1.
+    fn mean_cost(&self) -> f64 {
+        if self.weighs_work {
+            1.0
+        } else {
+            self.state.traffic.mean_cost()
+        }
     }
 
     fn fixed_limit(&self) -> Option<u32> {
@@ -232,4 +332,17 @@ impl Pool {
 
 fn in_flight(budget: &Budget) -> u64 {
     (budget.in_flight.load() as i64).max(0) as u64
+}
+
+fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+fn milliseconds(duration: Duration) -> f64 {
+    rounded(duration.as_secs_f64() * 1000.0)
+}
+
+/// Rates fade for ever once traffic stops; this lets them read 0.
+fn rounded(value: f64) -> f64 {
+    (value * 1000.0).round() / 1000.0
 }

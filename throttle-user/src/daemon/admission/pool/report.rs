@@ -1,24 +1,31 @@
 //! A pool's figures, for the status and for events.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use throttle_common::admission::layout::budgets::Pool as Budget;
 
-use super::{Pool, in_flight};
+use super::{Pool, in_flight, milliseconds, rounded};
 use crate::api::admission::{self as api, Unit};
 use crate::api::{Event, EventKind};
+use crate::control::Confidence;
 use crate::control::sharing::Signal;
 use crate::policy::Algorithm;
 
 impl Pool {
     pub fn report(&self, budget: &Budget) -> api::Pool {
-        let (known, unit) = (&self.knowledge, self.knowledge.limiter.unit());
-        let milliseconds = |duration: Duration| duration.as_secs_f64() * 1000.0;
-        let admitted = known.demand.admitted_per_second();
+        let (state, unit) = (&self.state, self.state.limiter.unit());
+        let insight = &self.decision.insight;
+        let (offered, admitted) = if self.weighs_work {
+            (state.traffic.offered, state.traffic.admitted)
+        } else {
+            (
+                state.demand.offered_per_second(),
+                state.demand.admitted_per_second(),
+            )
+        };
         let (algorithm, goodput) = match unit {
             Unit::InFlight => {
-                let answered = known.traffic.completed * known.traffic.mean_cost();
+                let answered = state.traffic.completed * self.mean_cost();
                 (self.config.algorithm, answered)
             }
             Unit::PerSecond => (Algorithm::Auto, admitted),
@@ -29,23 +36,35 @@ impl Pool {
             unit,
             limit: self.decision.limit.map(rounded),
             in_flight: in_flight(budget),
-            latency_ms: self.decision.latency.map(milliseconds).map(rounded),
-            baseline_ms: self.decision.baseline.map(milliseconds).map(rounded),
-            offered_per_second: rounded(known.demand.offered_per_second()),
+            latency_ms: self.decision.latency.map(milliseconds),
+            baseline_ms: self.decision.baseline.map(milliseconds),
+            offered_per_second: rounded(offered),
             admitted_per_second: rounded(admitted),
             goodput_per_second: rounded(goodput),
             capacity_per_second: self.capacity().map(rounded),
             demand_over_capacity: rounded(self.load()),
             soft_limit: self.soft_limit(),
-            over_soft_limit: known.signals.over_soft_limit(),
+            over_soft_limit: state.signals.over_soft_limit(),
             shedding: self.is_shedding(),
             fair_share_per_second: (self.is_shedding() && !self.is_outbound)
-                .then(|| rounded(known.fair_rate.per_second())),
+                .then(|| rounded(state.fair_rate.per_second())),
             queue: self.config.queue.map(|queue| api::Queue {
                 waiting: (budget.queued.load() as i64).max(0) as u64,
                 length: queue.length.into(),
             }),
-            ..api::Pool::default()
+            first_byte_ms: self.first_byte.get().map(milliseconds),
+            last_byte_ms: self.last_byte.get().map(milliseconds),
+            workers: insight.workers,
+            utilisation: insight.utilisation.map(rounded),
+            confidence: match insight.confidence {
+                Confidence::Unknown => api::Confidence::Unknown,
+                Confidence::Low => api::Confidence::Low,
+                Confidence::High => api::Confidence::High,
+                Confidence::Measured => api::Confidence::Measured,
+            },
+            // A dry run relieves nothing, and says so already.
+            overload_unrelieved: insight.is_unrelieved && !self.is_dry_run,
+            classes: self.classes.report(),
         }
     }
 
@@ -74,9 +93,4 @@ impl Pool {
             |event, (name, value)| event.figure(name, value),
         )
     }
-}
-
-/// Rates fade for ever once traffic stops; this lets them read 0.
-fn rounded(value: f64) -> f64 {
-    (value * 1000.0).round() / 1000.0
 }

@@ -11,7 +11,7 @@ use std::{fs, io};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::pool::Knowledge;
+use super::pool::PoolState;
 use crate::control::sharing::Levels;
 use crate::store::{ids, versioned};
 
@@ -22,21 +22,21 @@ const FORMAT: u32 = 1;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Learned {
     pub levels: Levels,
-    pub pools: HashMap<Arc<str>, Knowledge>,
+    pub pools: HashMap<Arc<str>, PoolState>,
 }
 
-pub struct Memory {
+pub struct Checkpoint {
     run_dir: PathBuf,
     /// Writing is a thread's job, so that no disk can delay a tick.
     writer: Option<(SyncSender<Learned>, JoinHandle<()>)>,
 }
 
-impl Memory {
+impl Checkpoint {
     pub fn open(run_dir: &Path) -> io::Result<Self> {
         let (sender, to_write) = mpsc::sync_channel(1);
         let path = run_dir.join(LEARNED_FILE);
         let thread = thread::Builder::new()
-            .name("memory".into())
+            .name("checkpoint".into())
             .spawn(move || {
                 let mut was_failing = false;
                 for learned in to_write {

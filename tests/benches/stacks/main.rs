@@ -1,0 +1,126 @@
+//! `cargo xtask bench stacks [-- NAME...]`: real servers, unprotected and protected, at half of
+//! their capacity and then at three times it.
+
+mod servers;
+
+use std::{env, net::SocketAddr, ops::Range, process::ExitCode, thread, time::Duration};
+
+use throttle::demo::{Load, Outcome, Results, Stream};
+use throttle_tests::{Report, SERVER4, Target, Testbed, client4, exclusive, wait_for};
+
+use self::servers::{ALL, PORT, Stack};
+
+const HEALTHY_S: Range<f64> = 0.0..8.0;
+const SURGE_S: Range<f64> = 8.0..22.0;
+/// The backlog from the first moments of the surge has drained by then.
+const JUDGED_S: Range<f64> = 14.0..22.0;
+/// A later answer is no goodput.
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+struct Run {
+    /// The median latency at five requests a second.
+    unloaded_s: f64,
+    capacity: f64,
+    results: Results,
+}
+
+fn main() -> ExitCode {
+    let _turn = exclusive();
+    let names: Vec<_> = env::args()
+        .skip(1)
+        .filter(|it| !it.starts_with('-'))
+        .collect();
+    for name in &names {
+        assert!(
+            ALL.iter().any(|it| it.name == name),
+            "no stack is named {name}"
+        );
+    }
+    let mut report = Report::new("stacks");
+    let is_chosen = |stack: &&Stack| names.is_empty() || names.iter().any(|it| it == stack.name);
+    for stack in ALL.iter().filter(is_chosen) {
+        let (bare, protected) = if stack.computes {
+            (run(stack, false), run(stack, true))
+        } else {
+            thread::scope(|scope| {
+                let bare = scope.spawn(|| run(stack, false));
+                let protected = run(stack, true);
+                (bare.join().unwrap(), protected)
+            })
+        };
+        judge(&mut report, stack.name, &bare, &protected);
+    }
+    report.finish()
+}
+
+fn run(stack: &Stack, is_protected: bool) -> Run {
+    let bed = Testbed::new();
+    let _servers = (stack.start)(&bed.server);
+    let unloaded_s = unloaded_s(&bed);
+    let capacity = f64::from(stack.workers) / unloaded_s;
+    let config = format!("[[service]]\nname = 'api'\nport = {PORT}\nprotocol = 'http'\n");
+    let _daemon = is_protected.then(|| bed.start(&config));
+    let streams = [(0.5, HEALTHY_S), (3.0, SURGE_S)].map(|(load, seconds)| {
+        Stream::new(load * capacity, seconds).sources((1..=20).map(|it| client4(0, it)))
+    });
+    Run {
+        unloaded_s,
+        capacity,
+        results: load(streams).run(&bed.client).unwrap(),
+    }
+}
+
+fn load(streams: impl IntoIterator<Item = Stream>) -> Load {
+    let load = Load::new(SocketAddr::from((SERVER4, PORT)), streams);
+    load.keep_alive().timeout(TIMEOUT)
+}
+
+/// Also waits for the server to start, and warms it up.
+fn unloaded_s(bed: &Testbed) -> f64 {
+    wait_for("the server to answer every request", || {
+        let results = load([Stream::new(5.0, 0.0..2.0)]).run(&bed.client).unwrap();
+        let median = results.latency(Outcome::OK, 0.5)?;
+        (results.count(Outcome::OK) == results.records.len()).then_some(median.as_secs_f64())
+    })
+}
+
+fn judge(report: &mut Report, name: &str, bare: &Run, protected: &Run) {
+    let goodput = |run: &Run| 100.0 * run.results.during(JUDGED_S).goodput() / run.capacity;
+    let median = |run: &Run, seconds| {
+        let latency = run.results.during(seconds).latency(Outcome::OK, 0.5);
+        latency.map_or(f64::NAN, |it| it.as_secs_f64() / run.unloaded_s)
+    };
+    let healthy = protected.results.during(HEALTHY_S);
+    let failed = healthy.records.len() - healthy.count(Outcome::OK);
+    let row = |figure: &str| format!("{name}: {figure}");
+    report.note(&row("capacity"), protected.capacity, "/s");
+    report.note(
+        &row("healthy, unprotected: median over unloaded"),
+        median(bare, HEALTHY_S),
+        "x",
+    );
+    report.note(
+        &row("healthy: median over unloaded"),
+        median(protected, HEALTHY_S),
+        "x",
+    );
+    report.check(
+        &row("healthy: not served"),
+        failed as f64,
+        "",
+        Target::AtMost(0.0),
+    );
+    report.note(&row("overloaded, unprotected: goodput"), goodput(bare), "%");
+    report.check(
+        &row("overloaded: goodput"),
+        goodput(protected),
+        "%",
+        Target::AtLeast(90.0),
+    );
+    report.check(
+        &row("overloaded: median over unloaded"),
+        median(protected, JUDGED_S),
+        "x",
+        Target::AtMost(2.5),
+    );
+}

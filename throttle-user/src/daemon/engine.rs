@@ -26,6 +26,9 @@ use crate::policy::Policy;
 
 /// Twenty corrections within the second in which a surge must be met, at a negligible idle cost.
 const TICK: Duration = Duration::from_millis(50);
+/// A tick's cost grows with the pools, so an idle host with many ticks less often: with 200, five
+/// times a second.
+const IDLE_TICK_PER_POOL: Duration = Duration::from_millis(1);
 /// How long an interface that returns may go unprotected, and how often the watchdog is fed.
 const ROUND: Duration = Duration::from_secs(1);
 
@@ -123,7 +126,7 @@ impl Engine {
             let now = Instant::now();
             if now >= next_tick {
                 self.tick();
-                next_tick = now + TICK;
+                next_tick = now + self.pause();
             }
             if now >= next_round {
                 self.make_round();
@@ -243,6 +246,14 @@ impl Engine {
         let status = self.status();
         self.protection.assess(&status, &self.policy.borrow());
         self.status.send_replace(Arc::new(status));
+    }
+
+    fn pause(&self) -> Duration {
+        let pools = &self.status.borrow().admission.pools;
+        if (pools.iter()).any(|pool| pool.offered_per_second > 0.0 || pool.in_flight > 0) {
+            return TICK;
+        }
+        TICK.max(IDLE_TICK_PER_POOL * pools.len() as u32)
     }
 
     fn make_round(&mut self) {

@@ -119,6 +119,15 @@ pub fn detach(run_dir: &Path) -> Result<usize> {
     Ok(attached)
 }
 
+/// Loading the object takes some 20 MB for a moment, which glibc would keep.
+fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and locks each arena as `malloc` does.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending> {
     let _context = runtime.enter();
     let (engine_mailbox, engine_inbox) = mailbox::pair();
@@ -189,6 +198,7 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
         status: engine.watch_status(),
     };
     tokio::spawn(surroundings.follow(fleet_layer));
+    return_free_memory();
     supervisor::ready();
 
     let ending = engine.run(&engine_inbox);

@@ -1,6 +1,6 @@
 //! The network namespaces that hang off this one, and a process by which to reach each.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -19,6 +19,8 @@ const EXAMINED_PER_LOOK: usize = 4;
 
 pub struct Container {
     pid: u32,
+    /// Which of the topology's peers it is.
+    peer: i32,
     /// The runtime makes it the container's name or id.
     pub hostname: String,
     /// Each with its device.
@@ -32,11 +34,12 @@ pub struct Container {
 }
 
 impl Container {
-    fn examine(pid: u32, settles: Instant) -> Result<Self> {
+    fn examine(pid: u32, peer: i32, settles: Instant) -> Result<Self> {
         let process = processes::directory(pid);
         let open = |kind| Namespace::open(&process.join("ns").join(kind));
         Ok(Self {
             pid,
+            peer,
             hostname: open("uts")?.hostname()?,
             addresses: open("net")?.enter(kernel::addresses)?,
             has_own_pids: has_own_pids(pid),
@@ -77,10 +80,8 @@ impl Containers {
         let (now, before) = (Instant::now(), self.known.len());
         // A pid may have ended, or passed to another process.
         (self.known).retain(|id, it| Namespace::id_at(&network_of(it.pid)) == Some(*id));
-        if has_changed {
-            self.failure = None;
-        }
         if has_changed || self.known.len() < before {
+            self.failure = None;
             self.search_until = Some(now + SETTLING_TIME);
         }
 
@@ -89,11 +90,14 @@ impl Containers {
         for (position, container) in self.known.values_mut().enumerate() {
             container.is_fresh = false;
             let is_due = (self.looks + position).is_multiple_of(period) || now < container.settles;
-            if is_due && let Ok(fresh) = Container::examine(container.pid, container.settles) {
+            if is_due
+                && let Ok(fresh) =
+                    Container::examine(container.pid, container.peer, container.settles)
+            {
                 *container = fresh;
             }
         }
-        if self.search_until.is_some_and(|end| now < end) && topology.has_peers_elsewhere() {
+        if self.search_until.is_some_and(|end| now < end) && !self.knows_all(topology, now) {
             // What the first look finds has probably been there for long.
             let settles = now + SETTLING_TIME * u32::from(self.looks > 1);
             self.search(topology, settles)?;
@@ -107,6 +111,14 @@ impl Containers {
 
     pub fn warning(&self) -> Option<String> {
         (self.failure.as_ref()).map(|cause| format!("a container is not protected: {cause}"))
+    }
+
+    /// A search reads every process, so it is made only while it can find something. A young
+    /// namespace may so far hold only a runtime's helper.
+    fn knows_all(&self, topology: &Topology, now: Instant) -> bool {
+        let certain = (self.known.values()).filter(|it| it.has_own_pids || it.settles <= now);
+        let certain: HashSet<i32> = certain.map(|it| it.peer).collect();
+        topology.peers().all(|peer| certain.contains(&peer))
     }
 
     /// Only namespaces that a device of ours leads to count: the others' traffic is not this host's.
@@ -132,15 +144,15 @@ impl Containers {
             .filter_map(|pid| Some((pid, Namespace::open(&network_of(pid)).ok()?)))
             .unzip();
         self.failure = None;
-        let are_ours = topology.leads_to(&namespaces)?;
-        for ((pid, namespace), is_ours) in pids.into_iter().zip(&namespaces).zip(are_ours) {
-            if is_ours
+        let peers = topology.identify(&namespaces)?;
+        for ((pid, namespace), peer) in pids.into_iter().zip(&namespaces).zip(peers) {
+            if let Some(peer) = peer
                 && self
                     .known
                     .get(&namespace.id())
                     .is_none_or(|it| it.pid != pid)
             {
-                match Container::examine(pid, settles) {
+                match Container::examine(pid, peer, settles) {
                     Ok(container) => drop(self.known.insert(namespace.id(), container)),
                     // It has ended meanwhile, or is no container.
                     Err(_) if !has_own_pids(pid) => {}

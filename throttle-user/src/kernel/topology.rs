@@ -67,12 +67,13 @@ impl Topology {
         self.lower_nodes(name).map(|node| &*node.name).collect()
     }
 
-    pub fn has_peers_elsewhere(&self) -> bool {
-        self.0.iter().any(|node| node.link_namespace.is_some())
+    /// The namespaces in which a device of this one has its other end, by this one's ids for them.
+    pub fn peers(&self) -> impl Iterator<Item = i32> {
+        self.0.iter().filter_map(|node| node.link_namespace)
     }
 
-    /// For each of `namespaces`, whether a device of this one has its other end there.
-    pub fn leads_to(&self, namespaces: &[Namespace]) -> Result<Vec<bool>> {
+    /// For each of `namespaces`, which of [`Self::peers`] it is.
+    pub fn identify(&self, namespaces: &[Namespace]) -> Result<Vec<Option<i32>>> {
         netlink::ask(async |mut netlink| {
             let mut answers = Vec::new();
             for namespace in namespaces {
@@ -87,8 +88,8 @@ impl Topology {
                 else {
                     anyhow::bail!("the kernel gave no id for a network namespace");
                 };
-                let mut linked = self.0.iter().filter_map(|node| node.link_namespace);
-                answers.push(linked.any(|id| answer.attributes.contains(&NsidAttribute::Id(id))));
+                let is_named = |id: &i32| answer.attributes.contains(&NsidAttribute::Id(*id));
+                answers.push(self.peers().find(is_named));
             }
             Ok(answers)
         })

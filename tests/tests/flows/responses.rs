@@ -118,6 +118,30 @@ fn a_strict_slot_outlasts_every_lease_unless_its_route_opts_out() {
 }
 
 #[test]
+fn a_fixed_cap_that_is_not_strict_counts_a_request_until_its_response_begins() {
+    let tenant = "[[tenant]]\nname = \"t\"\nsources = [\"0.0.0.0/0\"]\nconcurrency = 1";
+    for (more, is_fixed, in_flight) in [("limit = 1", 1, 0), (tenant, 0, 2)] {
+        let rig = Rig::serving("http", more);
+        rig.set_limit(is_fixed);
+        rig.pool().is_fixed.store(is_fixed);
+        let streams = [(); 2].map(|()| {
+            let mut stream = rig.connect();
+            assert!(stream.send(GET).is_passed());
+            stream.reply(CHUNKED);
+            stream
+        });
+        assert_eq!(rig.in_flight(), in_flight);
+        for mut stream in streams {
+            stream.reply("0\r\n\r\n");
+        }
+        let flags: Vec<_> = rig.samples().iter().map(|it| it.flags).collect();
+        assert_eq!((rig.in_flight(), flags), (0, vec![Sample::STREAMED; 2]));
+        let mut tenants = rig.budgets.tenants.iter();
+        assert!(tenants.all(|it| it.in_flight.load() == 0));
+    }
+}
+
+#[test]
 fn a_request_whose_client_left_counts_until_the_server_answers_it() {
     let rig = Rig::serving("http", "");
     rig.set_leases(u64::MAX, 1000);

@@ -280,6 +280,16 @@ pub fn release(ledger: &impl Ledger, ticket: Ticket) -> bool {
     is_ours
 }
 
+/// Keeps the slot for its pool alone. Gives its new ticket, unless it has been freed.
+#[inline(always)]
+pub fn leave_tenant(ledger: &impl Ledger, ticket: Ticket) -> Option<Ticket> {
+    let rest = ticket.0 & !Ticket::claim(0, u16::MAX, 0).0;
+    let slot = ledger.slot(ticket.index())?;
+    slot.ticket.compare_exchange(ticket.0, rest).ok()?;
+    ledger.tenant(ticket.tenant())?.in_flight.sub(1);
+    Some(Ticket(rest))
+}
+
 /// Frees one slot if its lease has run out. The daemon sweeps them all each tick; while it is down,
 /// refusals do this at random so that stale leases cannot shut clients out.
 #[inline(never)]

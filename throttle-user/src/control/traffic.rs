@@ -362,11 +362,10 @@ impl Traffic {
             } else {
                 1.0
             };
-            let is_cheap = (baseline.class(id).zip(mean_cost_s))
-                .is_some_and(|(it, mean_s)| {
-                    // A class that is mostly quick may still be most of the work.
-                    it.typical_s() < leeway * CHEAP_COST * mean_s && it.mean_s() < mean_s / 2.0
-                });
+            let is_cheap = (baseline.class(id).zip(mean_cost_s)).is_some_and(|(it, mean_s)| {
+                // A class that is mostly quick may still be most of the work.
+                it.typical_s() < leeway * CHEAP_COST * mean_s && it.mean_s() < mean_s / 2.0
+            });
             if waits && (is_prompt || was_waiting) && class.queues_s == 0.0 {
                 class.bypasses_s = class.bypasses_s.max(LONG_LEASE_S);
             }

@@ -112,7 +112,7 @@ fn is_open(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<b
 fn enter(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<bool> {
     let now_ns = request.at.now_ns;
     let mut ceiling = request.rank_in(pool)?.ceiling.load();
-    let is_fixed_rate = request.need == Need::Rate && pool.interval_is_fixed.load() != 0;
+    let is_fixed_rate = request.need == Need::Rate && pool.is_fixed.load() != 0;
     if !request.at.is_daemon_alive && !is_fixed_rate {
         ceiling = 0;
     }

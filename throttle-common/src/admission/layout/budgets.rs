@@ -62,8 +62,8 @@ pub struct Pool {
     pub fresh_headroom: Word,
     /// 0 is open.
     pub interval_ns: Word,
-    /// 1 if `interval_ns` is a configured rate, which does not lapse with the heartbeat.
-    pub interval_is_fixed: Word,
+    /// 1 if the limit is configured. As a rate, it then does not lapse with the heartbeat.
+    pub is_fixed: Word,
     /// One in 2 to this power of finished requests gives a sample.
     pub sample_shift: Word,
     /// The debt that a usual request adds at weight 1; a debt shrinks with the clock. 0 leaves

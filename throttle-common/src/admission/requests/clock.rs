@@ -48,6 +48,19 @@ pub fn set_stage(kernel: &impl Kernel, open: &InFlight, stage: Stage, since_ns: 
     )
 }
 
+/// A configured cap that is not strict counts a request only until its response begins. It knows
+/// nothing of classes, so event streams would fill it.
+#[inline(never)]
+pub fn leave_fixed_caps(kernel: &impl Kernel, open: &mut InFlight) -> Option<()> {
+    let ticket = open.ticket();
+    if kernel.pool(open.pool.into())?.is_fixed.load() != 0 {
+        open.takes_slot &= !slots::release(kernel, Ticket(open.ticket.swap(0)));
+    } else if ticket.tenant() != 0 {
+        open.ticket.store(slots::leave_tenant(kernel, ticket)?.0);
+    }
+    Some(())
+}
+
 /// The response has ended, or never will. False if there was no request.
 #[inline(never)]
 pub fn finish(kernel: &impl Kernel, open: &mut InFlight, now_ns: u64) -> bool {

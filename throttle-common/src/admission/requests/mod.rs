@@ -222,6 +222,9 @@ fn respond(
         }
         (open.phase, open.first_byte_ns) = (Phase::Responding, now_ns);
         open.outcome = u8::from(events.has_failed) * outcome::FAILED;
+        if !(open.is_strict || events.has(Event::End) || events.has(Event::Next)) {
+            clock::leave_fixed_caps(kernel, open);
+        }
     } else if open.is_responding() {
         open.flags |= u8::from(now_ns != open.first_byte_ns) * Sample::STREAMED;
         // gRPC's status comes last.

@@ -18,12 +18,17 @@ const STUDY_HORIZONS: f64 = 4.0;
 const STUDY_SAMPLES: f64 = 100.0;
 /// An elasticity below this is no queue, and it is known well enough with an error below this too.
 const INELASTIC: f64 = 0.3;
+/// Halfway to the 1 that a queue gives.
+const ELASTIC: f64 = 0.5;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Plateau {
     study: Study,
     /// Studies in a row in which the server was slow and crowded throughout.
     crowded_studies: u32,
+    /// Whether latency plainly rose with the number in flight, as it does when a crowd arrives.
+    #[serde(default)]
+    was_elastic: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -101,12 +106,15 @@ impl Plateau {
         } else {
             elasticity < INELASTIC
         };
+        self.was_elastic =
+            !has_no_queue && (self.was_elastic || elasticity - 2.0 * error > ELASTIC);
         let study = std::mem::take(study);
         if has_no_queue && !is_moving && tick.counted().is_none() {
             baseline.replace(&study.stats, false);
         }
         let is_crowded = !has_no_queue && !study.let_up;
         self.crowded_studies = self.crowded_studies.saturating_add(1) * u32::from(is_crowded);
-        self.crowded_studies >= 2 && (tick.model.is_some() || is_blind && traffic.has_climbed())
+        let has_climbed = self.was_elastic || traffic.has_climbed();
+        self.crowded_studies >= 2 && (tick.model.is_some() || is_blind && has_climbed)
     }
 }

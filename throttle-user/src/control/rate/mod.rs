@@ -61,6 +61,10 @@ const SLOW: f64 = 2.5;
 const NOISE_S: f64 = 0.01;
 /// One slow round is a pause, and two can be the same pause, unless they last this long.
 const SLOW_S_TO_ENGAGE: f64 = 0.55;
+/// Two rises in a row are enough if demand has also grown this many times, which no pause causes,
+/// and by more arrivals than chance brings a quiet service.
+const LEAP: f64 = 2.0;
+const LEAP_ARRIVALS: f64 = 16.0;
 /// A queue that shrinks by this share in a round needs no help.
 const DRAINING: f64 = 0.1;
 /// The baseline is the mean of about this many calm rounds.
@@ -79,6 +83,9 @@ pub struct RateController {
     baseline_s: Option<f64>,
     calm_per_second: f64,
     slow_s: f64,
+    /// As in the latest [`Reading`].
+    #[serde(default)]
+    lag_s: f64,
     steering: Option<Steering>,
 }
 
@@ -89,6 +96,9 @@ struct Round {
     admitted: f64,
     latencies: f64,
     latency_sum_s: f64,
+    /// How long ago each latency came, added up.
+    #[serde(default)]
+    age_sum_s: f64,
 }
 
 /// The figures of a finished round.
@@ -99,6 +109,9 @@ struct Reading {
     served_per_second: f64,
     in_flight: f64,
     latency_s: f64,
+    /// How long ago that latency held. What was served since still counts as in flight.
+    lag_s: f64,
+    is_draining: bool,
 }
 
 impl RateController {
@@ -126,6 +139,8 @@ impl RateController {
         self.round.span_s += elapsed_s;
         self.round.offered += window.offered as f64;
         self.round.admitted += window.admitted as f64;
+        self.round.age_sum_s +=
+            elapsed_s * (self.round.latencies + window.latencies.len() as f64 / 2.0);
         self.round.latencies += window.latencies.len() as f64;
         self.round.latency_sum_s += window
             .latencies
@@ -176,14 +191,19 @@ impl RateController {
     fn finish_round(&mut self) -> Reading {
         let round = std::mem::take(&mut self.round);
         let latency_s = round.latency_sum_s / round.latencies;
-        let served = self.history.serve_until(latency_s);
+        let lag_s = round.age_sum_s / round.latencies;
+        let served = self.history.serve_until(latency_s + lag_s);
+        let serving_s = round.span_s + std::mem::replace(&mut self.lag_s, lag_s) - lag_s;
         Reading {
             span_s: round.span_s,
             offered_per_second: round.offered / round.span_s,
             admitted_per_second: round.admitted / round.span_s,
-            served_per_second: served / round.span_s,
+            served_per_second: served / serving_s.max(round.span_s / 2.0),
             in_flight: self.history.in_flight(),
             latency_s,
+            lag_s,
+            is_draining: (self.latency_s)
+                .is_some_and(|before_s| latency_s < (1.0 - DRAINING) * before_s),
         }
     }
 
@@ -202,16 +222,18 @@ impl RateController {
             self.calm_per_second += weight * (reading.admitted_per_second - calm);
             return;
         }
-        let is_draining = self
-            .latency_s
-            .is_some_and(|before_s| reading.latency_s < (1.0 - DRAINING) * before_s);
         let was_slow = self.slow_s > 0.0;
-        self.slow_s = if is_draining {
+        self.slow_s = if reading.is_draining {
             0.0
         } else {
             self.slow_s + reading.span_s
         };
-        if was_slow && self.slow_s >= SLOW_S_TO_ENGAGE && reading.admitted_per_second > 0.0 {
+        let leap = (reading.admitted_per_second - LEAP * self.calm_per_second) * reading.span_s;
+        let rising_from_s = TARGET * baseline_s + NOISE_S..(1.0 - DRAINING) * reading.latency_s;
+        let is_surge = leap > LEAP_ARRIVALS
+            && (self.latency_s).is_some_and(|before_s| rising_from_s.contains(&before_s));
+        let has_lasted = was_slow && self.slow_s >= SLOW_S_TO_ENGAGE;
+        if is_surge || has_lasted && reading.admitted_per_second > 0.0 {
             self.slow_s = 0.0;
             self.steering = Some(Steering::new(reading, self.calm_per_second));
         }

@@ -22,8 +22,9 @@ const IDLE_ROUNDS_TO_RELEASE: u32 = 3;
 /// itself in twice its own time and that of a drain.
 const STUCK: f64 = 1.5;
 const FALLEN: f64 = 0.8;
-/// A full buffer drops work, which looks like serving it. So stuck latency cuts the capacity.
-const STUCK_CUT: f64 = 0.6;
+/// A full buffer drops work, which looks like serving it. So stuck latency cuts the capacity:
+/// a little at first, since a slow drain looks the same.
+const STUCK_CUTS: [f64; 2] = [0.9, 0.55];
 /// Latency is no queue if it stays stuck for this many times itself, below this share of the calm
 /// rate.
 const FUTILE_SHARE: f64 = 0.25;
@@ -45,6 +46,8 @@ pub(super) struct Steering {
     /// The latency that must fall, and for how long it has not.
     mark_s: f64,
     stuck_s: f64,
+    #[serde(default)]
+    was_cut: bool,
     calm_per_second: f64,
     /// The backlog at worst. Probes that time out do not show how long it is.
     excess: f64,
@@ -67,6 +70,7 @@ impl Steering {
             idle_rounds: 0,
             mark_s: reading.latency_s,
             stuck_s: 0.0,
+            was_cut: false,
             calm_per_second: usual,
             excess: reading.in_flight,
             futile_s: 0.0,
@@ -85,7 +89,11 @@ impl Steering {
         let is_binding =
             reading.admitted_per_second < (1.0 - BINDING_SHARE) * reading.offered_per_second;
         if reading.latency_s > f64::midpoint(baseline_s, target_s).min(target_s) {
-            self.capacity += CAPACITY_WEIGHT * (reading.served_per_second.max(0.0) - self.capacity);
+            let error = reading.served_per_second.max(0.0) - self.capacity;
+            // While little is admitted, probes are much of the work, and are not counted as served.
+            if error > 0.0 || !reading.is_draining {
+                self.capacity += CAPACITY_WEIGHT * error;
+            }
             self.growth = FIRST_GROWTH;
         } else if is_binding {
             self.capacity *= 1.0 + self.growth;
@@ -94,7 +102,7 @@ impl Steering {
         self.cut_if_stuck(reading, target_s);
         self.capacity = self.capacity.clamp(MIN_PER_SECOND, f64::from(u32::MAX));
 
-        let backlog = reading.in_flight - self.capacity * target_s;
+        let backlog = reading.in_flight - self.capacity * (target_s + reading.lag_s);
         let drain = backlog / (DRAIN_ROUNDS * reading.span_s.max(target_s));
         self.per_second = (self.capacity - drain)
             .max(MIN_SHARE * self.capacity)
@@ -114,7 +122,7 @@ impl Steering {
     fn cut_if_stuck(&mut self, reading: &Reading, target_s: f64) {
         if reading.latency_s < (STUCK * target_s).max(FALLEN * self.mark_s) {
             (self.mark_s, self.stuck_s, self.futile_s) = (reading.latency_s, 0.0, 0.0);
-            self.excess = reading.in_flight;
+            (self.excess, self.was_cut) = (reading.in_flight, false);
             return;
         }
         if FALLEN * reading.latency_s > self.mark_s {
@@ -130,7 +138,7 @@ impl Steering {
             self.futile_s += reading.span_s;
         }
         if self.stuck_s > 2.0 * reading.latency_s + DRAIN_ROUNDS * reading.span_s {
-            self.capacity *= STUCK_CUT;
+            self.capacity *= STUCK_CUTS[usize::from(std::mem::replace(&mut self.was_cut, true))];
             self.stuck_s = reading.span_s;
         }
     }

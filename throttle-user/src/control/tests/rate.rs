@@ -197,3 +197,62 @@ fn the_rate_lapses_when_latencies_stop_coming() {
     };
     assert_eq!(bench.controller.update(&silent).per_second, None);
 }
+
+/// Four workers of 40 ms at three times their capacity, after 1.5 s of calm. Gives the share of the
+/// capacity that clients get from three seconds into the surge on, and their mean latency.
+fn small_service_surge(seed: u64, is_probed: bool) -> (f64, f64) {
+    const WORK_S: f64 = 0.04;
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut controller = RateController::new(Settings::default());
+    let mut free_at_s = [0.0_f64; 4];
+    let mut serve = |at_s: f64, jitter_s: f64| {
+        free_at_s.sort_by(f64::total_cmp);
+        free_at_s[0] = free_at_s[0].max(at_s) + WORK_S + jitter_s;
+        free_at_s[0] - at_s
+    };
+    let (mut arrival_s, mut paid_until_s) = (0.0, 0.0_f64);
+    let (mut told, mut judged) = (Vec::new(), Vec::new());
+    for step in 1..=220 {
+        let now_s = f64::from(step) * STEP_S;
+        let (mut offered, mut admitted) = (0, 0);
+        let interval_s = controller.decision().per_second.map_or(0.0, f64::recip);
+        while arrival_s < now_s {
+            offered += 1;
+            if paid_until_s < arrival_s + (3.0 * interval_s).max(f64::EPSILON) {
+                paid_until_s = paid_until_s.max(arrival_s) + interval_s;
+                admitted += 1;
+                let latency_s = serve(arrival_s, 0.002 * random.f64());
+                told.extend((!is_probed).then_some((arrival_s, latency_s)));
+                judged.extend((arrival_s > 4.5 && latency_s < 1.0).then_some(latency_s));
+            }
+            arrival_s -= random.f64().ln() / if arrival_s < 1.5 { 40.0 } else { 300.0 };
+        }
+        if is_probed && step % (if interval_s > 0.0 { 5 } else { 2 }) == 0 {
+            told.push((now_s, serve(now_s, 0.0).min(2.0)));
+        }
+        let answered = told.extract_if(.., |(at_s, latency_s)| *at_s + *latency_s <= now_s);
+        let latencies: Vec<_> = answered.map(|it| Duration::from_secs_f64(it.1)).collect();
+        controller.update(&RateWindow {
+            now: Duration::from_secs_f64(now_s),
+            offered,
+            admitted,
+            latencies: &latencies,
+        });
+    }
+    let count = judged.len() as f64;
+    (count / 650.0, judged.iter().sum::<f64>() / count)
+}
+
+#[test]
+fn a_small_service_is_at_capacity_three_seconds_into_a_surge() {
+    for (is_probed, least, usual) in [(true, 0.8, 0.9), (false, 0.95, 0.96)] {
+        let mut sum = 0.0;
+        for seed in 1..=8 * SEEDS {
+            let (goodput, latency_s) = small_service_surge(seed, is_probed);
+            assert_within(goodput, least.., "goodput");
+            assert_within(latency_s, ..0.2, "the mean latency");
+            sum += goodput;
+        }
+        assert_within(sum / (8 * SEEDS) as f64, usual.., "the mean goodput");
+    }
+}

@@ -147,6 +147,23 @@ fn a_standing_queue_of_looping_clients_is_cut() {
     }
 }
 
+/// Their first requests are all the evidence: from then on, each finds the same number in flight.
+#[test]
+fn a_few_dozen_looping_clients_are_enough_to_show_a_queue() {
+    let stage = |seconds, per_second| Stage::new(seconds, 4, ServiceTime::millis(40), per_second);
+    for looping_clients in [32, 40, 64, 100] {
+        let crowd = Stage {
+            looping_clients,
+            ..stage(21.0, 0.0)
+        };
+        let bounds = [("goodput", 0.9..=1.05), ("p50", 1.0..=2.0)];
+        assert_figures(&Workload::new([stage(3.0, 30.0), crowd]), bounds, |trace| {
+            let period = trace.between(12.0..24.0);
+            [period.goodput() / 100.0, period.latency_s(0.5) / 0.04]
+        });
+    }
+}
+
 #[test]
 fn looping_clients_with_workers_to_spare_are_left_alone() {
     let fast = Stage {

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{self, MissedTickBehavior};
+use tokio::time;
 
 use crate::policy::{Direction, Protocol, Service};
 
@@ -18,6 +18,10 @@ use crate::policy::{Direction, Protocol, Service};
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// With `TIMEOUT`, it bounds the sockets that a silent server can make one probe hold.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
+/// Probes are work too. Under a limit they slow down to this share of the capacity, but no further
+/// than this interval, which the controller needs.
+const CAPACITY_SHARE: f64 = 0.02;
+const SLOWED_INTERVAL: Duration = Duration::from_millis(250);
 /// Far more results than come between two ticks.
 const BACKLOG: usize = 256;
 
@@ -107,6 +111,7 @@ enum Outcome {
 pub struct Prober {
     pub target: Target,
     task: JoinHandle<()>,
+    interval: watch::Sender<Duration>,
     outcomes: mpsc::Receiver<Outcome>,
     was_ever_answered: bool,
     error: Option<Arc<str>>,
@@ -115,13 +120,22 @@ pub struct Prober {
 impl Prober {
     pub fn spawn(target: Target) -> Self {
         let (sender, outcomes) = mpsc::channel(BACKLOG);
+        let interval = watch::Sender::new(target.interval);
         Self {
-            task: tokio::spawn(keep_probing(target.clone(), sender)),
+            task: tokio::spawn(keep_probing(target.clone(), interval.subscribe(), sender)),
+            interval,
             target,
             outcomes,
             was_ever_answered: false,
             error: None,
         }
+    }
+
+    /// `capacity` is in requests a second, and 0 while it is unknown.
+    pub fn pace(&self, capacity: f64) {
+        let slowed = Duration::try_from_secs_f64((CAPACITY_SHARE * capacity).recip());
+        let slowed = slowed.unwrap_or_default().min(SLOWED_INTERVAL);
+        self.interval.send_replace(slowed.max(self.target.interval));
     }
 
     /// A server that has never answered may just not know the question, so its silence is no
@@ -157,12 +171,13 @@ impl Drop for Prober {
 }
 
 /// Probes overlap, so that a slow server is measured as often as a quick one.
-async fn keep_probing(target: Target, outcomes: mpsc::Sender<Outcome>) {
-    let mut beat = time::interval(target.interval);
-    beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+async fn keep_probing(
+    target: Target,
+    interval: watch::Receiver<Duration>,
+    outcomes: mpsc::Sender<Outcome>,
+) {
     let mut probes = JoinSet::new();
     loop {
-        beat.tick().await;
         while probes.try_join_next().is_some() {}
         let (target, outcomes) = (target.clone(), outcomes.clone());
         probes.spawn(async move {
@@ -174,6 +189,8 @@ async fn keep_probing(target: Target, outcomes: mpsc::Sender<Outcome>) {
             };
             outcomes.try_send(outcome).ok();
         });
+        let pause = *interval.borrow();
+        time::sleep(pause).await;
     }
 }
 

@@ -94,6 +94,9 @@ impl Service {
 
     /// Passes probed and reported latencies on to its pool.
     pub fn observe(&mut self, budgets: &Budgets, pool: &mut Pool, now_ns: u64) {
+        if let Some(prober) = &self.prober {
+            prober.pace(pool.request_capacity());
+        }
         let probed = iter::from_fn(|| self.prober.as_mut()?.next_latency());
         for latency in self.seen.reported.drain(..).chain(probed) {
             pool.measured(latency);

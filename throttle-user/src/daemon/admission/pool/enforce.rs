@@ -67,7 +67,7 @@ impl Pool {
         let highest = f64::from(by_rank[0]);
         let headroom = limit.map_or(0.0, |it| it.target.min(it.hard - highest));
         budget.fresh_headroom.store(headroom as u64);
-        budget.interval_is_fixed.store(is_fixed.into());
+        budget.is_fixed.store(is_fixed.into());
         (budget.interval_ns).store(per_second.map_or(0, interval_ns));
     }
 

@@ -68,5 +68,7 @@ fn an_older_connection_is_told_by_its_first_reply() {
     http.reply(OK);
     other.reply("+PONG\r\n");
     let _full = rig.fill();
+    // That reply may have been text inside a longer one, so no refusal can follow it yet.
+    assert_eq!((http.ask(GET), other.ask(GET)), (200, 200));
     assert_eq!((http.ask(GET), other.ask(GET)), (503, 200));
 }

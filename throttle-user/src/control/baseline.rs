@@ -179,9 +179,15 @@ impl Baseline {
         }
     }
 
-    /// It takes more than the first samples, and enough for an error of 15%.
+    /// It takes enough samples for an error of 15%, and more than the first ones, unless those were
+    /// mostly alone in the server.
     pub(super) fn is_trusted(&self) -> bool {
-        let needed = FIRST_SAMPLES * (1.2 + self.stats.spread().powi(2));
+        let least = if self.calm_in_flight() < 1.5 {
+            0.5
+        } else {
+            1.2
+        };
+        let needed = FIRST_SAMPLES * (least + self.stats.spread().powi(2));
         self.probed || self.stats.count() >= needed && !self.has_queue()
     }
 

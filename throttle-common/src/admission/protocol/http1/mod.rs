@@ -188,8 +188,11 @@ fn finish_responses(scan: &mut Scan, source: &impl Source) {
     events.emit_if(found.begun != 0 && is_followed, Event::Next);
     events.emit_if(is_responding, Event::Body);
     events.emit_if(has_ended, Event::End);
+    // With no request in sight, what was guessed to be a response may be text inside one.
+    let may_be_body = server.is_late && client.state == State::Lost;
+    let is_whole = has_ended && server.state == State::Idle && !may_be_body;
     // A client that waits for each response has now had all that a gap could have hidden.
-    if has_ended && server.state == State::Idle && !is_followed && !client.has_pipelined {
+    if is_whole && !is_followed && !client.has_pipelined {
         (server.gaps, server.is_unsure) = (client.gaps, false);
     }
     if is_tunnel {

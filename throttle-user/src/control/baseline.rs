@@ -14,6 +14,8 @@ const FIRST_SAMPLES: f64 = 30.0;
 const SAMPLES_TO_KNOW: f64 = 5.0;
 /// Enough for an error of 3% where latencies are widely spread.
 const MEMORY_SAMPLES: f64 = 1000.0;
+/// With more in flight than this, the first answers are the quick ones of a crowd, and no yardstick.
+const NEARLY_EMPTY: f64 = 4.0;
 /// The baseline learns from this share of requests: those that found the fewest in flight. Up to
 /// 85% load, so many find a worker free.
 const CALM_SHARE: f64 = 0.25;
@@ -237,7 +239,8 @@ impl Baseline {
         // Under a crowd, the only calm requests left to finish are the slowest.
         let is_crowded = self.calm.is_far_below(recent.mean_in_flight());
         for timing in timings.iter().filter(|it| !it.is_abandoned) {
-            let is_first = !self.probed && self.stats.count() < FIRST_SAMPLES;
+            let is_first =
+                !self.probed && self.stats.count() < FIRST_SAMPLES && !self.looks_queued(timing);
             if is_first {
                 self.calm = CalmLevel::at(self.calm.present.max(timing.in_flight));
             }
@@ -252,6 +255,14 @@ impl Baseline {
             }
         }
         self.stats.fade_to(MEMORY_SAMPLES);
+    }
+
+    /// Whether, in a server that has been nearly empty, it found a crowd and took long.
+    fn looks_queued(&self, timing: &Timing) -> bool {
+        let calm = self.calm_in_flight();
+        calm < NEARLY_EMPTY
+            && timing.in_flight > 2.0 * calm
+            && (self.class(timing.class)).is_some_and(|it| timing.seconds > 2.0 * it.typical_s())
     }
 
     /// Learns from latencies that have had their wait taken off. They are good at any load, so a few

@@ -122,8 +122,8 @@ impl Replay {
             }
             Some(Model::Shared(cores)) if count > 0 && self.unscored == 0 => {
                 let mut older = self.older_block();
-                // Under a crowd only the quick ones end.
-                if most_in_flight(&older) > 4 * cores + 8 {
+                // Under a crowd only the quick ones end, or can be followed back to their start.
+                if most_in_flight(&older) > 4 * cores + 8 || self.is_outlived() {
                     older.clear();
                 }
                 let crowd = Crowd::during(&older, &self.history);
@@ -143,6 +143,15 @@ impl Replay {
         let began_s = self.history.front().map_or(0.0, |it| it.at_s);
         let latest = self.history.iter().rev().skip(skipped).take(count);
         latest.filter(|it| it.arrived_s() >= began_s).collect()
+    }
+
+    /// Whether some requests last for much of the time that the history spans.
+    fn is_outlived(&self) -> bool {
+        let ends = self.history.front().zip(self.history.back());
+        let span_s = ends.map_or(0.0, |(first, last)| last.at_s - first.at_s);
+        self.history
+            .iter()
+            .any(|it| 2.0 * it.timing.seconds > span_s)
     }
 
     /// Sharing depends on later arrivals too, and those are known only once they have left.

@@ -107,6 +107,11 @@ impl Span {
             .copysign(then - rate * earlier.seconds)
     }
 
+    fn is_all_above(&self, earlier: &Self) -> bool {
+        self.latencies.first() > earlier.latencies.last()
+            && self.median_s() > RISE * earlier.median_s()
+    }
+
     /// After work has slowed down, throughput returns by degrees. Behind a queue it is level.
     fn is_catching_up_with(&self, earlier: &Self) -> bool {
         let expected = earlier.answered * self.seconds / earlier.seconds;
@@ -233,7 +238,7 @@ impl Staircase {
             spans.drain(..spans.len().saturating_sub(2));
             spans.push(span);
             if let Ok(spans) = <&[Span; 3]>::try_from(spans.as_slice()) {
-                let has_climbed = has_climbed(spans, young);
+                let has_climbed = has_climbed(spans, &self.calm, young);
                 self.has_climbed |= has_climbed;
                 let [_, middle, last] = spans;
                 // A burst is in one span, and the next has not grown.
@@ -272,16 +277,24 @@ fn is_over(latency_s: f64, times: f64, usual_s: f64) -> bool {
     latency_s > (times * usual_s).max(usual_s + NOISE_S)
 }
 
-fn has_climbed([first, middle, last]: &[Span; 3], context: &Context) -> bool {
+fn has_climbed([first, middle, last]: &[Span; 3], calm: &Calm, context: &Context) -> bool {
     let usual_s = context.usual_s;
+    let is_significant = last.step_from(first) > SIGNIFICANT
+        && middle.step_from(first).min(last.step_from(middle)) > SIGNIFICANT / 3.0;
+    // Too few for that test, even the shortest spans fall in order by chance only once in 1,680 tries.
+    // So do those of a chance queue, but it grows slowly, and the first answers after work has slowed
+    // down, but they come at less than the old rate.
+    let is_in_order = middle.is_all_above(first)
+        && last.is_all_above(middle)
+        && middle.growth() + last.growth() > middle.answered + last.answered
+        && first.answered * calm.before.seconds > calm.before.prompt * first.seconds;
     // When work slows down at once, the last of the old requests make steps up to here.
     first.median_s() > 2.0 * usual_s
         && is_over(last.median_s(), SLOW, usual_s)
         // Even work leaves in waves, and less than one says nothing of the throughput.
         && middle.seconds + last.seconds > usual_s
         && !last.is_catching_up_with(first)
-        && last.step_from(first) > SIGNIFICANT
-        && middle.step_from(first).min(last.step_from(middle)) > SIGNIFICANT / 3.0
+        && (is_in_order || is_significant)
 }
 
 fn falls_behind([first, middle, last]: &[Span; 3], backlog: f64, context: &Context) -> bool {

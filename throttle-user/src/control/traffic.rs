@@ -8,7 +8,7 @@ use super::{
     Detail, Sample, Treatment, Window,
     baseline::{Baseline, FLAT},
     class::{Class, Counts, FINDING_S, LEASE_HORIZONS, LONG_LEASE_S, RECENT_SAMPLES},
-    replay::Departure,
+    replay::{Departure, Model},
     staircase::{Context, Queue, SLOW, Staircase},
     stats::{LatencyStats, Moments, Timing},
 };
@@ -253,12 +253,24 @@ impl Traffic {
     }
 
     /// Looks for a queue in each class. `load` is demand over capacity, if that is known.
-    pub(super) fn find_queue(&mut self, baseline: &Baseline, load: f64) -> Option<Queue> {
+    pub(super) fn find_queue(
+        &mut self,
+        baseline: &Baseline,
+        load: f64,
+        model: Option<Model>,
+    ) -> Option<Queue> {
         // The more uneven the work, the less sure its mean, and so the load.
         let load = load / (0.3 * baseline.unloaded(&self.recent).spread.powi(2)).exp();
         // Uneven work makes long queues by chance, but it does not raise the demand.
         let chance_queue =
             (self.chance_queue(baseline) / load.max(1.0).powi(2)).max(CHANCE_QUEUE / 2.0);
+        // On shared cores, even work crowds by chance as if its variability were 1.
+        let chance_queue = match model {
+            Some(Model::Shared(_)) => {
+                chance_queue * (2.0 / (1.0 + self.costs.variability())).max(1.0)
+            }
+            _ => chance_queue,
+        };
         let whole = self.rate().max(f64::EPSILON);
         let share = |class: &Class| (class.rate / whole).clamp(0.01, 1.0);
         for (&id, class) in &mut self.classes {

@@ -54,7 +54,7 @@ impl Aim {
                 // Under a mild overload, very uneven work must queue up for the lulls.
                 let waits_turn = matches!(tick.model, Some(Model::Queue(_)));
                 let lumpiness = f64::from(waits_turn) * (unloaded.all.variability() - 1.0).max(0.0);
-                let shortest = shortest * (1.0 + lumpiness / load.max(1.0).powf(1.5));
+                let shortest = shortest * (1.0 + lumpiness / load.max(1.0));
                 queue_to_stay_busy(workers, load, IDLE_SHARE)
                     .min(longest)
                     .max(shortest)

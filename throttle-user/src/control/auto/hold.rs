@@ -104,7 +104,7 @@ impl Hold {
         Phase::Hold(Self {
             is_first_epoch: true,
             // A backlog that holds no slots goes on delaying what the limit admits.
-            trial: (2.0 * tick.in_flight > queue.length).then(Trial::default),
+            trial: (2.0 * tick.in_flight > queue.length).then(|| Trial::new(tick.in_flight)),
             open_throughput: queue.throughput,
             is_growing: capacity > SAME_WORKERS * queue.throughput,
             ..hold
@@ -223,7 +223,7 @@ impl Hold {
         None
     }
 
-    /// The few uneven requests that showed the queue give a poor measure of the capacity, and the
+    /// The few requests that showed the queue give a poor measure of the capacity, and the
     /// whole backlog a good one.
     fn learn_from_drain(
         &mut self,
@@ -234,9 +234,20 @@ impl Hold {
     ) {
         let unloaded = baseline.unloaded(recent);
         let workers = throughput * unloaded.all.mean_s();
-        if unloaded.is_uneven() && workers > self.workers {
+        // Of uneven work the mean is underrated, and a server that thrashes drains at half its speed.
+        let is_better = if unloaded.is_uneven() {
+            workers > self.workers
+        } else {
+            (self.workers / 2.0..self.workers / (SAME_WORKERS * SAME_WORKERS)).contains(&workers)
+        };
+        if is_better && !baseline.has_queue() {
             let limit = Aim::new(workers, tick, recent, baseline).first_limit();
-            self.limit = tick.settings.bound(limit.max(self.limit));
+            let least = if workers > self.workers {
+                self.limit
+            } else {
+                MIN_LIMIT
+            };
+            self.limit = tick.settings.bound(limit.max(least));
             (self.throughput, self.workers, self.proven_workers) = (throughput, workers, workers);
         }
     }

@@ -127,7 +127,7 @@ impl Auto {
         } else {
             load
         };
-        let queue = traffic.find_queue(baseline, load);
+        let queue = traffic.find_queue(baseline, load, tick.model);
         let was_stalled = self.stall.limit().is_some();
         self.stall.update(tick, traffic, baseline);
         if self.stall.limit().is_some() {

@@ -20,6 +20,8 @@ use crate::control::{
 const AGREEMENT: f64 = 0.1;
 /// A smaller cut of the number in flight proves nothing, being within two epochs' error.
 const TELLING_CUT: f64 = 0.15;
+/// While work slows down by degrees, arrivals do not exceed answers by this factor.
+const HEAVY_LOAD: f64 = 2.5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Probe {
@@ -33,6 +35,9 @@ pub(super) struct Probe {
     /// The throughput with no limit, for the hold that follows.
     #[serde(default)]
     open_throughput: f64,
+    /// The requests in flight, and those whose leases have run out since it began.
+    #[serde(default)]
+    unended: f64,
 }
 
 impl Probe {
@@ -51,6 +56,7 @@ impl Probe {
             throughput,
             usual_limit,
             open_throughput: 0.0,
+            unended: tick.in_flight,
         }
     }
 
@@ -79,6 +85,7 @@ impl Probe {
             return Some(Hold::engage(tick.queue(capacity), tick, recent, baseline));
         }
         self.epoch.add(tick, self.limit);
+        self.unended += tick.flow.counts.admitted - tick.flow.counts.completed;
         let error = self.epoch.error(&guide(baseline, &self.above))?;
         // A probe idles workers, so after half a second it makes do with less precision.
         let haste = (self.epoch.span_s / 0.5).clamp(1.0, 1.7);
@@ -94,14 +101,21 @@ impl Probe {
         let cut = (self.above.mean_in_flight() / stats.mean_in_flight()).ln();
         let relief = baseline.slowdown(&self.above).ln() - change;
         let doubt = 2.0 * error.hypot(self.above.spread() / self.above.count().sqrt());
-        let is_unqueued = cut > TELLING_CUT && relief < cut - TELLING_CUT - doubt;
+        // Latency that rose with the cut was changed by something else, and proves nothing.
+        let unexplained = -AGREEMENT - doubt..cut - TELLING_CUT - doubt;
+        let is_unqueued = cut > TELLING_CUT && unexplained.contains(&relief);
 
         let mut epochs_proven = EPOCHS_PROVEN;
         if baseline.is_trusted() && change.abs() < AGREEMENT + error {
             baseline.confirm(stats);
         } else if self.limit == 1 || is_unqueued || is_deepest && change < 0.0 {
-            baseline.replace(stats, true);
-            if is_unqueued && change > AGREEMENT + error && relief + doubt < AGREEMENT {
+            // Requests whose leases ran out may be what slows the others.
+            let has_lost_track = self.unended - tick.in_flight > f64::from(self.limit) / 2.0;
+            baseline.replace(stats, !has_lost_track);
+            let is_slower_work = change > AGREEMENT + error && relief + doubt < AGREEMENT;
+            // Under an overload that is proven or heavy, slower work only makes it worse.
+            let may_be_needless = tick.demand < HEAVY_LOAD * self.open_throughput;
+            if may_be_needless && is_slower_work && is_unqueued && !has_lost_track {
                 // The limit did not help at all: it was slower work. If there is a queue too, it will show.
                 return Some(Phase::default());
             }

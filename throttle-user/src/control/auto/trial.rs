@@ -21,12 +21,28 @@ pub(super) struct Trial {
     /// The first answers to requests from before the limit, and those to requests that it admitted.
     open: LatencyStats,
     limited: LatencyStats,
+    /// The requests in flight when it began, and now, counting those whose leases have run out.
+    first_crowd: f64,
+    crowd: f64,
 }
 
 impl Trial {
+    pub(super) fn new(in_flight: f64) -> Self {
+        Self {
+            first_crowd: in_flight,
+            crowd: in_flight,
+            ..Self::default()
+        }
+    }
+
     /// If it has, the latency that it saw becomes the baseline.
     pub(super) fn has_failed(&mut self, tick: &Tick<'_>, baseline: &mut Baseline) -> bool {
         self.age_s += tick.elapsed_s;
+        self.crowd += tick.flow.counts.admitted - tick.flow.counts.completed;
+        // They may still be in the server, and then the limit has not been tried yet.
+        if self.crowd - tick.in_flight > self.first_crowd / 4.0 {
+            return false;
+        }
         let Self { open, limited, .. } = self;
         for timing in &tick.flow.timings {
             let is_limited = timing.seconds < self.age_s - tick.elapsed_s;

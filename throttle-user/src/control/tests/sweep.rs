@@ -17,7 +17,7 @@ const MEASURED: f64 = 12.0;
 /// With no more workers than this, the two targets can rule each other out.
 const FEW_WORKERS: u32 = 4;
 /// The misses that docs/performance.md reports, with room for another platform's rounding.
-const KNOWN_MISSES: f64 = 20.0;
+const KNOWN_MISSES: f64 = 15.0;
 const NEAR_MISS: f64 = 0.06;
 /// The least goodput of any case, as a share of capacity.
 const FLOOR: f64 = 0.8;

@@ -19,6 +19,7 @@ const GREETINGS: [&[(u16, u32)]; 4] = [
 ];
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each end knows its own")]
 pub struct Call {
     request: Fields,
     /// The server has seen another path, or the call itself.
@@ -35,7 +36,7 @@ pub struct Ends {
     pub server: Peer,
     pub calls: BTreeMap<u32, Call>,
     /// The server ends a rejection with an empty DATA frame, as tonic does.
-    ends_with_data: bool,
+    has_empty_last_frame: bool,
 }
 
 fn value<'a>(fields: &'a Fields, name: &str) -> Option<&'a str> {
@@ -62,7 +63,7 @@ impl Ends {
             client,
             server,
             calls: BTreeMap::new(),
-            ends_with_data: has(4),
+            has_empty_last_frame: has(4),
         }
     }
 
@@ -148,8 +149,8 @@ impl Ends {
             ]);
         }
         self.server
-            .send_block(stream, &answer, !self.ends_with_data, 0);
-        if self.ends_with_data {
+            .send_block(stream, &answer, !self.has_empty_last_frame, 0);
+        if self.has_empty_last_frame {
             self.server.send(kind::DATA, flag::END_STREAM, stream, b"");
         }
     }

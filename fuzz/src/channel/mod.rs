@@ -108,7 +108,7 @@ impl<'a> Channel<'a> {
         }
     }
 
-    fn step(&mut self, kind: usize, size: usize) {
+    fn step(&mut self, kind: usize, amount: usize) {
         let side = if kind & 0x10 == 0 {
             Side::Client
         } else {
@@ -123,16 +123,16 @@ impl<'a> Channel<'a> {
         let Pipe { sent, arrived, .. } = &self.pipes[side as usize];
         let (sent, arrived) = (*sent, arrived.len());
         match kind % 16 {
-            0..4 if self.ends.calls.len() < MAX_SCRIPTED_CALLS => self.ends.call(size),
+            0..4 if self.ends.calls.len() < MAX_SCRIPTED_CALLS => self.ends.call(amount),
             0..7 => self.send_new(side, loss),
-            7..9 => self.send(side, sent..sent + 1 + size, loss),
-            9 | 10 => self.send(side, arrived..arrived + 1 + size, loss),
-            11 => self.send(side, sent.saturating_sub(size)..sent + size % 16, loss),
-            12 => _ = self.ends.answer("0", size),
-            13 if side == Side::Client => self.ends.cancel(size),
+            7..9 => self.send(side, sent..sent + 1 + amount, loss),
+            9 | 10 => self.send(side, arrived..arrived + 1 + amount, loss),
+            11 => self.send(side, sent.saturating_sub(amount)..sent + amount % 16, loss),
+            12 => _ = self.ends.answer("0", amount),
+            13 if side == Side::Client => self.ends.cancel(amount),
             13 => self.ends.client.send_settings(&[(1, 4096)]),
-            14 if side == Side::Client => self.wire.kernel.set_limit(size as u64 % 4),
-            14 if size < 32 => self.ends.server.send_settings(&[(4, 1 << 20), (1, 4096)]),
+            14 if side == Side::Client => self.wire.kernel.set_limit(amount as u64 % 4),
+            14 if amount < 32 => self.ends.server.send_settings(&[(4, 1 << 20), (1, 4096)]),
             _ => self.flush(),
         }
     }

@@ -38,14 +38,14 @@ pub fn measure(report: &mut Report) {
         for (traffic, [incoming, outgoing]) in exchanges() {
             let frames = [incoming.frame(), outgoing.frame()];
             let name = format!("TC, {rules}, {traffic}");
+            let ([a, b, c], idle) = (now.turns(&frames), (&empty, &frames[0][..], 1));
             let Some(before) = &before else {
-                let [a, b, c] = now.turns(&frames);
-                let [empty, times @ ..] = best([(&empty, &frames[0], 1), a, b, c]);
+                let [empty, times @ ..] = best([idle, a, b, c]);
                 report.note(&name, net(&times, empty), "ns");
                 continue;
             };
-            let ([a, b, c], [d, e, f]) = (now.turns(&frames), before.turns(&frames));
-            let [empty, times @ ..] = best([(&empty, &frames[0], 1), a, b, c, d, e, f]);
+            let [old_a, old_b, old_c] = before.turns(&frames);
+            let [empty, times @ ..] = best([idle, a, b, c, old_a, old_b, old_c]);
             let (now, before) = (net(&times[..3], empty), net(&times[3..], empty));
             println!("  each program, now and before: {times:.0?}; an empty one: {empty:.0} ns");
             let name = format!("{name} ({now:.0}/{before:.0} ns)");

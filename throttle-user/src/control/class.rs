@@ -100,12 +100,12 @@ impl Class {
         }
     }
 
-    /// Takes a request that ended `ago_s` ago, and says whether its latency tells of the load.
+    /// Takes a request that ended `since_end_s` ago, and says whether its latency tells of the load.
     pub(super) fn take(
         &mut self,
         sample: &Sample,
         timing: &Timing,
-        ago_s: f64,
+        since_end_s: f64,
         baseline: Option<&Moments>,
     ) -> bool {
         let typical_s = baseline.map(Moments::typical_s);
@@ -123,7 +123,7 @@ impl Class {
         if did_work && !(timing.is_abandoned && self.has_waiters()) {
             self.staircase.add(timing.seconds);
         }
-        let age_s = ago_s + timing.seconds;
+        let age_s = since_end_s + timing.seconds;
         let is_overtaken = self.front_age_s.is_some_and(|front_s| age_s > front_s);
         if sample.outcome != Outcome::Abandoned && !is_overtaken {
             (self.front_age_s, self.front_latency_s) = (Some(age_s), timing.seconds);

@@ -234,7 +234,7 @@ impl Controller {
                 Some(Model::Shared(_)) if change > FLAT => self.replay.disbelieve(),
                 // Nor can one worker with quick work be told from many whose answers come in a row.
                 Some(_) if change < IMPLAUSIBLY_QUICKER && self.baseline.is_trusted() => {
-                    self.replay.disbelieve()
+                    self.replay.disbelieve();
                 }
                 None if !is_limited || costs.spread() > UNEVEN => {}
                 _ => self.baseline.restart_from(&costs),

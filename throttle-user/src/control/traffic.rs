@@ -287,7 +287,7 @@ impl Traffic {
                     (class.queue, class.queues_s, class.bypasses_s) = (Some(queue), FINDING_S, 0.0);
                 }
                 Some((queue, false)) if class.treatment != Treatment::Waits => {
-                    class.queue = Some(queue)
+                    class.queue = Some(queue);
                 }
                 _ => {}
             }

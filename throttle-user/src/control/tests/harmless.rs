@@ -171,7 +171,9 @@ fn any_workload(seed: u64) -> Workload {
     }
     // Inside TLS there is one class.
     if seed.is_multiple_of(3) {
-        streams.iter_mut().for_each(|stream| stream.class = 0);
+        for stream in &mut streams {
+            stream.class = 0;
+        }
     }
     let stage = |seconds, workers| Stage::new(seconds, workers, TWENTY_MS, 0.0);
     let pause = stage(mean_s * between(0.1, 5.0), 0);

@@ -101,7 +101,7 @@ fn assert_figures<const N: usize>(
     };
     let runs: Vec<_> = (1..=8 * SEEDS).map(run).collect();
     let mut misses = Vec::new();
-    for (index, (name, bounds)) in bounds.iter().enumerate() {
+    for (index, (name, bounds)) in bounds.into_iter().enumerate() {
         let mut all: Vec<_> = runs.iter().map(|it| it[index]).zip(1..).collect();
         all.sort_by(|one, other| one.0.total_cmp(&other.0));
         let [least, median, most] = [0, all.len() / 2, all.len() - 1].map(|it| all[it].0);

@@ -17,12 +17,12 @@ pub struct Probed {
 pub fn of_port(spec: &PodSpec, port: u16, protocol: Protocol) -> Result<Probed, &'static str> {
     let mut probed = Probed::default();
     for container in containers(spec) {
-        let probes = [
+        let declared = [
             &container.liveness_probe,
             &container.readiness_probe,
             &container.startup_probe,
         ];
-        for probe in probes.into_iter().flatten() {
+        for probe in declared.into_iter().flatten() {
             let is_ours = |target: &IntOrString| match target {
                 IntOrString::Int(number) => *number == i32::from(port),
                 IntOrString::String(name) => port_named(container, name) == Some(port),

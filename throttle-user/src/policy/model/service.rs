@@ -107,6 +107,7 @@ impl Default for Queue {
 
 /// No two services have the same direction, transport, port and address.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent settings")]
 pub struct Service {
     pub name: String,
     pub port: u16,

@@ -135,6 +135,16 @@ fn a_connection_older_than_the_programs_is_adopted_from_what_the_server_sends() 
 }
 
 #[test]
+fn an_older_connection_gets_a_refusal_only_if_a_request_came_before_its_first_reply() {
+    let rig = Rig::serving("http", "");
+    let [mut asked, mut unasked] = [(); 2].map(|()| rig.unopened(CLIENT4));
+    assert_eq!(asked.ask(GET), 200);
+    unasked.reply(OK);
+    let _full = rig.fill();
+    assert_eq!((asked.ask(GET), unasked.ask(GET)), (503, 200));
+}
+
+#[test]
 fn an_interim_response_does_not_end_a_request() {
     let rig = Rig::serving("http", "");
     let mut connection = rig.connect();

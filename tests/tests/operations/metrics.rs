@@ -46,6 +46,7 @@ fn metrics_pass_promtool_and_have_every_name_that_is_used_or_documented() {
         burst(&bed, CLIENT4);
         let text = scrape(&bed.server).unwrap();
         served.extend(names_in(&text));
+        println!("missing: {:?}", documented.difference(&served));
         served.is_superset(&documented).then_some(text)
     });
     assert_eq!(served, documented);

@@ -54,14 +54,16 @@ impl Line {
     pub fn recall(&self, hash: u64, evidence: Evidence, now_ns: u64) -> bool {
         let (now, tag) = (now_ns >> TIME_SHIFT, hash >> 32 & TAG_MASK);
         let own = self.0.iter().find(|word| word.load() & TAG_MASK == tag);
-        let live = own.map(Word::load).filter(|word| word >> 32 > now);
-        let was_known = live.is_some_and(|word| word & KNOWN != 0);
-        let has_returned = |word: u64| (word >> 32) + RETURN_GAP <= now + SEEN_LIFETIME;
-        let (lifetime, known) = match (evidence, live) {
-            (Evidence::Handshake, _) => (HANDSHAKE_LIFETIME, KNOWN),
+        // Not an `Option`: Linux 6.1 refuses arithmetic on whatever a register holds for its `None`.
+        let word = own.map_or(0, Word::load);
+        let is_live = word >> 32 > now;
+        let was_known = is_live && word & KNOWN != 0;
+        let has_returned = (word >> 32) + RETURN_GAP <= now + SEEN_LIFETIME;
+        let (lifetime, known) = match evidence {
+            Evidence::Handshake => (HANDSHAKE_LIFETIME, KNOWN),
             _ if was_known => (RETURNED_LIFETIME, KNOWN),
-            (Evidence::CalmPacket, Some(word)) if has_returned(word) => (RETURNED_LIFETIME, KNOWN),
-            (Evidence::CalmPacket, None) => (SEEN_LIFETIME, 0),
+            Evidence::CalmPacket if !is_live => (SEEN_LIFETIME, 0),
+            Evidence::CalmPacket if has_returned => (RETURNED_LIFETIME, KNOWN),
             _ => return false,
         };
         let place = own.unwrap_or_else(|| self.first_to_lapse());

@@ -31,7 +31,7 @@ pub fn judge(
     let handle = channel.handle(cursor);
     let may_reset = count::coverage(kernel, request, &handle) == Some(true);
     if kernel.refuses(request) {
-        if let Some(edit) = handle.diversion {
+        if let Some(&edit) = handle.diversion() {
             channel.divert(cursor, edit, request.refusal.reason);
             count::refusal(kernel, request);
             trace.action = Action::Divert;

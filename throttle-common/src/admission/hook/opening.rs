@@ -83,10 +83,12 @@ pub fn open(kernel: &impl Kernel, scratch: &mut Scratch) -> Option<Verdict> {
     if opening == Opening::None {
         return Some(Verdict::Pass);
     }
-    let is_late = opening == Opening::Late;
+    let is_late = matches!(opening, Opening::Late | Opening::LateAnswer);
     let service = binding::begin(kernel, segment, flow, is_late);
     if opening == Opening::Subflow {
         flow.conversation.speaks = Speaks::Opaque;
+    } else if opening == Opening::LateAnswer {
+        flow.conversation.note_unread_request();
     }
     // Handshakes that overlap all pass the check at the SYN, so the exact one is here.
     if connections::take(kernel, segment, &mut flow.tcp) && !is_late && segment.at.is_daemon_alive {

@@ -113,7 +113,7 @@ pub fn coverage(maps: &impl Maps, request: &Request, call: &Handle) -> Option<bo
     let service = maps.service(request.service)?;
     // Plain stores: CPUs that race lose one count.
     let lead = service.undiverted_lead.load();
-    if call.diversion.is_some() {
+    if call.diversion().is_some() {
         if lead != 0 {
             service.undiverted_lead.store(lead - 1);
         }

@@ -223,6 +223,14 @@ impl Conversation {
         }
     }
 
+    /// After a late start: the client spoke last, so what looks like a response now is one.
+    #[inline(always)]
+    pub fn note_unread_request(&mut self) {
+        if self.speaks == Speaks::Http1 {
+            self.client.guess_boundary();
+        }
+    }
+
     /// By what its service declares.
     #[inline(always)]
     pub fn may_speak_http2(&self) -> bool {

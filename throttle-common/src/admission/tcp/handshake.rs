@@ -24,6 +24,8 @@ pub enum Opening {
     Subflow,
     /// It is this host's payload, on a connection whose start was not seen.
     Late,
+    /// The same, and the first that this host sends after payload from the client.
+    LateAnswer,
 }
 
 /// Whether a SYN, with or without ACK, is the right one for its side.
@@ -70,6 +72,8 @@ pub fn open(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow) -> Opening
         return Opening::None;
     };
     let proof = cell.proof.load();
+    // In a handshake's proof the low half is a sequence number.
+    let request_mark = !fingerprint << 32;
     let ends_handshake = segment.is_from_client() && proof >> 32 == fingerprint & 0xffff_ffff;
     if ends_handshake {
         if cell.proof.compare_exchange(proof, 0).is_err() {
@@ -79,11 +83,19 @@ pub fn open(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow) -> Opening
             remote_next = proof as u32;
         }
     } else if !may_adopt(kernel, segment) {
+        let is_request =
+            segment.is_on_service_port && !segment.is_local && segment.payload_length() != 0;
+        // A handshake keeps its entry, since anyone can forge such a segment.
+        if is_request && proof as u32 == 0 {
+            cell.proof.store(request_mark);
+        }
         return Opening::None;
     }
     draft(segment, local_next, remote_next, flow);
     flow.tcp.id = fingerprint;
-    if !ends_handshake {
+    if proof == request_mark {
+        return Opening::LateAnswer;
+    } else if !ends_handshake {
         return Opening::Late;
     }
     flow.tcp.way_back = bytemuck::cast([cell.way_back[0].load(), cell.way_back[1].load()]);

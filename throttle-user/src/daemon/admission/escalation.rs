@@ -59,6 +59,8 @@ struct Source {
     ports: BTreeSet<u16>,
     refused: u64,
     admitted: u64,
+    /// It is never limited, but if loud it must not pass for an ordinary client either.
+    is_proxied: bool,
     offender: Offender,
 }
 
@@ -124,8 +126,8 @@ impl Escalation {
         {
             clients += 1.0;
             let (address, last) = (entry.source(), entry.last());
-            let is_followable = is_recent(&entry.last_ns) && last.is_proxied == 0;
-            let Some(service) = services.get(&last.service).filter(|_| is_followable) else {
+            let service = services.get(&last.service);
+            let Some(service) = service.filter(|_| is_recent(&entry.last_ns)) else {
                 continue;
             };
             let (refused, admitted) = (entry.refused.load(), entry.admitted.load());
@@ -136,8 +138,10 @@ impl Escalation {
                 ports: BTreeSet::new(),
                 refused,
                 admitted,
+                is_proxied: false,
                 offender: Offender::default(),
             });
+            source.is_proxied = last.is_proxied != 0;
             source.ports.insert(service.port);
             let capacity = round.pools[&service.pool_id].request_capacity();
             let conduct = Conduct {
@@ -244,7 +248,8 @@ impl Source {
     fn judge(&mut self, conduct: Conduct, is_overloaded: bool, round: &Round<'_>) {
         let was_limited = self.offender.syns_per_second().is_some();
         // Refusals for a quota may go on after the overload, and must not keep the limit.
-        let refused = if is_overloaded { conduct.refused } else { 0 };
+        let is_to_blame = is_overloaded && !self.is_proxied;
+        let refused = if is_to_blame { conduct.refused } else { 0 };
         self.offender
             .update(Conduct { refused, ..conduct }, round.elapsed);
         match (was_limited, self.offender.syns_per_second()) {

@@ -63,12 +63,21 @@ const _: () = assert!(size_of::<Channel>() <= 8100);
 /// What can be done about a call.
 #[derive(Clone, Copy, Debug)]
 pub struct Handle {
-    /// The edit that would refuse it.
-    pub diversion: Option<Edit>,
+    /// Empty if there is none. An `Option` would leave its bytes undefined, and Linux 6.1 refuses a
+    /// program that copies whatever a register then holds.
+    diversion: Edit,
     /// It is the connection's first, so closing that would cut no other.
     pub is_first: bool,
     /// Its client has yet to hear that it should use no table.
     pub is_early: bool,
+}
+
+impl Handle {
+    /// The edit that would refuse it.
+    #[inline(always)]
+    pub fn diversion(&self) -> Option<&Edit> {
+        (self.diversion.length != 0).then_some(&self.diversion)
+    }
 }
 
 impl Channel {
@@ -254,7 +263,7 @@ impl Channel {
             diversion = editor.plan(cursor, &client.frame, &client.block, call.is_grpc, asks);
         }
         Handle {
-            diversion,
+            diversion: diversion.unwrap_or_default(),
             is_first: client.opens_connection && is_known,
             is_early: !self.shared.has_client_heard,
         }

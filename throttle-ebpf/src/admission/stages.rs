@@ -35,7 +35,7 @@ macro_rules! export {
 export!(admission_refuses = refuses(request: Request) or 0);
 export!(admission_admit = admit(request: Request) or 0);
 export!(http2_read = read_frames(scratch: Scratch, flow: Flow, channel: Channel) or DONE);
-export!(http2_judge = judge_call(scratch: Scratch, flow: Flow, channel: Channel) or DONE);
+export!(http2_judge = judge_call(scratch: Scratch, flow: Flow) or DONE);
 export!(http2_advance = advance_call(scratch: Scratch, flow: Flow, channel: Channel) or DONE);
 export!(http2_cancel = cancel_calls(flow: Flow) or 0);
 
@@ -62,8 +62,8 @@ impl Stages for Run {
     }
 
     #[inline(always)]
-    fn judge_call(&self, scratch: &mut Scratch, flow: &mut Flow, channel: &mut Channel) -> u32 {
-        http2_judge(scratch, flow, channel)
+    fn judge_call(&self, scratch: &mut Scratch, flow: &mut Flow) -> u32 {
+        http2_judge(scratch, flow)
     }
 
     #[inline(always)]

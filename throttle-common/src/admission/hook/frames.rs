@@ -29,7 +29,7 @@ pub fn segment(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> 
                 return load(*kernel, scratch).is_some();
             }
             if step == Step::Call as u32 {
-                step = kernel.judge_call(scratch, flow, channel);
+                step = kernel.judge_call(scratch, flow);
             } else if step == Step::Frame as u32 {
                 step = kernel.advance_call(scratch, flow, channel);
             }

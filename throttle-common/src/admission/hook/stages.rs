@@ -26,8 +26,8 @@ pub trait Stages: Kernel + Sized {
         read_frames(self, scratch, flow, channel)
     }
 
-    fn judge_call(&self, scratch: &mut Scratch, flow: &mut Flow, channel: &mut Channel) -> u32 {
-        judge_call(self, scratch, flow, channel)
+    fn judge_call(&self, scratch: &mut Scratch, flow: &mut Flow) -> u32 {
+        judge_call(self, scratch, flow)
     }
 
     fn advance_call(&self, scratch: &mut Scratch, flow: &mut Flow, channel: &mut Channel) -> u32 {
@@ -63,14 +63,13 @@ pub fn read_frames(
     step.unwrap_or(Step::Done) as u32
 }
 
+/// Looks the channel up for itself. That holds the key to the routes, and Linux 6.1 takes a key from
+/// the stack or a map, but not through a global function's argument.
 #[inline(always)]
-pub fn judge_call(
-    kernel: &impl Stages,
-    scratch: &mut Scratch,
-    flow: &mut Flow,
-    channel: &mut Channel,
-) -> u32 {
-    calls::judge(kernel, scratch, flow, channel).unwrap_or(Step::Next) as u32
+pub fn judge_call(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> u32 {
+    let channel = kernel.channel(flow.tcp.id);
+    let step = channel.and_then(|channel| calls::judge(kernel, scratch, flow, channel));
+    step.unwrap_or(Step::Next) as u32
 }
 
 #[inline(always)]

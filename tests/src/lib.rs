@@ -17,6 +17,7 @@ pub mod recipe;
 mod report;
 pub mod rig;
 pub mod servers;
+mod small_disk;
 mod support;
 mod wire;
 
@@ -30,5 +31,6 @@ pub use podman::Podman;
 pub use process::{Process, stderr, stdout, succeed};
 pub use recipe::Recipe;
 pub use report::{Report, Target, median};
+pub use small_disk::SmallDisk;
 pub use support::{PATIENCE, exclusive, repository, require, target_dir, wait_for, wait_until};
 pub use wire::Wire;

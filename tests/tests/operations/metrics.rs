@@ -6,7 +6,10 @@ use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use throttle_tests::{CLIENT4, Host, Testbed, repository, require, succeed, wait_for, wait_until};
+use throttle::demo::{Load, Server, ServerSpec, ServiceTime, Stream};
+use throttle_tests::{
+    CLIENT4, Host, SERVER4, Testbed, repository, require, succeed, wait_for, wait_until,
+};
 
 use crate::support::{API, METRICS_ADDRESS, assert_fails_with, burst, roomy_server, scrape};
 
@@ -33,9 +36,13 @@ fn file(path: &str) -> String {
 fn metrics_pass_promtool_and_have_every_name_that_is_used_or_documented() {
     let bed = Testbed::new();
     let _server = roomy_server(&bed, 200);
+    // Workers are counted only where requests queue for them.
+    let small = ServerSpec::new(8081, 4, ServiceTime::millis(10));
+    let _small = Server::start(&bed.server, small).unwrap();
     let _daemon = bed.start(&format!(
         "{API}limit = 2\nqueue = {{ length = 1 }}\n{TENANT}
          [[service]]\nname = 'dns'\nport = 53\nprotocol = 'udp'\nlimit = 100
+         [[service]]\nname = 'small'\nport = 8081
          [metrics]\n[fleet]\netcd = ['http://127.0.0.1:2379']"
     ));
     let mut served = BTreeSet::new();
@@ -46,7 +53,9 @@ fn metrics_pass_promtool_and_have_every_name_that_is_used_or_documented() {
         burst(&bed, CLIENT4);
         let text = scrape(&bed.server).unwrap();
         served.extend(names_in(&text));
-        println!("missing: {:?}", documented.difference(&served));
+        Load::new((SERVER4, 8081), [Stream::new(300.0, 0.0..0.5)])
+            .run(&bed.client)
+            .unwrap();
         served.is_superset(&documented).then_some(text)
     });
     assert_eq!(served, documented);

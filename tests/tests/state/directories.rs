@@ -3,9 +3,9 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
-use throttle_tests::Testbed;
+use throttle_tests::{SmallDisk, Testbed};
 
-use crate::{SmallDisk, client, failure, is_blocked};
+use crate::{client, failure, is_blocked};
 
 #[test]
 fn a_restart_is_refused_while_it_would_lose_a_change() {

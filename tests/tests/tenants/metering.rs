@@ -1,12 +1,8 @@
 //! What tenants used, as `throttle usage` shows it, and their totals.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use throttle::api::usage::{Counts, Row};
 use throttle::demo::{Server, ServerSpec, ServiceTime};
-use throttle_tests::{Host, Testbed, client4, stderr, wait_until};
+use throttle_tests::{Host, SmallDisk, Testbed, client4, stderr, wait_until};
 
 use crate::site::{API, PORT, Site};
 
@@ -101,24 +97,6 @@ fn a_months_total_is_exact_and_outlasts_a_detach() {
     assert!((1..=31 * 86_400).contains(&wait), "{wait}");
 }
 
-/// A file system of one megabyte.
-struct SmallDisk(PathBuf);
-
-impl SmallDisk {
-    fn at(path: &Path) -> Self {
-        fs::create_dir(path).unwrap();
-        let (kind, options) = (Some("tmpfs"), Some("size=1m,mode=700"));
-        mount(kind, path, kind, MsFlags::empty(), options).unwrap();
-        Self(path.to_owned())
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        umount2(&self.0, MntFlags::MNT_DETACH).unwrap();
-    }
-}
-
 #[test]
 fn a_full_disk_is_a_warning_and_quotas_hold_and_nothing_is_lost() {
     let bed = Testbed::new();
@@ -129,9 +107,9 @@ fn a_full_disk_is_a_warning_and_quotas_hold_and_nothing_is_lost() {
         daemon: bed.start(&format!("{API}{GOLD}totals = {{ requests_per_month = 2 }}")),
         bed,
     };
-    let (host, filler) = (&site.bed.server, disk.0.join("filler"));
+    let host = &site.bed.server;
     assert_eq!(used(host, "=gold").requests, 0);
-    fs::write(&filler, vec![1; 2 << 20]).unwrap_err();
+    disk.fill();
 
     assert_eq!(request(&site, 3, "/"), [200, 200, 429]);
     assert!(stderr(&host.try_throttle(&["usage"])).contains("not being stored"));
@@ -140,7 +118,7 @@ fn a_full_disk_is_a_warning_and_quotas_hold_and_nothing_is_lost() {
     });
     assert_eq!(request(&site, 1, "/"), [429]);
 
-    fs::remove_file(filler).unwrap();
+    disk.make_room();
     let gold = used(host, "=gold");
     assert_eq!((gold.requests, gold.refused), (2, 2));
     assert!(!host.throttle(&["status"]).contains("not being stored"));

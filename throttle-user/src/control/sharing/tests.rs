@@ -11,6 +11,7 @@ const TICK: Duration = Duration::from_millis(50);
 const WORKERS: usize = 8;
 const WARM_UP_S: f64 = 3.0;
 const MEASURED_S: f64 = 10.0;
+const WINDOWS: usize = 5;
 const ADAPTIVE: Limit = Limit {
     target: 11.0,
     hard: 1e9,
@@ -85,10 +86,22 @@ impl Pool {
 
 /// The part of capacity that each group gets.
 fn shares<const N: usize>(capacity: f64, limit: Limit, groups: [Group; N]) -> [f64; N] {
-    let mut random = fastrand::Rng::with_seed(5);
+    let windows = windows(capacity, limit, groups, 5);
+    std::array::from_fn(|group| windows.iter().map(|it| it[group]).sum::<f64>() / WINDOWS as f64)
+}
+
+/// The same in each part of the measured time.
+fn windows<const N: usize>(
+    capacity: f64,
+    limit: Limit,
+    groups: [Group; N],
+    seed: u64,
+) -> [[f64; N]; WINDOWS] {
+    let window_s = MEASURED_S / WINDOWS as f64;
+    let mut random = fastrand::Rng::with_seed(seed);
     let mut debts = groups.map(|group| vec![0.0; group.principals]);
     let load: f64 = groups.iter().map(|group| group.load).sum();
-    let (mut pool, mut served) = (Pool::default(), [0.0; N]);
+    let (mut pool, mut served) = (Pool::default(), [[0.0; N]; WINDOWS]);
     let (mut now, mut next_tick) = (0.0, 0.0);
     while now < WARM_UP_S + MEASURED_S {
         while next_tick <= now {
@@ -103,7 +116,7 @@ fn shares<const N: usize>(capacity: f64, limit: Limit, groups: [Group; N]) -> [f
         let index = index.unwrap_or_default();
         let paid_at = &mut debts[index][random.usize(..groups[index].principals)];
         if pool.offer(now, WORKERS as f64 / capacity, groups[index], paid_at) && now >= WARM_UP_S {
-            served[index] += 1.0 / capacity / MEASURED_S;
+            served[((now - WARM_UP_S) / window_s) as usize][index] += 1.0 / capacity / window_s;
         }
         now -= (1.0 - random.f64()).ln() / (load * capacity);
     }

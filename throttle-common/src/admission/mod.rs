@@ -19,6 +19,7 @@ pub mod slots;
 
 pub mod protocol;
 
+pub mod debt;
 pub mod flow;
 
 pub mod memory;

@@ -86,8 +86,12 @@ fn check(kernel: &impl Kernel, request: &mut Request) -> Option<bool> {
         share::rank(kernel, request, request.need != Need::Room);
     }
     let is_admitted = enter(kernel, request, pool)?;
-    if !is_admitted && request.need == Need::Room {
-        share::rank(kernel, request, true);
+    if request.need == Need::Room {
+        if !is_admitted {
+            share::rank(kernel, request, true);
+        }
+    } else if is_admitted {
+        share::charge(kernel, request);
     }
     Some(is_admitted)
 }

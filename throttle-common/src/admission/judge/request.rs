@@ -56,6 +56,8 @@ pub struct Request {
     pub is_proxy: bool,
     /// It came from a proxy, whoever `client` is.
     pub is_proxied: bool,
+    /// It lies within its tenant's reserved share.
+    pub(super) is_reserved: bool,
     /// Its head may name another client.
     pub(super) may_forward: bool,
     /// Who sent it may be said in a later segment.

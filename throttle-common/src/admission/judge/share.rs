@@ -5,6 +5,7 @@
 
 use super::quota;
 use super::request::Request;
+use crate::admission::debt::Debt;
 use crate::admission::layout::budgets::{self, Pool, SHARE_CELLS, Standing};
 use crate::admission::layout::rules::{TenantRules, priority};
 use crate::admission::memory::Maps;
@@ -24,7 +25,7 @@ struct Draw {
     is_charged: bool,
 }
 
-/// With `is_offered`, also counts the request against the share and the rank.
+/// With `is_offered`, also counts the request against the reserve and the rank.
 #[inline(never)]
 pub fn rank(maps: &impl Maps, request: &mut Request, is_offered: bool) -> Option<()> {
     let pool = maps.pool(request.pool.into())?;
@@ -32,12 +33,13 @@ pub fn rank(maps: &impl Maps, request: &mut Request, is_offered: bool) -> Option
     let rank = if request.is_anonymous {
         budgets::rank(priority::LOW, Standing::OverShare)
     } else if is_reserved(maps, request, pool, rules, is_offered)? {
+        request.is_reserved = true;
         0
     } else {
         let steps = u32::from(request.class.priority).wrapping_add(rules.priority);
         let priority = steps.saturating_sub(priority::NORMAL.into());
         let priority = priority.min(priority::LOW.into()) as u8;
-        budgets::rank(priority, standing(maps, request, pool, rules, is_offered)?)
+        budgets::rank(priority, standing(maps, request, pool, rules, false)?)
     };
     request.rank = rank as u8;
     if is_offered {
@@ -45,6 +47,18 @@ pub fn rank(maps: &impl Maps, request: &mut Request, is_offered: bool) -> Option
         (request.rank_in(pool)?.offered_work_milli).add(request.total_work_milli());
     }
     Some(())
+}
+
+/// Adds a request that was let in to its principal's debt. Refused ones cost nothing, so whoever gets
+/// less than its share becomes quiet, however much it asks.
+#[inline(never)]
+pub fn charge(maps: &impl Maps, request: &Request) -> Option<Standing> {
+    if request.is_anonymous || request.is_reserved {
+        return None;
+    }
+    let pool = maps.pool(request.pool.into())?;
+    let rules = maps.tenant_rules(request.at.half(), request.tenant)?;
+    standing(maps, request, pool, rules, true)
 }
 
 #[inline(always)]
@@ -111,7 +125,8 @@ fn debt_ns(maps: &impl Maps, request: &Request, draw: &Draw) -> u64 {
         return 0;
     };
     let most_ns = draw.allowed_ns.wrapping_add(draw.cost_ns);
-    let owed_ns = |until_ns: u64| until_ns.saturating_sub(request.at.now_ns).min(most_ns);
+    let (now_ns, allowed_ns) = (request.at.now_ns, draw.allowed_ns);
+    let owed_ns = |word: u64| Debt(word).at(now_ns, allowed_ns).min(most_ns);
     let (first_ns, second_ns) = (owed_ns(first.load()), owed_ns(second.load()));
     let debt_ns = first_ns.min(second_ns);
     if draw.is_charged {
@@ -120,18 +135,9 @@ fn debt_ns(maps: &impl Maps, request: &Request, draw: &Draw) -> u64 {
         } else {
             draw.cost_ns
         };
-        first.store(
-            request
-                .at
-                .now_ns
-                .wrapping_add(first_ns.max(debt_ns + added_ns)),
-        );
-        second.store(
-            request
-                .at
-                .now_ns
-                .wrapping_add(second_ns.max(debt_ns + added_ns)),
-        );
+        let word = |own_ns: u64| Debt::new(own_ns.max(debt_ns + added_ns), now_ns, allowed_ns).0;
+        first.store(word(first_ns));
+        second.store(word(second_ns));
     }
     debt_ns
 }

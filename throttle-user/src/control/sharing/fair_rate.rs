@@ -13,7 +13,7 @@ use super::demand::{AT_SHARE, Demand, OVER_SHARE, QUIET, RankCounts};
 
 /// The part of backlogged principals' admissions to leave over share. It bounds the unfairness
 /// between them; with much less they would drift into being quiet, by chance alone.
-const SLACK: f64 = 0.15;
+const SLACK: f64 = 0.1;
 
 /// How long the feedback takes to make up an error. Debts need about as long to show a change.
 const RESPONSE: Duration = Duration::from_millis(400);
@@ -21,7 +21,7 @@ const RESPONSE: Duration = Duration::from_millis(400);
 /// With fewer admissions than this in one response time, respond more slowly instead of to noise.
 const MIN_EVIDENCE: f64 = 30.0;
 
-/// How fast the rate halves while even quiet principals are refused.
+/// How fast the rate halves, at most, while even quiet principals are refused.
 const HALF_LIFE: Duration = Duration::from_millis(250);
 
 /// A crowd that asks less often than this, each, is one that fairness cannot tell apart.
@@ -34,7 +34,7 @@ const QUIET_TIME: Duration = Duration::from_millis(100);
 
 /// The debt beyond which it is over its share, as a multiple of the above: far enough from quiet
 /// that a backlogged principal seldom gets there.
-const SHARE_DEPTH: u32 = 3;
+const SHARE_DEPTH: u32 = 2;
 
 /// The cost per second to which a principal of weight 1 is entitled.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,7 +66,8 @@ impl FairRate {
             return;
         }
         self.per_second *= if marginal % STANDINGS == QUIET {
-            0.5_f64.powf(elapsed.div_duration_f64(HALF_LIFE))
+            // Falling faster than principals can run up a debt would only overshoot.
+            0.5_f64.powf(elapsed.div_duration_f64(HALF_LIFE.max(self.quiet_debt())))
         } else {
             correction(counts, marginal - marginal % STANDINGS, elapsed)
         };

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use throttle_common::admission::debt::Debt;
 use throttle_common::admission::layout::budgets::{RANKS, Standing, rank};
 use throttle_common::admission::layout::rules::priority::{HIGH, LOW, NORMAL};
 
@@ -57,18 +58,17 @@ impl Pool {
         self.ceilings = ceilings(limit, &self.demand, shedding);
     }
 
-    /// `paid_at` is when the principal's debt will have drained.
-    fn offer(&mut self, now: f64, work_s: f64, group: Group, paid_at: &mut f64) -> bool {
+    fn offer(&mut self, now: f64, work_s: f64, group: Group, owed: &mut Debt) -> bool {
         while self.ends.pop_front_if(|end| *end <= now).is_some() {}
         let cost = self.fair_rate.unit_debt().as_secs_f64() / group.weight;
         let most = self.fair_rate.share_debt().as_secs_f64();
-        let debt = (*paid_at - now).clamp(0.0, most + cost);
+        let (now_ns, most_ns) = ((now * 1e9) as u64, (most * 1e9) as u64);
+        let debt = (owed.at(now_ns, most_ns) as f64 / 1e9).min(most + cost);
         let standing = match debt {
             _ if debt <= self.fair_rate.quiet_debt().as_secs_f64() => Standing::Quiet,
             _ if debt <= most => Standing::AtShare,
             _ => Standing::OverShare,
         };
-        *paid_at = now + debt;
         let rank = rank(group.priority, standing);
         self.counts.offered[rank] += 1;
         if self.ends.len() >= self.ceilings[rank] as usize {
@@ -76,7 +76,7 @@ impl Pool {
         }
         self.counts.admitted[rank] += 1;
         if standing != Standing::OverShare {
-            *paid_at += cost;
+            *owed = Debt::new(((debt + cost) * 1e9) as u64, now_ns, most_ns);
         }
         let ahead = self.ends.len().checked_sub(WORKERS);
         (self.ends).push_back(ahead.map_or(now, |index| self.ends[index]) + work_s);
@@ -99,7 +99,7 @@ fn windows<const N: usize>(
 ) -> [[f64; N]; WINDOWS] {
     let window_s = MEASURED_S / WINDOWS as f64;
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut debts = groups.map(|group| vec![0.0; group.principals]);
+    let mut debts = groups.map(|group| vec![Debt(0); group.principals]);
     let load: f64 = groups.iter().map(|group| group.load).sum();
     let (mut pool, mut served) = (Pool::default(), [[0.0; N]; WINDOWS]);
     let (mut now, mut next_tick) = (0.0, 0.0);
@@ -114,8 +114,8 @@ fn windows<const N: usize>(
             pick <= 0.0
         });
         let index = index.unwrap_or_default();
-        let paid_at = &mut debts[index][random.usize(..groups[index].principals)];
-        if pool.offer(now, WORKERS as f64 / capacity, groups[index], paid_at) && now >= WARM_UP_S {
+        let owed = &mut debts[index][random.usize(..groups[index].principals)];
+        if pool.offer(now, WORKERS as f64 / capacity, groups[index], owed) && now >= WARM_UP_S {
             served[((now - WARM_UP_S) / window_s) as usize][index] += 1.0 / capacity / window_s;
         }
         now -= (1.0 - random.f64()).ln() / (load * capacity);
@@ -149,6 +149,27 @@ fn backlogged_principals_share_by_weight() {
     };
     let found = shares(400.0, ADAPTIVE, [heavy, group(1, 1.5)]);
     assert_near(found, [0.75, 0.25], 0.06);
+}
+
+#[test]
+fn shares_do_not_swing_from_one_moment_to_the_next() {
+    for (capacity, weight, seed) in [
+        (400.0, 3.0, 1),
+        (200.0, 3.0, 2),
+        (3000.0, 3.0, 3),
+        (3000.0, 9.0, 4),
+    ] {
+        let heavy = Group {
+            weight,
+            ..group(1, 1.5)
+        };
+        let found = windows(capacity, ADAPTIVE, [heavy, group(1, 1.5)], seed);
+        assert_near(
+            found.map(|it| it[0]),
+            [weight / (weight + 1.0); WINDOWS],
+            0.12,
+        );
+    }
 }
 
 #[test]

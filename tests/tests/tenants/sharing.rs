@@ -34,6 +34,9 @@ fn tenants_share_by_weight_however_many_addresses_they_have() {
     settle(&load, |it| {
         share_of_capacity(it, "large") > 0.65 && share_of_capacity(it, "small") > 0.18
     });
+    // Slots are kept for the quiet, so the limit is not what is in flight.
+    let capacity = site.report().pools[0].capacity_per_second.unwrap();
+    assert!((capacity / CAPACITY - 1.0).abs() < 0.15, "{capacity}");
 }
 
 #[test]

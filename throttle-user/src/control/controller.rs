@@ -269,8 +269,11 @@ impl Controller {
 
     fn capacity(&self) -> Option<(f64, Confidence)> {
         let latency = Some(&self.traffic.recent().all).filter(|it| !it.is_empty());
+        // Slots that are not all in use would not make the workers any quicker.
+        let of_workers = self.estimate().unwrap_or(f64::INFINITY);
         let by_limit = (self.limit().zip(latency))
-            .map(|(limit, it)| (f64::from(limit.max(1)) / it.mean_s(), Confidence::Measured));
+            .map(|(limit, it)| f64::from(limit.max(1)) / it.mean_s())
+            .map(|it| (it.min(of_workers), Confidence::Measured));
         let Some(auto) = self.auto() else {
             return by_limit;
         };

@@ -7,8 +7,14 @@ use std::net::TcpStream;
 use throttle_tests::grpc::{PORT, service};
 use throttle_tests::{Process, Report, SERVER4, Target, Testbed, require, stderr, wait_until};
 
+/// Some cases race with the server's answer, and pass only now and then even with nothing attached.
+const RUNS: usize = 5;
+
 pub fn measure(report: &mut Report) {
-    let [bare, protected] = [false, true].map(passed);
+    let [bare, protected] = [false, true].map(|is_protected| {
+        let runs = (0..RUNS).flat_map(|_| passed(is_protected));
+        runs.collect::<BTreeSet<_>>()
+    });
     for name in bare.symmetric_difference(&protected) {
         println!("  differs: {name}");
     }

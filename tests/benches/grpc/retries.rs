@@ -1,5 +1,5 @@
 //! Three servers, of which one can serve a third of its share, and a client that takes them in turn
-//! and retries UNAVAILABLE. No limit is configured, and every call from the start counts.
+//! and retries UNAVAILABLE. No limit is configured, and every call counts.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -14,21 +14,16 @@ const THREADS: u32 = 200;
 const OPTIONS: [&str; 5] = ["--retry", "--deadline", "1", "--rest-millis", "1000"];
 
 pub fn measure(report: &mut Report) {
-    let name = "three servers, one degraded";
-    report.note(
-        &format!("{name}: succeeded, nothing attached"),
-        run(false, 8),
-        "%",
-    );
-    report.check(
-        &format!("{name}: succeeded"),
-        run(true, 25),
-        "%",
-        Target::AtLeast(99.5),
-    );
+    let name = "three servers, one degraded: succeeded";
+    let ([bare], [first, next]) = (run(false, [8]), run(true, [25, 15]));
+    report.note(&format!("{name}, nothing attached"), bare, "%");
+    for (when, share) in [("from a cold start", first), ("afterwards", next)] {
+        report.check(&format!("{name} {when}"), share, "%", Target::AtLeast(99.5));
+    }
 }
 
-fn run(is_protected: bool, seconds: u64) -> f64 {
+/// One client after another, each for so many seconds.
+fn run<const N: usize>(is_protected: bool, seconds: [u64; N]) -> [f64; N] {
     let (lan, peer) = (Lan::new(SERVERS.len()), Peer::grpcio());
     let mut running = Vec::new();
     for (host, (workers, millis)) in lan.servers.iter().zip(SERVERS) {
@@ -37,8 +32,10 @@ fn run(is_protected: bool, seconds: u64) -> f64 {
     }
     let addresses = [0, 1, 2].map(|server| format!("{}:{PORT}", Lan::address4(server)));
     let target = format!("ipv4:{}", addresses.join(","));
-    let client = peer.call_at(&lan.client, &target, 0, THREADS, &OPTIONS);
-    sleep(Duration::from_secs(seconds));
-    let calls = client.finish();
-    100.0 * count(&calls, OK) as f64 / calls.len() as f64
+    seconds.map(|seconds| {
+        let client = peer.call_at(&lan.client, &target, 0, THREADS, &OPTIONS);
+        sleep(Duration::from_secs(seconds));
+        let calls = client.finish();
+        100.0 * count(&calls, OK) as f64 / calls.len() as f64
+    })
 }

@@ -120,7 +120,9 @@ impl Class {
         // Nor did an answer that is far quicker than usual, such as a refusal with status 200.
         let did_work = typical_s.is_none_or(|typical_s| timing.seconds > typical_s / TOO_QUICK);
         // Where requests wait for events, clients leave whatever the server does.
-        if did_work && !(timing.is_abandoned && self.has_waiters()) {
+        // And their patience is level, so it would hide the climb of answers that come far too late.
+        let is_outdone = self.front_latency_s > FLAT * timing.seconds;
+        if did_work && !(timing.is_abandoned && (self.has_waiters() || is_outdone)) {
             self.staircase.add(timing.seconds);
         }
         let age_s = since_end_s + timing.seconds;

@@ -29,6 +29,9 @@ const STARVED_SHARE: f64 = 0.9;
 const EXTRA_WAIT_STEP: f64 = 0.1;
 /// A smaller change of the limit is within an epoch's error, and needs no time to settle.
 const SMALL_STEP: f64 = 0.15;
+/// A backlog may take this many times as long to drain as its length says: a server that thrashes is
+/// half as fast, and requests whose leases ran out are not counted.
+const BACKLOG_MARGIN: f64 = 3.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -47,6 +50,8 @@ pub(super) struct Hold {
     /// The first epoch to see a change may straddle it, and is nothing to compare with.
     saw_change: bool,
     is_first_epoch: bool,
+    /// Time left in which clients that give up are blamed on the first backlog, and not on the limit.
+    backlog_s: f64,
     flat_epochs: u32,
     /// The throughput with no limit, and the wait that is added to the aim to get near it.
     open_throughput: f64,
@@ -103,6 +108,8 @@ impl Hold {
         hold.epoch.wait_for(queue.length);
         Phase::Hold(Self {
             is_first_epoch: true,
+            backlog_s: BACKLOG_MARGIN * queue.length.max(tick.in_flight)
+                / queue.throughput.max(1.0),
             // A backlog that holds no slots goes on delaying what the limit admits.
             trial: (2.0 * tick.in_flight > queue.length).then(|| Trial::new(tick.in_flight)),
             open_throughput: queue.throughput,
@@ -179,7 +186,8 @@ impl Hold {
         }
         let timings = &tick.flow.timings;
         let abandoned = timings.iter().filter(|it| it.is_abandoned).count();
-        if self.is_first_epoch && 2 * abandoned > timings.len() {
+        self.backlog_s -= tick.elapsed_s;
+        if self.is_first_epoch && self.backlog_s > 0.0 && 2 * abandoned > timings.len() {
             // The server is still doing the work of clients that have gone.
             self.epoch.start_over();
             self.trial = None;

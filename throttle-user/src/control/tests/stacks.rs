@@ -429,3 +429,30 @@ fn one_worker_is_protected_soon_after_it_starts() {
         },
     );
 }
+
+#[test]
+fn a_queue_is_found_even_after_it_has_outgrown_its_clients_patience() {
+    // Workers and milliseconds, and the seconds for which there were eight times as many workers.
+    for (workers, millis, calm_s) in [
+        (1, 40, 3.0),
+        (2, 100, 0.0),
+        (1, 200, 5.0),
+        (4, 250, 0.0),
+        (2, 60, 5.0),
+    ] {
+        let time = ServiceTime::millis(millis);
+        let capacity = f64::from(workers) / time.mean_s();
+        for (load, timeout_s) in [(2.0, 1.0), (3.2, 1.0), (6.0, 2.0)] {
+            let stages = [(calm_s, 8 * workers), (60.0, workers)]
+                .map(|(seconds, workers)| Stage::new(seconds, workers, time, load * capacity));
+            let workload = Workload {
+                timeout_s,
+                ..Workload::new(stages)
+            };
+            let name = format!("{workers} x {millis} ms at {load}: goodput");
+            assert_figures(&workload, [(&name, 0.8..=ANY)], |trace| {
+                [trace.between(40.0..58.0).goodput() / capacity]
+            });
+        }
+    }
+}

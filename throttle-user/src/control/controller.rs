@@ -21,6 +21,8 @@ const QUICK_REQUESTS: f64 = 20.0;
 const STEADY_REQUESTS: f64 = 60.0;
 /// A count of the workers that makes the known work this much quicker is off by a factor of two.
 const IMPLAUSIBLY_QUICKER: f64 = 0.5;
+/// A full server's throughput does not stay this many times below its capacity by chance.
+const OVERRATED: f64 = 1.5;
 
 /// Finds how many requests a server should have in flight.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -225,7 +227,16 @@ impl Controller {
         let is_limited = self
             .auto()
             .is_some_and(|it| it.limit(&self.settings).is_some());
-        if self.replay.belief() != earlier {
+        // While every client gives up, no departure can correct a count that promises too much.
+        let is_blind = is_limited && flow.abandoned > 0.0 && flow.departures.is_empty();
+        let throughput = self.rates.throughput.per_second();
+        if is_blind
+            && self
+                .estimate()
+                .is_some_and(|it| it > OVERRATED * throughput)
+        {
+            self.replay.disbelieve();
+        } else if self.replay.belief() != earlier {
             let mut costs = LatencyStats::default();
             (self.replay.costs(2 * BLOCK).iter()).for_each(|it| costs.add(it));
             let change = self.baseline.slowdown(&costs);

@@ -18,7 +18,8 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 
 RETRY_POLICY = {
-    "maxAttempts": 3,
+    # The most that gRPC allows. Threads share the round robin, so a retry may meet the same server.
+    "maxAttempts": 5,
     "initialBackoff": "0.01s",
     "maxBackoff": "0.1s",
     "backoffMultiplier": 2,

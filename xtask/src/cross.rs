@@ -26,7 +26,8 @@ pub fn cargo(subcommand: &str, arch: &str) -> Result<(Command, PathBuf)> {
     } else {
         "libc6-dev-amd64-cross"
     };
-    system::install(&[&format!("gcc-{}", gnu.replace('_', "-")), libc])?;
+    // The tests link libFuzzer, which is C++.
+    system::install(&[&format!("g++-{}", gnu.replace('_', "-")), libc])?;
     // Building the standard library takes a minute, and needs no download per target.
     let mut cargo = toolchain::cargo(&root())?;
     // Its environment would make cargo rebuild what the native build shares with it.

@@ -16,6 +16,7 @@ const TEST_PACKAGES: &[&str] = &[
     "curl",
     "etcd-server",
     "ethtool",
+    "g++",
     "gunicorn",
     "haproxy",
     "iproute2",

@@ -122,11 +122,12 @@ impl Class {
         // Where requests wait for events, clients leave whatever the server does.
         // And their patience is level, so it would hide the climb of answers that come far too late.
         let is_outdone = self.front_latency_s > FLAT * timing.seconds;
-        if did_work && !(timing.is_abandoned && (self.has_waiters() || is_outdone)) {
-            self.staircase.add(timing.seconds);
-        }
         let age_s = since_end_s + timing.seconds;
-        let is_overtaken = self.front_age_s.is_some_and(|front_s| age_s > front_s);
+        let overtaken_s = self.front_age_s.map_or(0.0, |front_s| age_s - front_s);
+        if did_work && !(timing.is_abandoned && (self.has_waiters() || is_outdone)) {
+            self.staircase.add(timing.seconds, overtaken_s);
+        }
+        let is_overtaken = overtaken_s > 0.0;
         if sample.outcome != Outcome::Abandoned && !is_overtaken {
             (self.front_age_s, self.front_latency_s) = (Some(age_s), timing.seconds);
         }

@@ -227,33 +227,40 @@ impl Controller {
         let is_limited = self
             .auto()
             .is_some_and(|it| it.limit(&self.settings).is_some());
-        // While every client gives up, no departure can correct a count that promises too much.
-        let is_blind = is_limited && flow.abandoned > 0.0 && flow.departures.is_empty();
-        let throughput = self.rates.throughput.per_second();
-        if is_blind
-            && self
-                .estimate()
-                .is_some_and(|it| it > OVERRATED * throughput)
-        {
-            self.replay.disbelieve();
+        if is_limited && self.is_blindly_overrated(flow) {
+            // With its old lead, the count would be back after the first quiet spell.
+            self.replay = Replay::default();
         } else if self.replay.belief() != earlier {
-            let mut costs = LatencyStats::default();
-            (self.replay.costs(2 * BLOCK).iter()).for_each(|it| costs.add(it));
-            let change = self.baseline.slowdown(&costs);
-            match self.replay.belief() {
-                // Under a crowd, more cores and slower work cannot be told from fewer and quicker.
-                Some(Model::Shared(_)) if change > FLAT => self.replay.disbelieve(),
-                // Nor can one worker with quick work be told from many whose answers come in a row.
-                Some(_) if change < IMPLAUSIBLY_QUICKER && self.baseline.is_trusted() => {
-                    self.replay.disbelieve();
-                }
-                None if !is_limited || costs.spread() > UNEVEN => {}
-                _ => self.baseline.restart_from(&costs),
-            }
+            self.follow_recount(is_limited);
         } else if earlier.is_some() {
             (self.baseline).learn_costs(&self.replay.costs(flow.departures.len()));
         } else if !is_limited {
             (self.baseline).learn(&flow.timings, elapsed_s, self.traffic.recent());
+        }
+    }
+
+    /// While every client gives up, no departure can correct a count that promises too much.
+    fn is_blindly_overrated(&self, flow: &Flow) -> bool {
+        let most = OVERRATED * self.rates.throughput.per_second();
+        flow.abandoned > 0.0
+            && flow.departures.is_empty()
+            && self.estimate().is_some_and(|it| it > most)
+    }
+
+    /// The count of the workers has changed, and the costs with it.
+    fn follow_recount(&mut self, is_limited: bool) {
+        let mut costs = LatencyStats::default();
+        (self.replay.costs(2 * BLOCK).iter()).for_each(|it| costs.add(it));
+        let change = self.baseline.slowdown(&costs);
+        match self.replay.belief() {
+            // Under a crowd, more cores and slower work cannot be told from fewer and quicker.
+            Some(Model::Shared(_)) if change > FLAT => self.replay.disbelieve(),
+            // Nor can one worker with quick work be told from many whose answers come in a row.
+            Some(_) if change < IMPLAUSIBLY_QUICKER && self.baseline.is_trusted() => {
+                self.replay.disbelieve();
+            }
+            None if !is_limited || costs.spread() > UNEVEN => {}
+            _ => self.baseline.restart_from(&costs),
         }
     }
 

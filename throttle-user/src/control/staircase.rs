@@ -69,6 +69,8 @@ struct Span {
     admitted: f64,
     answered: f64,
     samples: f64,
+    /// The most by which one of its requests arrived before another that was answered first.
+    overtaken_s: f64,
     /// Evenly spaced in rank, once the span has ended.
     latencies: Vec<f32>,
 }
@@ -130,6 +132,7 @@ impl Span {
             whole.admitted += part.admitted;
             whole.answered += part.answered;
             whole.samples += part.samples;
+            whole.overtaken_s = whole.overtaken_s.max(part.overtaken_s);
             let weight = part.samples / part.latencies.len() as f64;
             weighted.extend(part.latencies.iter().map(|&it| (it, weight)));
         }
@@ -173,7 +176,8 @@ impl Staircase {
         self.open.answered += answered;
     }
 
-    pub(super) fn add(&mut self, latency_s: f64) {
+    pub(super) fn add(&mut self, latency_s: f64, overtaken_s: f64) {
+        self.open.overtaken_s = self.open.overtaken_s.max(overtaken_s);
         self.open.samples += 1.0;
         self.open.latencies.push(latency_s as f32);
     }
@@ -281,13 +285,19 @@ fn has_climbed([first, middle, last]: &[Span; 3], calm: &Calm, context: &Context
     let usual_s = context.usual_s;
     let is_significant = last.step_from(first) > SIGNIFICANT
         && middle.step_from(first).min(last.step_from(middle)) > SIGNIFICANT / 3.0;
+    // The first answers after work has slowed down are the quick ones of many. So they come at less
+    // than the old rate, and not in their turn.
+    let may_be_slower_work = first.answered * calm.before.seconds
+        <= calm.before.prompt * first.seconds
+        && [first, middle, last]
+            .iter()
+            .any(|it| it.overtaken_s > usual_s);
     // Too few for that test, even the shortest spans fall in order by chance only once in 1,680 tries.
-    // So do those of a chance queue, but it grows slowly, and the first answers after work has slowed
-    // down, but they come at less than the old rate.
+    // So do those of a chance queue, but it grows slowly.
     let is_in_order = middle.is_all_above(first)
         && last.is_all_above(middle)
         && middle.growth() + last.growth() > middle.answered + last.answered
-        && first.answered * calm.before.seconds > calm.before.prompt * first.seconds;
+        && !may_be_slower_work;
     // When work slows down at once, the last of the old requests make steps up to here.
     first.median_s() > 2.0 * usual_s
         && is_over(last.median_s(), SLOW, usual_s)

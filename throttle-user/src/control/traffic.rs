@@ -350,7 +350,9 @@ impl Traffic {
     /// Decides how the limit applies to each class.
     pub(super) fn treat(&mut self, baseline: &Baseline, workers: Option<f64>) {
         let is_prompt = baseline.slowdown(&self.recent) < SLOW;
-        let answered = self.classes.values().filter(|it| !it.recent.is_empty());
+        // What a class took before it fell silent does not show that the server still answers.
+        let answered = (self.classes.values())
+            .filter(|it| !it.recent.is_empty() && it.unanswered_s < WAITING_S);
         let quickest_s = answered
             .map(|it| it.recent.mean_s())
             .fold(f64::MAX, f64::min);

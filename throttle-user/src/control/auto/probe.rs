@@ -27,8 +27,10 @@ const HEAVY_LOAD: f64 = 2.5;
 pub(super) struct Probe {
     limit: u32,
     epoch: Epoch,
-    /// The measurement before the latest cut.
+    /// The measurement before the latest cut, and those before the earlier ones.
     above: LatencyStats,
+    #[serde(default)]
+    earlier: Vec<LatencyStats>,
     throughput: f64,
     /// The limit to return to if the first cut brings no news.
     usual_limit: Option<f64>,
@@ -53,6 +55,7 @@ impl Probe {
             limit: tick.settings.bound(half) as u32,
             epoch: Epoch::after_change(tick, guide(baseline, &above).all.horizon_s()),
             above,
+            earlier: Vec::new(),
             throughput,
             usual_limit,
             open_throughput: 0.0,
@@ -101,8 +104,14 @@ impl Probe {
         let cut = (self.above.mean_in_flight() / stats.mean_in_flight()).ln();
         let relief = baseline.slowdown(&self.above).ln() - change;
         let doubt = 2.0 * error.hypot(self.above.spread() / self.above.count().sqrt());
+        // A queue would not take it below a baseline that was itself measured, so less proof will do.
+        let margin = if change < 0.0 && baseline.is_probed() {
+            TELLING_CUT.max(doubt)
+        } else {
+            TELLING_CUT + doubt
+        };
         // Latency that rose with the cut was changed by something else, and proves nothing.
-        let unexplained = -AGREEMENT - doubt..cut - TELLING_CUT - doubt;
+        let unexplained = -AGREEMENT - doubt..cut - margin;
         let is_unqueued = cut > TELLING_CUT && unexplained.contains(&relief);
 
         let mut epochs_proven = EPOCHS_PROVEN;
@@ -126,10 +135,17 @@ impl Probe {
                 self.open_throughput = 0.0;
             }
         } else if !is_deepest {
-            return Some(Phase::Probe(deeper.recalling(self.open_throughput)));
+            let mut earlier = std::mem::take(&mut self.earlier);
+            earlier.push(std::mem::take(&mut self.above));
+            return Some(Phase::Probe(Self {
+                earlier,
+                ..deeper.recalling(self.open_throughput)
+            }));
         }
-        let workers = |it: &LatencyStats| it.mean_in_flight() / baseline.slowdown(it).max(1.0);
-        let workers = workers(&self.above).max(workers(stats));
+        // Only a measurement that kept all of the workers busy shows them all.
+        let workers = (self.earlier.iter().chain([&self.above, stats]))
+            .map(|it| it.mean_in_flight() / baseline.slowdown(it).max(1.0))
+            .fold(0.0, f64::max);
         let hold = Hold::new(
             workers,
             self.throughput,

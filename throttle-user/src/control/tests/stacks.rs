@@ -450,15 +450,50 @@ fn a_queue_is_found_even_after_it_has_outgrown_its_clients_patience() {
                 ..Workload::new(stages)
             };
             let name = format!("{workers} x {millis} ms at {load}: goodput");
-            // At five answers a second, a few seeds have not yet recovered. They are held to their figure.
-            let least = if millis == 200 && load > 3.0 && timeout_s < 2.0 {
-                0.25
-            } else {
-                0.9
-            };
-            assert_figures(&workload, [(&name, least..=ANY)], |trace| {
+            assert_figures(&workload, [(&name, 0.9..=ANY)], |trace| {
                 [trace.between(40.0..58.0).goodput() / capacity]
             });
         }
+    }
+}
+
+/// Demand stays as it was, so only the order of the few answers tells this from slower work.
+#[test]
+fn a_loss_of_most_workers_is_met_within_a_few_dozen_answers() {
+    for (before, after, millis, sigma) in [(8, 1, 40, 0.01), (8, 1, 40, 0.3), (16, 2, 100, 0.1)] {
+        let mean = Duration::from_millis(millis);
+        let time = ServiceTime::LogNormal { mean, sigma };
+        let capacity = f64::from(after) / time.mean_s();
+        let stages = [(3.0, before), (6.0, after)]
+            .map(|(seconds, workers)| Stage::new(seconds, workers, time, 3.2 * capacity));
+        let bounds = [("answers before the first refusal", 0.0..=40.0)];
+        assert_figures(&Workload::new(stages), bounds, |trace| {
+            let first = trace.sent(0.0..9.0).iter().find(|it| it.is_refused);
+            [first.map_or(ANY, |it| (it.sent_s - 3.0) * capacity)]
+        });
+    }
+}
+
+/// Its silence must not make its requests pass for long polls, which no limit holds.
+#[test]
+fn a_buried_processor_stays_limited_while_it_answers_nothing() {
+    for (cores, millis, load) in [(2, 120, 7.0), (1, 50, 10.0), (4, 300, 10.0)] {
+        let time = ServiceTime::millis(millis);
+        let capacity = f64::from(cores) / time.mean_s();
+        let stages = [(20.0, 0.6), (30.0, load)]
+            .map(|(seconds, load)| Stage::new(seconds, cores, time, load * capacity));
+        let workload = Workload {
+            discipline: Discipline::ProcessorSharing,
+            timeout_s: 15.0,
+            ..Workload::new(stages)
+        };
+        assert_figures(
+            &workload,
+            [("admitted over capacity", 0.0..=1.5)],
+            |trace| {
+                let attempts = trace.sent(25.0..50.0);
+                [(attempts.len() as f64 - refused(attempts)) / 25.0 / capacity]
+            },
+        );
     }
 }

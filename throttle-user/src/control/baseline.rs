@@ -16,6 +16,8 @@ const SAMPLES_TO_KNOW: f64 = 5.0;
 const MEMORY_SAMPLES: f64 = 1000.0;
 /// With more in flight than this, the first answers are the quick ones of a crowd, and no yardstick.
 const NEARLY_EMPTY: f64 = 4.0;
+/// In a steady climb each answer is at twice the mean of those before it, so this is well under 2.
+const CLIMB: f64 = 1.5;
 /// The baseline learns from this share of requests: those that found the fewest in flight. Up to
 /// 85% load, so many find a worker free.
 const CALM_SHARE: f64 = 0.25;
@@ -261,8 +263,8 @@ impl Baseline {
     fn looks_queued(&self, timing: &Timing) -> bool {
         let calm = self.calm_in_flight();
         calm < NEARLY_EMPTY
-            && timing.in_flight > 2.0 * calm
-            && (self.class(timing.class)).is_some_and(|it| timing.seconds > 2.0 * it.typical_s())
+            && timing.in_flight > CLIMB * calm
+            && (self.class(timing.class)).is_some_and(|it| timing.seconds > CLIMB * it.typical_s())
     }
 
     /// Learns from latencies that have had their wait taken off. They are good at any load, so a few

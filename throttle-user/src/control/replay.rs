@@ -244,9 +244,12 @@ impl Replay {
             .zip(&self.leads)
             .max_by(|a, b| a.1.total_cmp(b.1));
         let believed = likeliest.filter(|it| *it.1 >= BELIEVED).map(|it| it.0);
-        // Under a crowd, many numbers of workers may fit equally well.
-        let is_distinct =
-            |model: &Model| self.rules_out_all_but(model.workers(), 1 + model.workers() / 4);
+        // Under a crowd, many numbers of workers may fit equally well. A new count must at least rule
+        // out half as many that are twice as quick, since the limit that it gives never would.
+        let is_distinct = |model: &Model| {
+            let parts = if Some(*model) == self.belief { 4 } else { 5 };
+            self.rules_out_all_but(model.workers(), 1 + model.workers() / parts)
+        };
         // And any server whose answers are evenly spaced looks like one worker with a long queue.
         let is_near =
             |model: &Model| least <= 2 * model.workers() + 2 || Some(*model) == self.belief;

@@ -264,11 +264,9 @@ impl Traffic {
         // Uneven work makes long queues by chance, but it does not raise the demand.
         let chance_queue =
             (self.chance_queue(baseline) / load.max(1.0).powi(2)).max(CHANCE_QUEUE / 2.0);
-        // On shared cores, even work crowds by chance as if its variability were 1.
+        // On shared cores, any work crowds by chance as if its variability were 1.
         let chance_queue = match model {
-            Some(Model::Shared(_)) => {
-                chance_queue * (2.0 / (1.0 + self.costs.variability())).max(1.0)
-            }
+            Some(Model::Shared(_)) => chance_queue * 2.0 / (1.0 + self.costs.variability()),
             _ => chance_queue,
         };
         let whole = self.rate().max(f64::EPSILON);

@@ -243,6 +243,7 @@ fn two_workers_are_protected() {
 fn the_first_request_is_part_of_an_overload() {
     assert_surge_is_met(8, 20, 3.0, 0.0, 6.0..14.0, [0.95, 2.0]);
     assert_surge_is_met(4, 100, 3.0, 0.0, 8.0..20.0, [0.9, 2.0]);
+    assert_surge_is_met(2, 100, 3.5, 0.0, 12.0..24.0, [0.9, 2.0]);
 }
 
 #[test]

@@ -28,6 +28,9 @@ const WAITERS_S: f64 = 60.0;
 pub(super) const FINDING_S: f64 = 600.0;
 /// An answer this many times quicker than usual did not do the work: even uneven work seldom is.
 const TOO_QUICK: f64 = 8.0;
+/// A broadcast answers at least the arrivals of this long. That is three windows, whose work a server
+/// does not do in one once it is past a third of its capacity.
+const BROADCAST_S: f64 = 0.15;
 /// A class's first rate is taken over five ticks, so that one early request is no flood.
 const FIRST_RATE_S: f64 = 0.25;
 
@@ -150,8 +153,9 @@ impl Class {
         let window = &mut self.window;
         window.overtaken += f64::from(is_slow);
         window.timely += f64::from(!is_slow);
-        // A broadcast answers many at once, and work does not.
-        let is_broadcast = is_slow && window.overtaken > 2.0 * (window.timely + 2.0);
+        // A broadcast answers many at once, and work does not: not even work that is taken out of turn.
+        let many = (2.0 * (window.timely + 2.0)).max(self.rate * BROADCAST_S);
+        let is_broadcast = is_slow && window.overtaken > many;
         let is_cancelled = is_overtaken
             && sample.outcome == Outcome::Abandoned
             && sample.latency.as_secs_f64() > FLAT * self.front_latency_s;

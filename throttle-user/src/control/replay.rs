@@ -8,7 +8,10 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::{baseline::FLAT, stats::Timing};
+use super::{
+    baseline::{FLAT, UNEVEN},
+    stats::{LatencyStats, Timing},
+};
 
 /// A larger server seldom queues before it is overloaded, and then gives samples enough without this.
 const MAX_WORKERS: usize = 32;
@@ -34,16 +37,22 @@ pub(super) enum Model {
     Queue(usize),
     /// They share the cores, and all run slower.
     Shared(usize),
+    /// One worker takes them in any order.
+    EventLoop,
 }
 
 impl Model {
     fn all() -> impl Iterator<Item = Self> {
-        (1..=MAX_WORKERS).flat_map(|workers| [Self::Queue(workers), Self::Shared(workers)])
+        (1..=MAX_WORKERS)
+            .flat_map(|workers| [Self::Queue(workers), Self::Shared(workers)])
+            .chain([Self::EventLoop])
     }
 
     pub(super) fn workers(self) -> usize {
-        let (Self::Queue(workers) | Self::Shared(workers)) = self;
-        workers
+        match self {
+            Self::Queue(workers) | Self::Shared(workers) => workers,
+            Self::EventLoop => 1,
+        }
     }
 }
 
@@ -119,6 +128,10 @@ impl Replay {
                 block
                     .filter_map(|it| self.cost_in_queue(it, workers))
                     .collect()
+            }
+            Some(Model::EventLoop) => {
+                let block = self.block(0, count).into_iter().rev();
+                block.map(|it| self.cost_in_loop(it)).collect()
             }
             Some(Model::Shared(cores)) if count > 0 && self.unscored == 0 => {
                 let mut older = self.older_block();
@@ -221,6 +234,7 @@ impl Replay {
                 Model::Shared(cores) if !older.is_empty() && cores < most_in_flight(&older) => {
                     likelihood(&older, crowd.costs(&older, cores).map(Some)) - unshared
                 }
+                Model::EventLoop if most > 1 => self.likelihood_in_loop(&block) - unqueued,
                 _ => 0.0,
             })
             .collect();
@@ -274,6 +288,27 @@ impl Replay {
         let first = (self.history).partition_point(|it| it.at_s <= request.arrived_s());
         let began_s = self.history.get(first + ahead)?.at_s;
         (began_s < request.at_s).then(|| request.timing.lasting(request.at_s - began_s))
+    }
+
+    /// Uneven work leaves any busy server at random, so only even work can show an event loop.
+    fn likelihood_in_loop(&self, block: &[&Departure]) -> f64 {
+        let costs: Vec<_> = block.iter().map(|it| self.cost_in_loop(it)).collect();
+        let mut stats = LatencyStats::default();
+        costs.iter().for_each(|it| stats.add(it));
+        if stats.spread() > UNEVEN {
+            return f64::NEG_INFINITY;
+        }
+        // Any of those in flight could have been next, which is as likely as if they had shared it.
+        let chance = |it: Timing| Some((it, it.in_flight.max(1.0).recip()));
+        likelihood(block, costs.into_iter().map(chance))
+    }
+
+    /// It began when it arrived, or when the one before it was answered.
+    fn cost_in_loop(&self, request: &Departure) -> Timing {
+        let place = self.history.partition_point(|it| it.at_s < request.at_s);
+        let previous = self.history.range(..place).next_back();
+        let began_s = previous.map_or(0.0, |it| it.at_s).max(request.arrived_s());
+        request.timing.lasting(request.at_s - began_s)
     }
 }
 

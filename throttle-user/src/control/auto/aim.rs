@@ -52,7 +52,7 @@ impl Aim {
                 let longest = MAX_WAIT * workers * (unloaded.typical_s / mean_s).min(1.0) / taken;
                 let shortest = queue_to_stay_busy(workers, load, MAX_IDLE_SHARE);
                 // Under a mild overload, very uneven work must queue up for the lulls.
-                let waits_turn = matches!(tick.model, Some(Model::Queue(_)));
+                let waits_turn = matches!(tick.model, Some(Model::Queue(_) | Model::EventLoop));
                 let lumpiness = f64::from(waits_turn) * (unloaded.all.variability() - 1.0).max(0.0);
                 let shortest = shortest * (1.0 + lumpiness / load.max(1.0));
                 queue_to_stay_busy(workers, load, IDLE_SHARE)

@@ -104,12 +104,8 @@ impl Probe {
         let cut = (self.above.mean_in_flight() / stats.mean_in_flight()).ln();
         let relief = baseline.slowdown(&self.above).ln() - change;
         let doubt = 2.0 * error.hypot(self.above.spread() / self.above.count().sqrt());
-        // A queue would not take it below a baseline that was itself measured, so less proof will do.
-        let margin = if change < 0.0 && baseline.is_probed() {
-            TELLING_CUT.max(doubt)
-        } else {
-            TELLING_CUT + doubt
-        };
+        // A latency below the baseline is the better baseline anyway, so less proof will do.
+        let margin = TELLING_CUT + if change < 0.0 { doubt / 2.0 } else { doubt };
         // Latency that rose with the cut was changed by something else, and proves nothing.
         let unexplained = -AGREEMENT - doubt..cut - margin;
         let is_unqueued = cut > TELLING_CUT && unexplained.contains(&relief);

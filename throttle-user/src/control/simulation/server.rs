@@ -80,7 +80,12 @@ impl Server {
             1 => 0,
             lanes => self.random.usize(..lanes),
         };
-        self.lanes[lane].queue.push_back((request, own));
+        let queue = &mut self.lanes[lane].queue;
+        let place = match self.discipline {
+            Discipline::AnyOrder => self.random.usize(..=queue.len()),
+            _ => queue.len(),
+        };
+        queue.insert(place, (request, own));
         self.dispatch(lane);
     }
 
@@ -118,7 +123,7 @@ impl Server {
 
     fn dispatch(&mut self, index: usize) {
         let room = match self.discipline {
-            Discipline::Fifo => self.stage.workers as usize,
+            Discipline::Fifo | Discipline::AnyOrder => self.stage.workers as usize,
             Discipline::PerWorkerQueues => 1,
             Discipline::ProcessorSharing | Discipline::Thrashing => usize::MAX,
         };

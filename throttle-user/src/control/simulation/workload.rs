@@ -16,6 +16,8 @@ pub enum Discipline {
     Thrashing,
     /// Each worker has a queue of its own, and requests are dealt to them at random.
     PerWorkerQueues,
+    /// They wait, and are taken in any order, as an event loop takes its sockets.
+    AnyOrder,
 }
 
 /// A stretch of time with one server and one load.

@@ -184,7 +184,8 @@ fn any_workload(seed: u64) -> Workload {
             Discipline::ProcessorSharing,
             Discipline::Thrashing,
             Discipline::PerWorkerQueues,
-        ][seed as usize / 20 % 4],
+            Discipline::AnyOrder,
+        ][seed as usize / 20 % 5],
         timeout_s: 1000.0 * mean_s,
         jitter_s: 0.0002,
         seed,
@@ -203,7 +204,7 @@ fn nothing_is_refused_that_would_have_been_served_promptly() {
         ..Settings::default()
     };
     let (mut prompt, mut harmed) = (0, Vec::new());
-    for seed in 0..400 {
+    for seed in 0..500 {
         let workload = any_workload(seed);
         let protected = simulate(&workload, Settings::default());
         if refused(protected.sent(0.0..f64::MAX)) == 0.0 {
@@ -220,5 +221,5 @@ fn nothing_is_refused_that_would_have_been_served_promptly() {
     }
     println!("{prompt} workloads had nothing refused");
     assert_eq!(harmed, [0_u64; 0]);
-    assert!(prompt >= 360);
+    assert!(prompt >= 450);
 }

@@ -498,3 +498,34 @@ fn a_buried_processor_stays_limited_while_it_answers_nothing() {
         );
     }
 }
+
+#[test]
+fn an_event_loop_that_answers_out_of_turn_is_counted_as_one_worker() {
+    for (millis, sigma) in [(20, 0.01), (5, 0.1), (100, 0.2)] {
+        let mean = Duration::from_millis(millis);
+        let (time, mean_s) = (ServiceTime::LogNormal { mean, sigma }, mean.as_secs_f64());
+        let unit_s = (100.0 * mean_s).max(1.5);
+        let stages = [(4.0, 0.5), (9.0, 3.0)]
+            .map(|(units, load)| Stage::new(units * unit_s, 1, time, load / mean_s));
+        let workload = Workload {
+            discipline: Discipline::AnyOrder,
+            timeout_s: 100.0 * mean_s,
+            ..Workload::new(stages)
+        };
+        let bounds = [
+            ("workers before the surge", 1.0..=1.0),
+            ("goodput", 0.9..=ANY),
+            ("p50", 1.0..=2.5),
+        ];
+        assert_figures(&workload, bounds, |trace| {
+            let calm = trace.between(3.9 * unit_s..4.0 * unit_s).moments[0];
+            // Random order makes a shallow staircase, so the first backlog may be long.
+            let period = trace.between(9.0 * unit_s..13.0 * unit_s);
+            [
+                calm.insight.workers.map_or(0.0, f64::from),
+                period.goodput() * mean_s,
+                period.latency_s(0.5) / mean_s,
+            ]
+        });
+    }
+}

@@ -224,17 +224,15 @@ impl Controller {
 
         let earlier = self.replay.belief();
         self.replay.update(&flow.departures, !flow.has_gaps);
-        let is_limited = self
-            .auto()
-            .is_some_and(|it| it.limit(&self.settings).is_some());
-        if is_limited && self.is_blindly_overrated(flow) {
+        let limit = self.auto().and_then(|it| it.limit(&self.settings));
+        if limit.is_some() && self.is_blindly_overrated(flow) {
             // With its old lead, the count would be back after the first quiet spell.
             self.replay = Replay::default();
         } else if self.replay.belief() != earlier {
-            self.follow_recount(is_limited);
+            self.follow_recount(limit);
         } else if earlier.is_some() {
             (self.baseline).learn_costs(&self.replay.costs(flow.departures.len()));
-        } else if !is_limited {
+        } else if limit.is_none() {
             (self.baseline).learn(&flow.timings, elapsed_s, self.traffic.recent());
         }
     }
@@ -248,18 +246,25 @@ impl Controller {
     }
 
     /// The count of the workers has changed, and the costs with it.
-    fn follow_recount(&mut self, is_limited: bool) {
+    fn follow_recount(&mut self, limit: Option<u32>) {
         let mut costs = LatencyStats::default();
         (self.replay.costs(2 * BLOCK).iter()).for_each(|it| costs.add(it));
         let change = self.baseline.slowdown(&costs);
         match self.replay.belief() {
-            // Under a crowd, more cores and slower work cannot be told from fewer and quicker.
-            Some(Model::Shared(_)) if change > FLAT => self.replay.disbelieve(),
+            // Under a crowd, more cores and slower work cannot be told from fewer and quicker. Neither
+            // can more workers than the limit lets be busy.
+            Some(model)
+                if change > FLAT
+                    && (matches!(model, Model::Shared(_))
+                        || limit.is_some_and(|it| model.workers() >= it as usize)) =>
+            {
+                self.replay.disbelieve()
+            }
             // Nor can one worker with quick work be told from many whose answers come in a row.
             Some(_) if change < IMPLAUSIBLY_QUICKER && self.baseline.is_trusted() => {
                 self.replay.disbelieve();
             }
-            None if !is_limited || costs.spread() > UNEVEN => {}
+            None if limit.is_none() || costs.spread() > UNEVEN => {}
             _ => self.baseline.restart_from(&costs),
         }
     }

@@ -1,7 +1,7 @@
 //! Protocols that cannot be answered: TLS, plain TCP, and those whose turns cannot be timed.
 
 use throttle_tests::packet::{ACK, FIN, SYN};
-use throttle_tests::{CLIENT4, Packet, SERVER4};
+use throttle_tests::{CLIENT4, Packet, SERVER4, wait_until};
 
 use crate::rig::{Connection, Fate, PORT, Rig};
 
@@ -166,4 +166,25 @@ fn a_deferred_tls_request_has_one_more_try_and_is_then_closed() {
     assert!(
         matches!(unlucky.send(&request), Fate::Refused(back, on) if back.tcp.rst && on.tcp.rst)
     );
+}
+
+#[test]
+fn a_new_connection_leaves_the_last_place_to_a_deferred_request() {
+    let rig = Rig::serving("tcp", "");
+    rig.set_limit(2);
+    let [mut first, mut second, mut third] = [(); 3].map(|()| rig.connect());
+    let is_let_in = || rig.unopened(CLIENT4).client_says(SYN, b"").is_passed();
+    first.send("PING\r\n");
+    assert!(is_let_in());
+
+    second.send("PING\r\n");
+    assert!(third.send("PING\r\n").is_dropped());
+    second.reply("+PONG\r\n");
+    assert!(!is_let_in());
+    first.reply("+PONG\r\n");
+    assert!(is_let_in());
+
+    first.send("PING\r\n");
+    wait_until("the place to be given up", is_let_in);
+    assert_eq!(rig.in_flight(), 1);
 }

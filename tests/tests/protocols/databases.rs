@@ -15,10 +15,11 @@ use crate::support::{connect, service, status};
 const REDIS_PORT: u16 = 6379;
 const POSTGRES_PORT: u16 = 5432;
 const SLOW_COMMANDS: usize = 20;
-/// The two surges through a pool miss the target of 85%: on a busy machine Redis reaches 78%, and PostgreSQL 71%.
-/// A deferred `tcp` request is delivered even when its client has left, since a close would cut a
-/// transaction, so each connection that the pool gives up costs one request's work.
-const KNOWN_SHARE_THROUGH_A_POOL: f64 = 0.68;
+/// Surges through a pool, against a target of 85%. Redis reaches 77%, and PostgreSQL 84% to 93%. A deferred `tcp`
+/// request is delivered even when its client has left, since a close would cut a transaction, so each
+/// connection that the pool gives up costs one request's work.
+const KNOWN_SHARE_OF_REDIS: f64 = 0.72;
+const KNOWN_SHARE_OF_POSTGRESQL: f64 = 0.78;
 
 fn ask_redis(socket: &mut TcpStream, command: &str, reply: &str) -> io::Result<()> {
     socket.write_all(format!("{command}\r\n").as_bytes())?;
@@ -141,7 +142,7 @@ fn redis_is_protected_from_a_surge() {
     let call = |socket: &mut TcpStream| ask_redis(socket, &work, "+OK\r\n");
     let server = (SERVER4, REDIS_PORT).into();
     let results = capacity.pooled_surge(&bed.client, server, |_| Ok(()), call);
-    capacity.assert_serves(KNOWN_SHARE_THROUGH_A_POOL, &results);
+    capacity.assert_serves(KNOWN_SHARE_OF_REDIS, &results);
 }
 
 #[test]
@@ -162,7 +163,7 @@ fn postgresql_is_protected_from_a_surge() {
     };
     let server = (SERVER4, POSTGRES_PORT).into();
     let results = capacity.pooled_surge(&bed.client, server, log_in, call);
-    capacity.assert_serves(KNOWN_SHARE_THROUGH_A_POOL, &results);
+    capacity.assert_serves(KNOWN_SHARE_OF_POSTGRESQL, &results);
 }
 
 #[test]

@@ -96,7 +96,7 @@ pub struct Link {
 #[derive(Debug, Default, Zeroable)]
 #[repr(C)]
 pub struct HalfOpen {
-    /// A fingerprint, and the remote end's first sequence number.
+    /// A [`Proof`](super::tcp::handshake::Proof).
     pub(super) proof: Word,
     pub(super) way_back: [Word; 2],
 }

@@ -72,13 +72,19 @@ pub fn choose(
     if action == Action::Reply && !reply::is_within_budget(kernel, &segment.at, request.service) {
         return Action::Defer;
     }
-    if action == Action::Defer
-        && is_first_try
-        && let Some(service) = kernel.service(request.service)
-    {
-        service.deferred.add(1);
+    if action == Action::Defer && is_first_try {
+        note_deferral(kernel, request, speaks);
     }
     action
+}
+
+#[inline(always)]
+fn note_deferral(kernel: &impl Kernel, request: &Request, speaks: Speaks) -> Option<()> {
+    kernel.service(request.service)?.deferred.add(1);
+    if speaks == Speaks::Plain && request.refusal.reason == Reason::Busy {
+        (kernel.pool(request.pool.into())?.deferred_ns).store(request.at.now_ns);
+    }
+    Some(())
 }
 
 #[inline(never)]

@@ -18,6 +18,9 @@ use crate::gcra;
 /// A level is held for some seconds, and a block for longer.
 const SWITCHED_OFF_RETRY_NS: u64 = 5_000_000_000;
 const BLOCKED_RETRY_NS: u64 = 60_000_000_000;
+/// For so long after a deferral, which is two of TCP's tries, a new connection leaves one place free.
+/// A client's pool would otherwise replace each connection that it gives up, and never shrink.
+const KEPT_PLACE_NS: u64 = 600_000_000;
 
 /// Whether the request is to be refused, for the reason that it then holds. If not, it is to be
 /// [admitted](admit); that includes all in a dry run.
@@ -122,7 +125,10 @@ fn enter(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<boo
     }
     let has_room = match request.need {
         Need::Nothing | Need::Timing => true,
-        Need::Room => ceiling == 0 || pool.in_flight.load() < ceiling,
+        Need::Room => {
+            let is_awaited = now_ns.wrapping_sub(pool.deferred_ns.load()) < KEPT_PLACE_NS;
+            ceiling == 0 || pool.in_flight.load() + u64::from(is_awaited && ceiling > 1) < ceiling
+        }
         Need::Rate => {
             let interval_ns = pool.interval_ns.load();
             let tolerance_ns = interval_ns.wrapping_mul(ceiling);

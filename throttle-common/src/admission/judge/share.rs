@@ -52,13 +52,13 @@ pub fn rank(maps: &impl Maps, request: &mut Request, is_offered: bool) -> Option
 /// Adds a request that was let in to its principal's debt. Refused ones cost nothing, so whoever gets
 /// less than its share becomes quiet, however much it asks.
 #[inline(never)]
-pub fn charge(maps: &impl Maps, request: &Request) -> Option<Standing> {
+pub fn charge(maps: &impl Maps, request: &Request) -> Option<()> {
     if request.is_anonymous || request.is_reserved {
         return None;
     }
     let pool = maps.pool(request.pool.into())?;
     let rules = maps.tenant_rules(request.at.half(), request.tenant)?;
-    standing(maps, request, pool, rules, true)
+    standing(maps, request, pool, rules, true).map(drop)
 }
 
 #[inline(always)]

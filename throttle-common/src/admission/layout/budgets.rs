@@ -89,6 +89,8 @@ pub struct Pool {
     pub in_flight: Word,
     pub bucket: Word,
     pub spared_bucket: Word,
+    /// When a request of a connection that cannot be closed was last deferred.
+    pub deferred_ns: Word,
     /// Rises with each frame sent to the TAP. The daemon lowers it after it is done with one.
     pub queued: Word,
     /// Requests, connections or packets. `refused` counts those that found the pool full or

@@ -28,6 +28,35 @@ pub enum Opening {
     LateAnswer,
 }
 
+/// What an entry has seen of the connection with a fingerprint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Proof(u64);
+
+impl Proof {
+    /// This host's SYN or SYN-ACK, with the remote end's first sequence number.
+    #[inline(always)]
+    fn of_handshake(fingerprint: u64, remote_next: u32) -> Self {
+        Self(fingerprint << 32 | u64::from(remote_next))
+    }
+
+    /// Payload from the client of a connection that has no flow.
+    #[inline(always)]
+    fn of_request(fingerprint: u64) -> Self {
+        Self(!fingerprint << 32)
+    }
+
+    #[inline(always)]
+    fn is_of_handshake(self, fingerprint: u64) -> bool {
+        self == Self::of_handshake(fingerprint, self.remote_next())
+    }
+
+    /// 0 unless it is of a handshake.
+    #[inline(always)]
+    fn remote_next(self) -> u32 {
+        self.0 as u32
+    }
+}
+
 /// Whether a SYN, with or without ACK, is the right one for its side.
 #[inline(always)]
 pub fn is_valid(syn: &Segment) -> bool {
@@ -52,7 +81,7 @@ pub fn note(kernel: &impl Kernel, syn: &Segment) -> Option<()> {
     let [macs, rest]: [u64; 2] = bytemuck::cast(syn.link(kernel));
     cell.way_back[0].store(macs);
     cell.way_back[1].store(rest);
-    (cell.proof).store(fingerprint << 32 | u64::from(syn.acknowledgment));
+    (cell.proof).store(Proof::of_handshake(fingerprint, syn.acknowledgment).0);
     Some(())
 }
 
@@ -71,29 +100,27 @@ pub fn open(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow) -> Opening
     let Some((cell, fingerprint)) = cell_of(kernel, segment, local_next) else {
         return Opening::None;
     };
-    let proof = cell.proof.load();
-    // In a handshake's proof the low half is a sequence number.
-    let request_mark = !fingerprint << 32;
-    let ends_handshake = segment.is_from_client() && proof >> 32 == fingerprint & 0xffff_ffff;
+    let proof = Proof(cell.proof.load());
+    let ends_handshake = segment.is_from_client() && proof.is_of_handshake(fingerprint);
     if ends_handshake {
-        if cell.proof.compare_exchange(proof, 0).is_err() {
+        if cell.proof.compare_exchange(proof.0, 0).is_err() {
             return Opening::None;
         }
         if !segment.is_local {
-            remote_next = proof as u32;
+            remote_next = proof.remote_next();
         }
     } else if !may_adopt(kernel, segment) {
         let is_request =
             segment.is_on_service_port && !segment.is_local && segment.payload_length() != 0;
         // A handshake keeps its entry, since anyone can forge such a segment.
-        if is_request && proof as u32 == 0 {
-            cell.proof.store(request_mark);
+        if is_request && proof.remote_next() == 0 {
+            cell.proof.store(Proof::of_request(fingerprint).0);
         }
         return Opening::None;
     }
     draft(segment, local_next, remote_next, flow);
     flow.tcp.id = fingerprint;
-    if proof == request_mark {
+    if proof == Proof::of_request(fingerprint) {
         return Opening::LateAnswer;
     } else if !ends_handshake {
         return Opening::Late;

@@ -215,6 +215,12 @@ impl Baseline {
         self.stats.mean_in_flight()
     }
 
+    /// A class has stopped taking slots, so no more than `in_flight` of those in the calm were others.
+    pub(super) fn lower_calm(&mut self, in_flight: f64) {
+        self.stats.lower_in_flight(in_flight);
+        self.calm = CalmLevel::at(self.calm.present.min(in_flight));
+    }
+
     pub(super) fn is_new(&self, id: u32) -> bool {
         self.class(id)
             .is_none_or(|known| known.count < SAMPLES_TO_KNOW)

@@ -16,6 +16,8 @@ pub(super) const LEASE_HORIZONS: f64 = 10.0;
 /// How long a request that nothing has overtaken may keep its slot beyond that, and the lease
 /// before anything is known: the programs' own default, by which most clients have given up.
 pub(super) const LONG_LEASE_S: f64 = 10.0;
+/// A lease goes by the last window, and two more may pass before the next is set.
+pub(super) const LEASE_LAG_S: f64 = 0.1;
 /// Overdue requests are the slow part of the work, not long polls, if they are this common and at
 /// most this many times slower than the rest: an export beside pages is, and a poll is rarer or longer.
 const SLOW_WORK_SHARE: f64 = 0.03;
@@ -134,9 +136,11 @@ impl Class {
         if sample.outcome != Outcome::Abandoned && !is_overtaken {
             (self.front_age_s, self.front_latency_s) = (Some(age_s), timing.seconds);
         }
+        // On crowded cores quick requests overtake slow ones too, but not promptly.
+        let is_prompt = self.front_latency_s < SLOW * typical_s.unwrap_or(f64::INFINITY);
         if self.was_waiting(
             sample,
-            is_overtaken,
+            is_overtaken && (is_prompt || self.has_waiters()),
             timing.seconds / typical_s.unwrap_or(f64::MAX),
         ) {
             self.has_waiters_s = WAITERS_S;
@@ -204,6 +208,25 @@ impl Class {
         self.front_age_s
     }
 
+    /// About how long one of its requests has to wait now, with its own work.
+    pub(super) fn delay_s(&self) -> f64 {
+        match self.front_age_s {
+            Some(age_s) if self.unanswered > 0.0 => age_s,
+            _ => self.front_latency_s,
+        }
+    }
+
+    /// Whether nothing of it has been answered for `seconds`, nor for as long as its work could take.
+    pub(super) fn is_silent(&self, seconds: f64, baseline: Option<&Moments>) -> bool {
+        let work = baseline.filter(|_| !self.has_waiters());
+        self.unanswered_s > seconds.max(work.map_or(0.0, |it| SLOW * it.horizon_s()))
+    }
+
+    /// How many of its unanswered requests had arrived by `age_s` ago.
+    pub(super) fn unanswered_since(&self, age_s: f64) -> f64 {
+        self.unanswered * (1.0 - age_s / self.unanswered_s.max(f64::EPSILON)).max(0.0)
+    }
+
     pub(super) fn has_waiters(&self) -> bool {
         self.has_waiters_s > 0.0
     }
@@ -216,7 +239,6 @@ impl Class {
         let overdue_s =
             LEASE_HORIZONS * (self.recent.horizon_s()).max(baseline.horizon_s() * slowdown);
         let front_age_s = self.front_age_s.filter(|_| !self.has_waiters());
-        // The front was as old as this at the last window, and two more may pass before the next.
-        Some(0.1 + overdue_s + front_age_s.unwrap_or(0.0).min(LONG_LEASE_S))
+        Some(LEASE_LAG_S + overdue_s + front_age_s.unwrap_or(0.0).min(LONG_LEASE_S))
     }
 }

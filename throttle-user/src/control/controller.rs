@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClassDecision, Confidence, Decision, Detail, Insight, Outcome, Reference, Settings, Window,
+    ClassDecision, Confidence, Decision, Detail, Insight, Outcome, Reference, Settings, Treatment,
+    Window,
     auto::{Auto, Tick},
     backoff::Backoff,
     baseline::{Baseline, FLAT, UNEVEN},
@@ -134,7 +135,10 @@ impl Controller {
     /// The latest decision for one class.
     pub fn class(&self, class: u32) -> ClassDecision {
         let (known, baseline) = (self.traffic.class(class), self.baseline.class(class));
-        let lease_s = known.and_then(|it| it.lease_s(baseline));
+        let is_waiting = known.is_some_and(|it| it.treatment == Treatment::Waits);
+        let lease_s = (self.traffic.silent_lease_s(class, &self.baseline))
+            .filter(|_| is_waiting || self.limit().is_some())
+            .or_else(|| known?.lease_s(baseline));
         let costs_s = baseline
             .map(Moments::mean_s)
             .zip(self.traffic.mean_cost_s());
@@ -197,7 +201,8 @@ impl Controller {
                 };
                 auto.update(&tick, &mut self.traffic, &mut self.baseline);
                 if detail.is_some() {
-                    self.traffic.treat(&self.baseline, self.workers());
+                    let workers = self.workers();
+                    self.traffic.treat(&mut self.baseline, workers);
                 }
             }
             Rule::Reference(reference) => {

@@ -123,11 +123,13 @@ impl Replay {
     /// The costs that have become known, in a window with `count` departures.
     pub(super) fn costs(&self, count: usize) -> Vec<Timing> {
         match self.belief {
-            Some(Model::Queue(workers)) => {
-                let block = self.block(0, count).into_iter().rev();
-                block
-                    .filter_map(|it| self.cost_in_queue(it, workers))
-                    .collect()
+            Some(Model::Queue(workers)) if count > 0 => {
+                // One that cannot be shows that the others are too low, as when long polls are in flight.
+                let block = self.block(0, count.max(BLOCK)).into_iter().rev();
+                let costs: Option<Vec<_>> =
+                    block.map(|it| self.cost_in_queue(it, workers)).collect();
+                let mut costs = costs.unwrap_or_default();
+                costs.split_off(costs.len().saturating_sub(count))
             }
             Some(Model::EventLoop) => {
                 let block = self.block(0, count).into_iter().rev();

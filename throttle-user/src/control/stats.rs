@@ -169,6 +169,14 @@ impl LatencyStats {
         });
     }
 
+    /// Scales the numbers in flight, until their mean is `most` at most.
+    pub(super) fn lower_in_flight(&mut self, most: f64) {
+        let factor = (most / self.mean_in_flight()).min(1.0);
+        self.in_flight *= factor;
+        self.in_flight_squared *= factor * factor;
+        self.in_flight_by_log *= factor;
+    }
+
     pub(super) fn count(&self) -> f64 {
         self.all.count
     }

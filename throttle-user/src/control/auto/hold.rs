@@ -27,6 +27,8 @@ pub(super) const EPOCHS_PROVEN: u32 = 120;
 /// grows by this much an epoch, and shrinks five times more slowly, so that it seldom starves again.
 const STARVED_SHARE: f64 = 0.9;
 const EXTRA_WAIT_STEP: f64 = 0.1;
+/// Below this share of the throughput of the first backlog, workers plainly stand idle.
+const IDLING_SHARE: f64 = 0.7;
 /// A smaller change of the limit is within an epoch's error, and needs no time to settle.
 const SMALL_STEP: f64 = 0.15;
 /// A backlog may take this many times as long to drain as its length says: a server that thrashes is
@@ -56,6 +58,8 @@ pub(super) struct Hold {
     /// The throughput with no limit, and the wait that is added to the aim to get near it.
     open_throughput: f64,
     extra_wait: f64,
+    /// The throughput while the first backlog drained.
+    drain_throughput: f64,
     /// Epochs in a row with latency clearly below the aim, or if negative, above it.
     off_epochs: i32,
     /// Until the first epoch ends.
@@ -203,6 +207,20 @@ impl Hold {
         let was_first_epoch = std::mem::take(&mut self.is_first_epoch);
         self.trial = None;
         let is_binding = epoch.refused_share() > BINDING_SHARE;
+        if was_first_epoch && is_binding && self.shows_slower_work(&epoch, &reading) {
+            baseline.replace(&epoch.stats, false);
+            let (throughput, stats) = (self.drain_throughput, &epoch.stats);
+            let workers = throughput * stats.all.mean_s();
+            let hold = Self::new(
+                workers,
+                throughput,
+                EPOCHS_PROVEN / 3,
+                tick,
+                stats,
+                baseline,
+            );
+            return Some(Phase::Hold(hold));
+        }
         if is_binding && (!reading.is_flat || epoch.throughput() > self.throughput) {
             self.throughput = f64::midpoint(self.throughput, epoch.throughput());
         }
@@ -231,6 +249,13 @@ impl Hold {
         None
     }
 
+    /// The first limit went by the old cost. If workers idle under it, and latency is more than a queue
+    /// before one worker could make, then this is the new cost, and a probe would only idle more.
+    fn shows_slower_work(&self, epoch: &Epoch, reading: &Reading) -> bool {
+        epoch.throughput() < IDLING_SHARE * self.drain_throughput
+            && reading.slowdown > epoch.stats.mean_in_flight().max(SLOW)
+    }
+
     /// The few requests that showed the queue give a poor measure of the capacity, and the
     /// whole backlog a good one.
     fn learn_from_drain(
@@ -240,13 +265,16 @@ impl Hold {
         recent: &LatencyStats,
         baseline: &Baseline,
     ) {
+        self.drain_throughput = throughput;
         let unloaded = baseline.unloaded(recent);
         let workers = throughput * unloaded.all.mean_s();
-        // Of uneven work the mean is underrated, and a server that thrashes drains at half its speed.
-        let is_better = if unloaded.is_uneven() {
-            workers > self.workers
+        // Of uneven or mixed work the mean is underrated, and a server that thrashes drains at half its speed.
+        let is_better = if workers > self.workers {
+            unloaded.all.spread() > UNEVEN
         } else {
-            (self.workers / 2.0..self.workers / (SAME_WORKERS * SAME_WORKERS)).contains(&workers)
+            !unloaded.is_uneven()
+                && (self.workers / 2.0..self.workers / (SAME_WORKERS * SAME_WORKERS))
+                    .contains(&workers)
         };
         if is_better && !baseline.has_queue() {
             let limit = Aim::new(workers, tick, recent, baseline).first_limit();

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod harmless;
+mod mixes;
 mod outbound;
 mod pitfalls;
 mod rate;

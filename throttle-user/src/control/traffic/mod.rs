@@ -1,15 +1,18 @@
 //! Sorts a window's requests into classes, and keeps those that stand in the server's queue.
 
+mod treatment;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
+use self::treatment::MainClass;
 use super::{
     Detail, Sample, Treatment, Window,
     baseline::{Baseline, FLAT},
     class::{Class, Counts, FINDING_S, LEASE_HORIZONS, LONG_LEASE_S, RECENT_SAMPLES},
     replay::{Departure, Model},
-    staircase::{Context, Queue, SLOW, Staircase},
+    staircase::{Context, Queue, SLOW},
     stats::{LatencyStats, Moments, Timing},
 };
 
@@ -20,18 +23,6 @@ const RECENT_S: f64 = 0.1;
 /// Chance makes a queue of this length, times one plus the variability, about once in ten thousand
 /// requests at 70% load.
 const CHANCE_QUEUE: f64 = 16.0;
-/// A class may be waiting for events if it takes longer than a slow page does, and so many times as
-/// long as another class that they cannot have stood in one queue.
-const WAITING_S: f64 = 1.5;
-const WAITING_RATIO: f64 = 20.0;
-/// A cheap class costs at most this part of the average request, so that sparing it is not felt.
-const CHEAP_COST: f64 = 0.1;
-/// All cheap classes together may have this part of the capacity, and this many requests a second:
-/// enough for health checks from a few dozen balancers.
-const SPARED_SHARE: f64 = 0.05;
-const SPARED_PER_SECOND: f64 = 30.0;
-/// A class is cheap only while its average rate leaves this much room in that budget for bursts.
-const SPARED_HEADROOM: f64 = 1.5;
 /// The shortest leases: one outlasts a pause for garbage collection, and one a segment's way across
 /// a network. Before anything is known, the second is the programs' own default.
 const MIN_LEASE_S: f64 = 0.5;
@@ -66,6 +57,8 @@ pub(super) struct Traffic {
     /// The end of each window since the newest answered request arrived, and its admissions.
     #[serde(skip)]
     behind_front: VecDeque<(f64, f64)>,
+    #[serde(skip)]
+    main: Option<MainClass>,
 }
 
 impl Traffic {
@@ -328,7 +321,7 @@ impl Traffic {
         }
     }
 
-    /// As [`Staircase::least_demand`], of the busiest class.
+    /// As [`least_demand`](super::staircase::Staircase::least_demand), of the busiest class.
     pub(super) fn least_demand(&self) -> f64 {
         let classes = self.classes.values();
         let queueing = classes.filter(|it| it.treatment != Treatment::Waits);
@@ -343,73 +336,6 @@ impl Traffic {
     /// The longest queue that chance explains. While samples are few it errs on the high side.
     pub(super) fn chance_queue(&self, baseline: &Baseline) -> f64 {
         CHANCE_QUEUE * (1.0 + self.costs.variability() + baseline.doubt())
-    }
-
-    /// Decides how the limit applies to each class.
-    pub(super) fn treat(&mut self, baseline: &Baseline, workers: Option<f64>) {
-        let is_prompt = baseline.slowdown(&self.recent) < SLOW;
-        // What a class took before it fell silent does not show that the server still answers.
-        let answered = (self.classes.values())
-            .filter(|it| !it.recent.is_empty() && it.unanswered_s < WAITING_S);
-        let quickest_s = answered
-            .map(|it| it.recent.mean_s())
-            .fold(f64::MAX, f64::min);
-        let (mean_cost_s, spared) = (
-            self.mean_cost_s(),
-            self.spared_per_second(baseline, workers),
-        );
-        for (&id, class) in &mut self.classes {
-            let latency_s = class.recent.mean_s();
-            // More of them at once than could be at work, while the server answers others promptly.
-            let crowd = workers.map_or(CHANCE_QUEUE, |it| 2.0 * it);
-            let is_long = |seconds: f64| {
-                seconds > WAITING_S.max(WAITING_RATIO * quickest_s.min(f64::from(u32::MAX)))
-            };
-            let waits = is_long(latency_s) && class.outstanding.min(class.rate * latency_s) > crowd
-                || is_long(class.unanswered_s) && class.unanswered > crowd;
-            let was_waiting = class.treatment == Treatment::Waits;
-            // A health check must not be refused for one stray measurement.
-            let leeway = if class.treatment == Treatment::Cheap {
-                2.0
-            } else {
-                1.0
-            };
-            let is_cheap = (baseline.class(id).zip(mean_cost_s)).is_some_and(|(it, mean_s)| {
-                // A class that is mostly quick may still be most of the work.
-                it.typical_s() < leeway * CHEAP_COST * mean_s && it.mean_s() < mean_s / 2.0
-            });
-            if waits && (is_prompt || was_waiting) && class.queues_s == 0.0 {
-                class.bypasses_s = class.bypasses_s.max(LONG_LEASE_S);
-            }
-            class.treatment = if class.bypasses_s > 0.0 {
-                Treatment::Waits
-            } else if is_cheap && class.rate < spared / SPARED_HEADROOM {
-                Treatment::Cheap
-            } else {
-                Treatment::Queues
-            };
-            if was_waiting != (class.treatment == Treatment::Waits) {
-                class.queue = class.queue.filter(|_| was_waiting);
-                self.recent = LatencyStats::default();
-            }
-        }
-    }
-
-    /// For a rule that looks for no queue, and so would never empty a staircase.
-    pub(super) fn treat_alike(&mut self) {
-        for class in self.classes.values_mut() {
-            (class.treatment, class.staircase) = (Treatment::Queues, Staircase::default());
-        }
-    }
-
-    pub(super) fn spared_per_second(&self, baseline: &Baseline, workers: Option<f64>) -> f64 {
-        let mean_s = self.mean_cost_s().unwrap_or(f64::MAX);
-        let costs = self.classes.keys().filter_map(|&id| baseline.class(id));
-        let cheap = costs
-            .map(Moments::typical_s)
-            .filter(|it| *it < CHEAP_COST * mean_s);
-        let workers = workers.unwrap_or_else(|| baseline.calm_in_flight());
-        (SPARED_SHARE * workers / cheap.fold(f64::EPSILON, f64::max)).min(SPARED_PER_SECOND)
     }
 
     fn rate(&self) -> f64 {

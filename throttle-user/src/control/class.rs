@@ -64,9 +64,11 @@ pub(super) struct Class {
     slow_work_share: f64,
     /// How long its requests have been taking slots, if they once did not.
     pub(super) counted_s: Option<f64>,
-    /// Time left of three findings: that some of its requests wait for events; that it queues; and
-    /// that it stayed prompt while others queued.
+    /// Time left of four findings: that some of its requests wait for events; that a broadcast answers
+    /// them; that it queues; and that it stayed prompt while others queued.
     has_waiters_s: f64,
+    #[serde(default)]
+    has_broadcasts_s: f64,
     pub(super) queues_s: f64,
     pub(super) bypasses_s: f64,
     /// Found, and not acted on yet.
@@ -86,11 +88,17 @@ pub(super) struct ClassWindow {
     timely: f64,
     overtaken: f64,
     slowest_s: f64,
+    /// A broadcast shows only after its first answers, which have then passed for work.
+    pub(super) has_broadcast: bool,
+    recent_before: Moments,
 }
 
 impl Class {
     pub(super) fn begin_window(&mut self, elapsed_s: f64) {
-        self.window = ClassWindow::default();
+        self.window = ClassWindow {
+            recent_before: self.recent,
+            ..ClassWindow::default()
+        };
         self.front_age_s = self.front_age_s.map(|age_s| age_s + elapsed_s);
         self.counted_s = match self.treatment {
             Treatment::Waits => Some(0.0),
@@ -98,6 +106,7 @@ impl Class {
         };
         for left_s in [
             &mut self.has_waiters_s,
+            &mut self.has_broadcasts_s,
             &mut self.queues_s,
             &mut self.bypasses_s,
         ] {
@@ -169,7 +178,9 @@ impl Class {
         {
             // Half a second's arrivals or more, of all ages, in one window.
             self.has_waiters_s = WAITERS_S;
+            window.has_broadcast = true;
         }
+        window.has_broadcast |= is_broadcast;
         let is_overdue = is_overtaken && sample.outlived_lease;
         let may_be_work = is_overdue && !is_broadcast && times_typical < SLOW_WORK_RATIO;
         self.slow_work_share +=
@@ -182,6 +193,12 @@ impl Class {
     /// Returns the requests that the server answered, late ones included.
     pub(super) fn end_window(&mut self, elapsed_s: f64) -> f64 {
         let ClassWindow { counts, .. } = self.window;
+        if self.window.has_broadcast {
+            self.has_broadcasts_s = WAITERS_S;
+            if !self.window.recent_before.is_empty() {
+                self.recent = self.window.recent_before;
+            }
+        }
         let kept_s = self.rate_span_s * (-elapsed_s / AVERAGE_S).exp();
         self.rate_span_s = (kept_s + elapsed_s).max(FIRST_RATE_S);
         let offered = counts.admitted + counts.refused;
@@ -234,6 +251,11 @@ impl Class {
     /// A request gives up its slot when it is both overdue and overtaken. None with no answer to go by.
     pub(super) fn lease_s(&self, baseline: Option<&Moments>) -> Option<f64> {
         let baseline = baseline.filter(|_| !self.recent.is_empty())?;
+        let front_slowdown = self.front_latency_s / baseline.typical_s();
+        if self.has_broadcasts_s > 0.0 && front_slowdown < SLOW {
+            // Its recent latencies may be those of polls, and they would hold the slots that renew them.
+            return Some(LEASE_LAG_S + SLOW * baseline.horizon_s() * front_slowdown.max(1.0));
+        }
         // Under processor sharing the quick requests show a slowdown long before the slow ones do.
         let slowdown = (self.recent.typical_s() / baseline.typical_s()).max(1.0);
         let overdue_s =

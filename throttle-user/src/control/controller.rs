@@ -252,19 +252,16 @@ impl Controller {
 
     /// The count of the workers has changed, and the costs with it.
     fn follow_recount(&mut self, limit: Option<u32>) {
-        let mut costs = LatencyStats::default();
-        (self.replay.costs(2 * BLOCK).iter()).for_each(|it| costs.add(it));
+        let costs = LatencyStats::from_iter(&self.replay.costs(2 * BLOCK));
+        let is_unseen = |model: Model| {
+            matches!(model, Model::Shared(_))
+                || limit.is_some_and(|it| model.workers() >= it as usize)
+        };
         let change = self.baseline.slowdown(&costs);
         match self.replay.belief() {
             // Under a crowd, more cores and slower work cannot be told from fewer and quicker. Neither
             // can more workers than the limit lets be busy.
-            Some(model)
-                if change > FLAT
-                    && (matches!(model, Model::Shared(_))
-                        || limit.is_some_and(|it| model.workers() >= it as usize)) =>
-            {
-                self.replay.disbelieve()
-            }
+            Some(model) if change > FLAT && is_unseen(model) => self.replay.disbelieve(),
             // Nor can one worker with quick work be told from many whose answers come in a row.
             Some(_) if change < IMPLAUSIBLY_QUICKER && self.baseline.is_trusted() => {
                 self.replay.disbelieve();

@@ -295,9 +295,7 @@ impl Replay {
     /// Uneven work leaves any busy server at random, so only even work can show an event loop.
     fn likelihood_in_loop(&self, block: &[&Departure]) -> f64 {
         let costs: Vec<_> = block.iter().map(|it| self.cost_in_loop(it)).collect();
-        let mut stats = LatencyStats::default();
-        costs.iter().for_each(|it| stats.add(it));
-        if stats.spread() > UNEVEN {
+        if LatencyStats::from_iter(&costs).spread() > UNEVEN {
             return f64::NEG_INFINITY;
         }
         // Any of those in flight could have been next, which is as likely as if they had shared it.

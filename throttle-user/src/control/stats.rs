@@ -144,6 +144,16 @@ pub(super) struct LatencyStats {
     pub(super) classes: BTreeMap<u32, Moments>,
 }
 
+impl<'a> FromIterator<&'a Timing> for LatencyStats {
+    fn from_iter<T: IntoIterator<Item = &'a Timing>>(timings: T) -> Self {
+        let mut stats = Self::default();
+        for timing in timings {
+            stats.add(timing);
+        }
+        stats
+    }
+}
+
 impl LatencyStats {
     pub(super) fn add(&mut self, timing: &Timing) {
         self.all.add(timing);

@@ -72,7 +72,7 @@ impl Epoch {
         }
         // Anything above this is a straggler from a backlog.
         let most_in_flight = 2.0 * f64::from(limit) + 2.0;
-        let timings = flow.timings.iter();
+        let timings = (flow.timings.iter()).filter(|it| !flow.doubtful.contains(&it.class));
         (timings.filter(|it| it.in_flight <= most_in_flight)).for_each(|it| self.stats.add(it));
         self.span_s += tick.elapsed_s;
         self.replies += flow.answered;

@@ -6,8 +6,6 @@ use super::*;
 
 const CASES: u64 = 120;
 const GOODPUT: f64 = 0.85;
-/// One case in twenty may take longer to settle. Most of those have few answers to go by.
-const MISSES: usize = CASES as usize / 20;
 
 /// An overload of a server that takes its requests in turn.
 #[derive(Debug)]
@@ -59,10 +57,12 @@ impl Case {
     }
 
     /// The share of the workers' time that is useful in the second half of the overload.
-    fn goodput(&self, calm: Stage, beside: Option<Work>) -> f64 {
+    fn goodput(&self, calm: Stage, beside: Option<(u32, Work)>) -> f64 {
         let half_s = (400.0 / self.capacity()).max(6.0);
         let (per_second, start_s) = self.other;
-        let other = |work| Stream::new(1, work, per_second, start_s..f64::MAX).with_timeout(60.0);
+        let other = |(class, work)| {
+            Stream::new(class, work, per_second, start_s..f64::MAX).with_timeout(60.0)
+        };
         let workload = Workload {
             streams: beside.map(other).into_iter().collect(),
             timeout_s: self.timeout_s,
@@ -81,31 +81,49 @@ impl Case {
     }
 }
 
+/// A few take longer to settle: mostly those with few answers to go by, or whose polls begin with the overload.
 #[track_caller]
-fn assert_few_miss(goodput: impl Fn(&Case) -> f64) {
+fn assert_few_miss(share: f64, goodput: impl Fn(&Case) -> f64) {
     let cases = (0..CASES).map(Case::new).map(|it| (goodput(&it), it));
     let misses: Vec<_> = cases.filter(|it| it.0 < GOODPUT).collect();
-    println!("{misses:.2?}");
+    println!("{} miss: {misses:.2?}", misses.len());
     assert_within(
-        misses.len() as f64,
-        ..=MISSES as f64,
-        "the number of misses",
+        misses.len() as f64 / CASES as f64,
+        ..=share,
+        "the share of misses",
     );
 }
 
 #[test]
 fn long_polls_do_not_keep_work_out() {
-    assert_few_miss(|case| case.goodput(case.calm(), Some(Work::Poll)));
+    let mean = Duration::from_secs(6);
+    for (work, share) in [
+        (Work::Poll, 0.05),
+        (Work::Waits(ServiceTime::Constant(mean)), 0.1),
+        (Work::Waits(ServiceTime::Exponential { mean }), 0.25),
+    ] {
+        assert_few_miss(share, |case| case.goodput(case.calm(), Some((1, work))));
+    }
+}
+
+/// As inside TLS. Each poll then takes a slot until it is overdue, and a third of the cases miss.
+#[test]
+fn long_polls_in_the_class_of_the_work_mostly_do_not_keep_it_out() {
+    assert_few_miss(0.35, |case| {
+        case.goodput(case.calm(), Some((0, Work::Poll)))
+    });
 }
 
 #[test]
 fn event_streams_do_not_keep_work_out() {
-    assert_few_miss(|case| case.goodput(case.calm(), Some(Work::Events)));
+    assert_few_miss(0.05, |case| {
+        case.goodput(case.calm(), Some((1, Work::Events)))
+    });
 }
 
 #[test]
 fn workers_are_kept_busy_when_the_work_gets_slower() {
-    assert_few_miss(|case| {
+    assert_few_miss(0.05, |case| {
         let quick_s = case.mean_s * case.calm_load / case.load;
         case.goodput(case.stage(case.calm_s, quick_s, case.load), None)
     });

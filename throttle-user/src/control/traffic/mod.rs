@@ -39,6 +39,8 @@ pub(super) struct Flow {
     /// Those admitted of classes in which every request is answered.
     pub(super) expecting: f64,
     pub(super) timings: Vec<Timing>,
+    /// Classes among those that may turn out to wait for events.
+    pub(super) doubtful: Vec<u32>,
     pub(super) departures: Vec<Departure>,
     /// Whether a slot was given up by anything but one of `departures`.
     pub(super) has_gaps: bool,
@@ -114,6 +116,7 @@ impl Traffic {
         // A connection that is refused as it opens has no class.
         flow.counts.refused = window.refused as f64;
         flow.has_gaps |= detail.is_none();
+        flow.doubtful = self.far_slower_classes();
 
         let by_age = self.recent.count() * (-elapsed_s / RECENT_S).exp();
         (self.recent).fade_to(by_age.max(RECENT_SAMPLES - flow.timings.len() as f64));
@@ -225,6 +228,10 @@ impl Traffic {
             let answered = class.end_window(elapsed_s);
             if class.treatment == Treatment::Waits {
                 continue;
+            }
+            if class.window.has_broadcast {
+                flow.timings.retain(|it| it.class != id);
+                flow.has_gaps = true;
             }
             let counts = class.window.counts;
             flow.counts.admitted += counts.admitted;

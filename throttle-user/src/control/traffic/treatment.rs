@@ -29,35 +29,46 @@ pub(super) struct MainClass {
     /// Its requests are overdue after this long, if there is no queue.
     overdue_s: f64,
     delay_s: f64,
+    /// It is being refused, and has had none in the server for a request's time.
+    is_shut_out: bool,
 }
 
 /// What the server does for the classes that it answers.
 struct Answering {
+    /// Of those that do not take long.
     slowdown: f64,
     quickest_s: f64,
     /// How long ago the newest answered request arrived.
     front_age_s: f64,
     overdue_s: f64,
-    /// More requests than could be at work.
-    crowd: f64,
+    workers: Option<f64>,
 }
 
 impl Answering {
     /// Whether more of the class are in the server than could be at work, while others pass them.
     fn passes(&self, class: &Class, usual: Option<&Moments>) -> bool {
         let is_long = |seconds: f64| seconds > WAITING_S.max(WAITING_RATIO * self.quickest_s);
+        let crowd = self.workers.map_or(CHANCE_QUEUE, |it| 2.0 * it);
         // On shared cores, so many would slow the others down.
-        let (slowdown, most_overtaken) = match class.treatment {
-            Treatment::Waits => (1.0, 1.0),
-            _ => (self.slowdown, self.crowd * self.slowdown.max(1.0)),
+        let most = match class.treatment {
+            Treatment::Waits => 1.0,
+            _ => crowd * self.slowdown.max(1.0),
         };
         let latency_s = class.recent.mean_s();
-        let lingers = slowdown < SLOW
-            && is_long(latency_s)
-            && class.outstanding.min(class.rate * latency_s) > self.crowd;
+        // While they pile up, those that have ended are the quicker ones.
+        let present = class.outstanding.min(2.0 * class.rate * latency_s);
+        let is_slow = is_long(latency_s)
+            || self.workers.is_some() && latency_s > WAITING_S.max(self.overdue_s);
+        let lingers = is_slow && present > most;
         let is_silent =
             is_long(class.unanswered_s) || class.is_silent(WAITING_S.max(self.overdue_s), usual);
-        lingers || is_silent && class.unanswered_since(self.front_age_s) > most_overtaken
+        lingers || is_silent && class.unanswered_since(self.front_age_s) > most
+    }
+}
+
+impl Class {
+    fn is_long(&self) -> bool {
+        self.recent.mean_s() > WAITING_S
     }
 }
 
@@ -106,14 +117,23 @@ impl Traffic {
         }
     }
 
-    /// A class that may be long polls must not keep the main one out. So while it is silent, it keeps
-    /// its slots only for as long as that one is held up.
+    /// A class that may be long polls must not keep the main one out. So while it is silent, or
+    /// does keep it out, it has its slots only for as long as that one is held up.
     pub(in crate::control) fn silent_lease_s(&self, id: u32, baseline: &Baseline) -> Option<f64> {
         let main = self.main.filter(|it| it.id != id)?;
-        (self
-            .class(id)?
-            .is_silent(main.overdue_s, baseline.class(id)))
-        .then(|| LEASE_LAG_S + main.overdue_s + main.delay_s.min(LONG_LEASE_S))
+        let class = self.class(id)?;
+        (class.is_silent(main.overdue_s, baseline.class(id))
+            || class.is_long() && (main.is_shut_out || class.treatment == Treatment::Waits))
+            .then(|| LEASE_LAG_S + main.overdue_s + main.delay_s.min(LONG_LEASE_S))
+    }
+
+    /// Classes whose latency says little of the queue beside the main one's.
+    pub(super) fn far_slower_classes(&self) -> Vec<u32> {
+        let main = self.main.and_then(|it| self.class(it.id));
+        let least_s = main.map_or(f64::MAX, |it| SLOW * it.recent.mean_s());
+        let far_slower = (self.classes.iter())
+            .filter(|(_, it)| it.is_long() && it.recent.mean_s() > least_s && it.queues_s == 0.0);
+        far_slower.map(|it| *it.0).collect()
     }
 
     /// For a rule that looks for no queue, and so would never empty a staircase.
@@ -148,18 +168,27 @@ impl Traffic {
     }
 
     fn find_main(&self, baseline: &Baseline) -> Option<MainClass> {
+        // Behind a backlog all take long, and then the quickest is the plainest.
+        let rank = |(_, class, usual): &(u32, &Class, &Moments)| {
+            let may_wait = class.is_long() || class.is_silent(WAITING_S, Some(usual));
+            if class.queues_s == 0.0 && may_wait {
+                -class.recent.mean_s()
+            } else {
+                class.rate * usual.mean_s()
+            }
+        };
         let (id, class, usual) = (self.known(baseline))
-            .filter(|(_, class, usual)| {
-                !class.has_waiters()
-                    && (class.queues_s > 0.0 || !class.is_silent(WAITING_S, Some(usual)))
-            })
-            .max_by(|one, other| {
-                (one.1.rate * one.2.mean_s()).total_cmp(&(other.1.rate * other.2.mean_s()))
-            })?;
+            .filter(|it| !it.1.has_waiters())
+            .max_by(|one, other| rank(one).total_cmp(&rank(other)))?;
         Some(MainClass {
             id,
             overdue_s: SLOW * usual.horizon_s(),
             delay_s: class.delay_s(),
+            is_shut_out: class.window.counts.refused > 0.0
+                && class.unanswered == 0.0
+                && class
+                    .front_age_s()
+                    .is_some_and(|it| it > class.delay_s() + LEASE_LAG_S + usual.horizon_s()),
         })
     }
 
@@ -167,15 +196,24 @@ impl Traffic {
         // What a class took before it fell silent does not show that the server still answers.
         let answered = (self.classes.values())
             .filter(|it| !it.recent.is_empty() && it.unanswered_s < WAITING_S);
+        let (mut taken_s, mut unloaded_s) = (0.0, 0.0);
+        for (_, class, usual) in self.known(baseline).filter(|it| !it.1.is_long()) {
+            taken_s += class.rate * class.recent.typical_s().max(class.delay_s());
+            unloaded_s += class.rate * usual.typical_s();
+        }
         let fronts = self.known(baseline).filter_map(|it| it.1.front_age_s());
         Answering {
-            slowdown: baseline.slowdown(&self.recent),
+            slowdown: if unloaded_s > 0.0 {
+                taken_s / unloaded_s
+            } else {
+                f64::INFINITY
+            },
             quickest_s: answered
                 .map(|it| it.recent.mean_s())
                 .fold(f64::INFINITY, f64::min),
             front_age_s: fronts.fold(f64::INFINITY, f64::min),
             overdue_s: self.main.map_or(f64::INFINITY, |it| it.overdue_s),
-            crowd: workers.map_or(CHANCE_QUEUE, |it| 2.0 * it),
+            workers,
         }
     }
 }

@@ -55,6 +55,25 @@ fn health_checks_pass_through_a_surge_and_the_status_shows_why() {
     assert!(pool.first_byte_ms.unwrap() <= pool.last_byte_ms.unwrap());
 }
 
+#[test]
+fn long_polls_that_begin_with_a_surge_do_not_fill_its_limit() {
+    let _turn = exclusive();
+    let config = format!(
+        "{API}pool = 'all'\n[[service]]\nname = 'polls'\nport = 8081\npool = 'all'\n[[pool]]\nname = 'all'\n"
+    );
+    let site = Site::new(&config, 4, &[]);
+    let polls = crowd("/poll", 15.0, 2.5..9.0);
+    let results = site.beside_polls(polls, || {
+        site.offer([
+            crowd("/items/7", 0.4 * CAPACITY, 0.0..3.0),
+            crowd("/items/7", 3.0 * CAPACITY, 3.0..10.0),
+        ])
+    });
+    let surge = results.during(7.0..10.0);
+    println!("{surge}");
+    assert!(surge.goodput() > 0.8 * CAPACITY, "{surge}");
+}
+
 /// Both ask equally often. The light client needs a fifth of the server, and the other thrice it.
 #[test]
 fn a_fair_share_counts_work_and_not_requests() {

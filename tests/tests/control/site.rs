@@ -43,6 +43,17 @@ impl Site {
         load.run(&self.bed.client).unwrap()
     }
 
+    /// Runs `work` while `polls` go to the next port, where each waits unanswered until its client leaves.
+    pub fn beside_polls<T>(&self, polls: Stream, work: impl FnOnce() -> T) -> T {
+        let spec = ServerSpec::new(PORT + 1, 1000, ServiceTime::millis(60_000));
+        let _server = Server::start(&self.bed.server, spec).unwrap();
+        let load = Load::new((SERVER4, PORT + 1), [polls]).timeout(Duration::from_secs(4));
+        std::thread::scope(|scope| {
+            scope.spawn(|| load.run(&self.bed.client).unwrap());
+            work()
+        })
+    }
+
     /// Offers `streams`, and gives the daemon's report of `at_s` seconds in.
     pub fn watch(
         &self,

@@ -31,7 +31,7 @@ fn main() -> ExitCode {
         cores::measure(&mut report);
     }
     if is_wanted("tc") {
-        Host::new().enter(|| tc::measure(&mut report));
+        Host::new().enter(|| tc::measure(&report));
     }
     if is_wanted("veth") {
         veth::measure(&mut report);

@@ -6,8 +6,8 @@ use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::path::PathBuf;
 
-use aya::maps::{MapData, PerCpuHashMap, PerCpuValues};
-use aya::{Ebpf, EbpfLoader};
+use aya::EbpfLoader;
+use aya::maps::{PerCpuHashMap, PerCpuValues};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::net::if_::if_nametoindex;
 use throttle::kernel::Kernel;
@@ -61,14 +61,6 @@ impl Program {
             kernel.program(name).unwrap().descriptor().unwrap(),
             XDP_HAS_FRAGS,
         )
-    }
-
-    pub fn classifier(object: &mut Ebpf, name: &str) -> Self {
-        let program: &mut aya::programs::SchedClassifier =
-            object.program_mut(name).unwrap().try_into().unwrap();
-        program.load().unwrap();
-        let fd = program.fd().unwrap().as_fd().try_clone_to_owned();
-        Self::new(fd.unwrap(), 0)
     }
 
     pub fn empty_classifier() -> Self {
@@ -274,17 +266,6 @@ impl Program {
             flags,
         )
     }
-}
-
-/// Makes the first value of an array these words, and then zeros.
-pub fn write_first(array: &MapData, words: &[u64]) {
-    let mut value = words.to_vec();
-    let size = array.info().unwrap().value_size() as usize;
-    value.resize(size.div_ceil(size_of::<u64>()), 0);
-    let (fd, key) = (array.fd().as_fd().as_raw_fd(), 0_u32);
-    let mut update = [fd as u64, &raw const key as u64, value.as_ptr() as u64, 0];
-    // SAFETY: the key and the whole value outlive the call.
-    unsafe { bpf(MAP_UPDATE, &mut update) };
 }
 
 fn filter_object() -> PathBuf {

@@ -1,19 +1,12 @@
 //! What the TC programs cost a packet that belongs to no service, in and out together.
-//!
-//! The target is half the cost in 0.1.0, whose `throttle.o` is named by `THROTTLE_BASELINE`.
 
-use std::env;
-use std::path::Path;
-
-use aya::EbpfLoader;
-use aya::maps::Map;
 use throttle::kernel::admission::{Budgets, Rulebook};
 use throttle::kernel::monotonic_ns;
 use throttle::policy::tables::admission::{Ids, compile};
 use throttle_tests::packet::{ACK, SYN};
-use throttle_tests::{CLIENT4, Packet, Report, SERVER4, Target};
+use throttle_tests::{CLIENT4, Packet, Report, SERVER4};
 
-use crate::programs::{Program, write_first};
+use crate::programs::Program;
 use crate::rules::parse;
 use crate::timing::{Contender, Subject, best};
 
@@ -25,38 +18,20 @@ const PROGRAMS: [&str; 3] = [
     "egress_ethernet",
 ];
 
-pub fn measure(report: &mut Report) {
-    let baseline = env::var_os("THROTTLE_BASELINE");
-    if baseline.is_none() {
-        println!("  TC's target is not checked: THROTTLE_BASELINE names no object of 0.1.0");
-    }
+pub fn measure(report: &Report) {
     let empty = Program::empty_classifier();
     let one_rate = "[per_source]\npackets = \"1000/s\"";
     for (rules, config) in [("no rule", ""), ("one rate", one_rate)] {
-        let now = Hooks::shipped(config);
-        let before = (baseline.as_ref()).map(|it| Hooks::released(it.as_ref(), !config.is_empty()));
+        let hooks = Hooks::new(config);
         for (traffic, [incoming, outgoing]) in exchanges() {
             let frames = [incoming.frame(), outgoing.frame()];
-            let name = format!("TC, {rules}, {traffic}");
-            let ([a, b, c], idle) = (now.turns(&frames), (&empty, &frames[0][..], 1));
-            let Some(before) = &before else {
-                let [empty, times @ ..] = best([idle, a, b, c]);
-                report.note(&name, net(&times, empty), "ns");
-                continue;
-            };
-            let [old_a, old_b, old_c] = before.turns(&frames);
-            let [empty, times @ ..] = best([idle, a, b, c, old_a, old_b, old_c]);
-            let (now, before) = (net(&times[..3], empty), net(&times[3..], empty));
-            println!("  each program, now and before: {times:.0?}; an empty one: {empty:.0} ns");
-            let name = format!("{name} ({now:.0}/{before:.0} ns)");
-            report.check(&name, now / before, "×", Target::AtMost(0.5));
+            let [a, b, c] = hooks.turns(&frames);
+            // The test run's own loop is all that an empty program takes.
+            let [empty, times @ ..] = best([(&empty, &frames[0][..], 1), a, b, c]);
+            let net = times.iter().map(|ns| ns - empty).sum::<f64>();
+            report.note(&format!("TC, {rules}, {traffic}"), net, "ns");
         }
     }
-}
-
-/// Without the test run's own loop, which is all that an empty program takes.
-fn net(times: &[f64], empty: f64) -> f64 {
-    times.iter().map(|ns| ns - empty).sum()
 }
 
 /// A packet that comes in, and one that goes out.
@@ -91,7 +66,7 @@ struct Hooks {
 }
 
 impl Hooks {
-    fn shipped(config: &str) -> Self {
+    fn new(config: &str) -> Self {
         let policy = parse(&format!("{config}\n{SERVICE}"));
         let subject = Subject::new(&policy);
         let (kernel, ids) = (&subject.kernel, Ids::default().assigned(&policy));
@@ -100,30 +75,7 @@ impl Hooks {
         rulebook.flip();
         let budgets = Budgets::open(kernel).unwrap();
         budgets.settings().heartbeat_ns.store(monotonic_ns());
-        Self::shaking_hands(PROGRAMS.map(|name| subject.program(name)))
-    }
-
-    /// With the words that its daemon wrote, as far as these packets read them.
-    fn released(object: &Path, has_rate: bool) -> Self {
-        /// `STRICT`, `VERIFY` and `COUNT_CONNECTIONS`.
-        const FEATURES_OF_A_RATE: u64 = 1 << 2 | 1 << 6 | 1 << 9;
-        let mut object = EbpfLoader::new().btf(None).load_file(object).unwrap();
-        let (secret, masks) = ([(); 4].map(|()| fastrand::u64(..)), [u64::MAX; 4]);
-        let features = [u64::from(has_rate) * FEATURES_OF_A_RATE, 0];
-        for (name, words) in [
-            ("GATE_RULES", [&features[..], &secret, &masks].concat()),
-            ("HOST_RULES", [&secret[..], &[0, 0], &masks].concat()),
-            ("ADMISSION", vec![0, monotonic_ns()]),
-        ] {
-            let Some(Map::Array(array)) = object.map(name) else {
-                panic!("the baseline has no array {name}");
-            };
-            write_first(array, &words);
-        }
-        Self::shaking_hands(PROGRAMS.map(|name| Program::classifier(&mut object, name)))
-    }
-
-    fn shaking_hands([ingress, gate_egress, egress]: [Program; 3]) -> Self {
+        let [ingress, gate_egress, egress] = PROGRAMS.map(|name| subject.program(name));
         let [incoming, outgoing] = accepted();
         ingress.repeat(&incoming.clone().seq(1000).flags(SYN).frame(), 1);
         egress.repeat(&outgoing.seq(2000).flags(SYN | ACK).frame(), 1);

@@ -3,7 +3,7 @@
 use aya_ebpf::bindings::{__sk_buff, xdp_md};
 use throttle_common::packet::{Bytes, Pod};
 
-/// The first buffer of a packet, where drivers keep the headers.
+/// The first buffer of a packet, where most drivers keep the headers.
 pub struct Linear {
     start: usize,
     end: usize,

@@ -6,7 +6,7 @@ use aya::TestRunOptions;
 use throttle_tests::packet::SYN;
 use throttle_tests::{CLIENT4, CLIENT6, Packet, SERVER4, SERVER6, client4, client6};
 
-use crate::rig::{Rig, TC_SHOT, TC_UNSPEC, TEN_PACKETS, ip, server_for, syn, tcp, udp};
+use crate::rig::{Rig, TC_SHOT, TC_UNSPEC, TEN_PACKETS, XDP_PASS, ip, server_for, syn, tcp, udp};
 
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
@@ -138,6 +138,70 @@ fn aggregate_passes(rig: &Rig, segments: usize) -> bool {
     };
     let program = rig.kernel.program("gate_tc_ethernet").unwrap();
     program.run_with(options).unwrap().return_value == TC_UNSPEC
+}
+
+/// The verdict on a frame whose first buffer ends after `linear` bytes.
+fn run_split(rig: &Rig, program: &str, frame: &[u8], linear: usize) -> u32 {
+    let (context_size, data_end_offset) = if program == "gate_xdp" {
+        (24, 4)
+    } else {
+        (192, 80)
+    };
+    let mut context = vec![0; context_size];
+    context[data_end_offset..][..4].copy_from_slice(&(linear as u32).to_ne_bytes());
+    let options = TestRunOptions {
+        data_in: Some(frame),
+        ctx_in: Some(&context),
+        ..TestRunOptions::new()
+    };
+    let result = rig.kernel.program(program).unwrap().run_with(options);
+    result
+        .expect("this needs a kernel whose test run can split a frame")
+        .return_value
+}
+
+#[test]
+fn rules_apply_wherever_the_first_buffer_ends() {
+    let rig = Rig::new(
+        "block = ['198.19.1.1', '2001:db8:1000:1::/64']\n[per_source]\nnew_connections = { rate = '1/s', burst = 1 }",
+    );
+    for (client, blocked) in [(CLIENT4, client4(1, 1)), (CLIENT6, client6(1, 1))] {
+        assert!(rig.passes(&syn(client)));
+        for (packet, passes) in [
+            (tcp(client, 80), true),
+            (tcp(client, 22).flags(SYN), true),
+            (syn(client), false),
+            (tcp(blocked, 80), false),
+        ] {
+            for packet in disguises(&packet, client.is_ipv4())
+                .into_iter()
+                .chain([packet])
+            {
+                let frame = packet.frame();
+                // At TC, a test run insists on a whole IP header in the first buffer.
+                let ip_end = if client.is_ipv4() { 34 } else { 54 };
+                for (program, least, pass) in [
+                    ("gate_xdp", 14, XDP_PASS),
+                    ("gate_tc_ethernet", ip_end, TC_UNSPEC),
+                ] {
+                    for linear in least..frame.len() {
+                        let passed = run_split(&rig, program, &frame, linear) == pass;
+                        assert_eq!(passed, passes, "{program}, {linear} bytes of {packet:?}");
+                    }
+                }
+            }
+        }
+    }
+    assert_eq!(rig.dropped_for("unreadable"), 0);
+}
+
+#[test]
+fn a_frame_that_shows_no_whole_ip_header_passes() {
+    let rig = Rig::new(TEN_PACKETS);
+    for (source, header_end) in [(CLIENT4, 38), (CLIENT6, 58)] {
+        let frame = udp(source).vlan(0x8100, 7).frame();
+        assert!((14..header_end).all(|shown| rig.passes_frame(&frame[..shown])));
+    }
 }
 
 #[test]

@@ -11,7 +11,7 @@ use throttle_tests::packet::{ACK, SYN};
 use throttle_tests::{Packet, SERVER4, SERVER6};
 
 const XDP_DROP: u32 = 1;
-const XDP_PASS: u32 = 2;
+pub const XDP_PASS: u32 = 2;
 pub const TC_SHOT: u32 = 2;
 pub const TC_UNSPEC: u32 = u32::MAX;
 

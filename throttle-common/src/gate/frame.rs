@@ -34,7 +34,7 @@ pub(super) enum Control {
     Neighbour,
     Dhcp,
     TooBig,
-    /// Neither IP nor ARP.
+    /// Neither IP nor ARP, as far as the gate can see.
     Foreign,
     Unreadable,
 }
@@ -99,7 +99,8 @@ impl Arrival {
                 arrival.control = Control::Arp as u8;
             }
             Err(NotIp::Unreadable) => arrival.control = Control::Unreadable as u8,
-            Err(NotIp::OtherProtocol) => arrival.control = Control::Foreign as u8,
+            // A driver may show only a part of a frame. If it does end there, the stack drops it.
+            Err(NotIp::CutShort | NotIp::OtherProtocol) => arrival.control = Control::Foreign as u8,
         }
         arrival
     }

@@ -81,7 +81,9 @@ impl Packet {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NotIp {
     Arp,
-    /// Cut short, malformed, or under more VLAN tags than the parser walks.
+    /// What can be read of it ends before its IP header does.
+    CutShort,
+    /// Malformed, or under more VLAN tags than the parser walks.
     Unreadable,
     OtherProtocol,
 }
@@ -89,16 +91,16 @@ pub enum NotIp {
 #[inline(always)]
 pub fn parse<B: Bytes + ?Sized>(bytes: &B, link: Link) -> Result<Packet, NotIp> {
     let (ether_type, ip_offset) = match link {
-        Link::Ethernet => skip_ethernet(bytes).ok_or(NotIp::Unreadable)?,
-        Link::Ip => match bytes.read::<u8>(0).ok_or(NotIp::Unreadable)? >> 4 {
+        Link::Ethernet => skip_ethernet(bytes)?,
+        Link::Ip => match bytes.read::<u8>(0).ok_or(NotIp::CutShort)? >> 4 {
             4 => (ETHER_TYPE_IPV4, 0),
             6 => (ETHER_TYPE_IPV6, 0),
             _ => return Err(NotIp::OtherProtocol),
         },
     };
     match ether_type {
-        ETHER_TYPE_IPV4 => parse_ipv4(bytes, ip_offset).ok_or(NotIp::Unreadable),
-        ETHER_TYPE_IPV6 => parse_ipv6(bytes, ip_offset).ok_or(NotIp::Unreadable),
+        ETHER_TYPE_IPV4 => parse_ipv4(bytes, ip_offset),
+        ETHER_TYPE_IPV6 => parse_ipv6(bytes, ip_offset).ok_or(NotIp::CutShort),
         ETHER_TYPE_ARP => Err(NotIp::Arp),
         _ => Err(NotIp::OtherProtocol),
     }
@@ -108,7 +110,7 @@ pub fn parse<B: Bytes + ?Sized>(bytes: &B, link: Link) -> Result<Packet, NotIp> 
 /// no option. Every offset is then a constant, which spares the programs most of their work.
 #[inline(always)]
 pub fn parse_plain_ipv4<B: Bytes + ?Sized>(bytes: &B) -> Option<Packet> {
-    let packet = parse_ipv4(bytes, untagged(bytes, ETHER_TYPE_IPV4)?)?;
+    let packet = parse_ipv4(bytes, untagged(bytes, ETHER_TYPE_IPV4)?).ok()?;
     let transport_offset = packet.ip_offset + size_of::<Ipv4>() as u32;
     let is_plain = packet.transport_offset == transport_offset
         && packet.fragment == Fragment::Whole
@@ -139,26 +141,26 @@ fn has_ports(packet: &Packet) -> bool {
 
 /// The innermost type, in network order, and the offset of its payload.
 #[inline(always)]
-fn skip_ethernet<B: Bytes + ?Sized>(bytes: &B) -> Option<(u16, u32)> {
+fn skip_ethernet<B: Bytes + ?Sized>(bytes: &B) -> Result<(u16, u32), NotIp> {
     let mut offset = ETHER_TYPE_OFFSET;
     for _ in 0..=MAX_VLAN_TAGS {
-        let ether_type = bytes.read::<u16>(offset)?;
+        let ether_type = bytes.read::<u16>(offset).ok_or(NotIp::CutShort)?;
         if ether_type != ETHER_TYPE_VLAN && ether_type != ETHER_TYPE_SERVICE_VLAN {
-            return Some((ether_type, offset + 2));
+            return Ok((ether_type, offset + 2));
         }
         offset += VLAN_TAG_BYTES;
     }
-    None
+    Err(NotIp::Unreadable)
 }
 
 #[inline(always)]
-fn parse_ipv4<B: Bytes + ?Sized>(bytes: &B, ip_offset: u32) -> Option<Packet> {
-    let header = bytes.read::<Ipv4>(ip_offset)?;
+fn parse_ipv4<B: Bytes + ?Sized>(bytes: &B, ip_offset: u32) -> Result<Packet, NotIp> {
+    let header = bytes.read::<Ipv4>(ip_offset).ok_or(NotIp::CutShort)?;
     // Or its own fields would be read as ports.
     if header.header_length() < size_of::<Ipv4>() as u32 {
-        return None;
+        return Err(NotIp::Unreadable);
     }
-    Some(Packet {
+    Ok(Packet {
         source: Address::from_ipv4_word(header.source),
         destination: Address::from_ipv4_word(header.destination),
         ip_offset,

@@ -13,7 +13,7 @@ use throttle_common::address::Address;
 use throttle_common::gate::{self, Arrival, Departure, Offload, Plain};
 use throttle_common::packet::{Bytes, Link};
 
-use self::frame::SocketBuffer;
+use self::frame::{SocketBuffer, XdpFrame};
 use self::maps::Kernel;
 use crate::linear::Linear;
 
@@ -135,7 +135,7 @@ pub fn is_blocked(address: &Address) -> bool {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn gate_read_frame(context: *mut xdp_md, arrival: *mut Arrival) -> u32 {
-    let frame = Linear::of_frame(context);
+    let frame = XdpFrame(context);
     read_into(arrival, &frame, Link::Ethernet, Offload::default())
 }
 

@@ -30,16 +30,26 @@ tests:
       - { series: 'throttle_gate_dropped_packets_total{instance="well",reason="blocked"}', values: 0+600x30 }
       - { series: 'throttle_untracked_connections_total{instance="ill"}', values: 0+5x30 }
       - { series: 'throttle_untracked_connections_total{instance="well"}', values: 7x30 }
+      - { series: 'throttle_list_file_fault{instance="ill",file="/etc/drop.txt",line="7"}', values: 1x30 }
+      - { series: 'throttle_list_file_fault{instance="ill",file="/etc/gone.txt"}', values: 1x30 }
+      - { series: 'throttle_list_file_fault{instance="well"}', values: 0x30 }
       - { series: 'throttle_warnings{instance="ill"}', values: 1x30 }
       - { series: 'throttle_warnings{instance="well"}', values: 0x30 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples:
-          - { labels: '{instance="ill"}', value: 10 }
+          - { labels: '{instance="ill"}', value: 12 }
     alert_rule_test:
       - alertname: ThrottleUnprotected
         eval_time: 30m
         exp_alerts:
           - exp_labels: { instance: ill, service: api, state: unprotected, reason: wrong_interface, severity: warning }
             exp_annotations: { summary: "api on ill is unprotected (wrong_interface); `throttle status` has the fix" }
+      - alertname: ThrottleListFileFaulty
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { instance: ill, file: /etc/drop.txt, line: "7", severity: warning }
+            exp_annotations: { summary: "/etc/drop.txt:7 on ill is bad, cut, empty or missing; `throttle status` says what is in force" }
+          - exp_labels: { instance: ill, file: /etc/gone.txt, severity: warning }
+            exp_annotations: { summary: "/etc/gone.txt on ill is bad, cut, empty or missing; `throttle status` says what is in force" }

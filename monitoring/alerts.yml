@@ -78,6 +78,14 @@ groups:
         annotations:
           summary: "The table of connections on {{ $labels.instance }} is full, and new ones pass unlimited"
 
+      - alert: ThrottleListFileFaulty
+        expr: throttle_list_file_fault == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.file }}{{ with $labels.line }}:{{ . }}{{ end }} on {{ $labels.instance }} is bad, cut, empty or missing; `throttle status` says what is in force"
+
       - alert: ThrottleWarning
         expr: throttle_warnings > 0
         for: 15m

@@ -87,7 +87,7 @@ fn lists(report: &mut Report) {
         subject.apply(&policy),
         "ms",
     );
-    let words = Ranges::flatten(&policy.lists.files, false).words;
+    let words = Ranges::flatten(&policy.lists).words;
     report.note("their map", size_of_val(&words[..]) as f64 / MIB, "MiB");
     let (name, ratio) = compare(
         "the million, most listed",

@@ -184,6 +184,7 @@ fn what_is_no_list_is_refused_with_its_place_and_cause() {
             "ip,reason\n192.0.2.1,a\n\n# b\n192.0.2.300,c",
             "list.txt:5:1: `192.0.2.300`",
         ),
+        ("reason,ip\na,192.0.2\nb,192.0.2.1", "list.txt:2:1: "),
         ("ip,reason\n192.0.2.1,a\n,b", "list.txt:3:1: "),
         (
             "ip,reason\n192.0.2.1,\"a\n192.0.2.2,b",
@@ -205,35 +206,111 @@ fn what_is_no_list_is_refused_with_its_place_and_cause() {
 }
 
 #[test]
-fn a_slip_that_would_block_far_too_much_or_nothing_is_a_warning() {
-    for (list, warning) in [
-        ("192.0.2.1\n0.0.0.0/0", "list.txt:2: `0.0.0.0/0` holds all"),
-        ("::/0", "list.txt:1: `::/0` holds all"),
-        ("128.0.0.0/1", "`128.0.0.0/1` holds half"),
-        ("0.0.0.0 - 255.255.255.255", "`0.0.0.0/0` holds all"),
-        ("192.0.2.7/2", "`192.0.2.7/2` means all of 192.0.0.0/2"),
-        ("ip,n\n192.0.2.7/16,1", "list.txt:2: `192.0.2.7/16`"),
+fn a_prefix_that_is_far_too_wide_is_a_bad_line() {
+    for (list, cause) in [
+        (
+            "192.0.2.1\n0.0.0.0/0",
+            "list.txt:2:1: `0.0.0.0/0` holds much",
+        ),
+        ("::/0", "list.txt:1:1: `::/0` holds much"),
+        ("2000::/4", "holds much"),
+        ("128.0.0.0/1", "holds much"),
+        ("64.0.0.0/4", "holds much"),
+        ("1.0.0.0 - 223.255.255.255", "holds much"),
+        ("add a 0.0.0.0/1", "holds much"),
+        (
+            "198.51.100.0/2",
+            "`198.51.100.0/2` means all of 192.0.0.0/2",
+        ),
+        ("ip,n\n192.0.2.7/16,1", "list.txt:2:1: `192.0.2.7/16`"),
         ("2001:db8::1/32", "means all of 2001:db8::/32"),
         ("::ffff:192.0.2.0/24", "means all of ::/24"),
-        ("", "is empty"),
-        ("\u{feff}\r\n", "is empty"),
-        ("ip,reason\n", "is empty"),
+    ] {
+        assert!(read(list).contains(cause), "{list}: {}", read(list));
+    }
+    let usual = "192.0.2.7/24\n224.0.0.0/3\n6.0.0.0/7\n2001:db8::1/64\n8000::/1\n3000::/4";
+    assert_eq!(policy(usual).unwrap().warnings(), [""; 0]);
+}
+
+#[test]
+fn a_list_with_no_entry_is_a_warning_unless_it_marks_its_end() {
+    for list in [
+        "",
+        "\u{feff}\r\n",
+        "ip,reason\n",
+        "start,end\n",
+        "; Spamhaus DROP List\n; Expires: soon\n",
+        "create a hash:ip family inet\n",
+        "{\"type\":\"metadata\",\"records\":0}\n",
     ] {
         let warnings = policy(list).unwrap().warnings();
         assert!(
-            warnings.len() == 1 && warnings[0].contains(warning),
+            warnings.len() == 1 && warnings[0].contains("list.txt: it is empty"),
             "{list}: {warnings:?}"
         );
     }
-    let usual = "192.0.2.7/24\n224.0.0.0/3\n2001:db8::1/64\n8000::/1";
-    for list in [usual, "# none yet"] {
-        assert_eq!(policy(list).unwrap().warnings(), [""; 0], "{list}");
+    for list in saved("# none yet\n# end") {
+        assert_eq!(policy(list).unwrap().warnings(), [""; 0]);
     }
-    assert!(
-        policy("192.0.2.7/2\n".repeat(1000))
-            .unwrap()
-            .warnings()
-            .len()
-            < 10
-    );
+}
+
+#[test]
+fn a_list_that_says_more_than_these_addresses_is_refused_with_the_cause() {
+    for (list, cause) in [
+        (
+            "add good 198.51.100.0/24\nadd bad 192.0.2.1",
+            ":2:1: it holds several sets, `good` and `bad`",
+        ),
+        (
+            "add whitelist 198.51.100.0/24\nadd bad6 2001:db8::1",
+            "several sets",
+        ),
+        (
+            "ip,action\n192.0.2.1,block\n192.0.2.2,allow",
+            ":3:1: `action=allow`",
+        ),
+        ("ip;Action\n192.0.2.1;DROP\n192.0.2.2;log", "`Action=log`"),
+        ("list,ip\nWhitelist,192.0.2.2", "`list=Whitelist`"),
+        (
+            "ip,allowed\n192.0.2.1,no\n192.0.2.2,yes",
+            ":3:1: `allowed=yes`",
+        ),
+        (
+            "{\"ip\":\"192.0.2.2\",\"action\":\"accept\"}",
+            "`action=accept`",
+        ),
+        (
+            "{\"ip\":\"192.0.2.2\",\"blocked\":false}",
+            "`blocked=false`",
+        ),
+        ("192.0.2.1 deny\n192.0.2.2 allow", ":2:1: `allow` does not"),
+        ("192.0.2.2,2026-01-02,action=allow", "`action=allow`"),
+        (
+            "cc|start|value\nUS|100.64.0.0|768",
+            "`start` begins a range",
+        ),
+        (
+            "ip,count\n100.64.0.0,768\n100.65.0.8,8",
+            ":2:1: `768` follows",
+        ),
+        ("100.64.0.0 1024", "`1024` follows"),
+        ("ip,num_addresses\n100.64.0.1,5", "`num_addresses` could be"),
+        ("{\"ip\":\"100.64.0.0\",\"count\":256}", "`256` follows"),
+        (
+            "ip,max\n100.64.0.0,100.64.2.255",
+            "cannot tell which column",
+        ),
+        ("ip,bis\n100.64.0.0,100.64.2.255", "`bis` could be the end"),
+    ] {
+        for list in saved(list) {
+            assert!(read(&list).contains(cause), "{list:?}: {}", read(&list));
+        }
+    }
+    for list in [
+        "ip,action,count\n192.0.2.0,Block,256\n192.0.2.7,,2",
+        "min,max\n192.0.2.0,192.0.2.0\n192.0.2.7,192.0.2.7",
+        "192.0.2.0 ; allow me to explain\n192.0.2.7 # allow",
+    ] {
+        assert_eq!(read(list), "192.0.2.0/32 192.0.2.7/32", "{list}");
+    }
 }

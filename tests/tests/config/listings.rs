@@ -103,7 +103,6 @@ fn allow_wins_spares_an_address_whoever_blocks_it() {
     let run_time = |prefix: &str| vec![change("block", prefix.parse().unwrap())];
     for (lists, changes) in [
         ("allow = '192.0.2.0/24'\nblock = '192.0.2.1'", vec![]),
-        ("allow = '192.0.2.0/24'\nblock_files = 'list.txt'", vec![]),
         ("allow_files = 'list.txt'\nblock = '192.0.2.1'", vec![]),
         ("allow_files = 'list.txt'\nblock = '192.0.2.0/29'", vec![]),
         ("allow = '192.0.2.0/24'", run_time("192.0.2.1/32")),
@@ -114,6 +113,21 @@ fn allow_wins_spares_an_address_whoever_blocks_it() {
             let policy = layers.policy(&changes, START).unwrap();
             assert_eq!(verdict(&policy, "192.0.2.1"), Some(wanted), "{lists}");
         }
+    }
+}
+
+#[test]
+fn an_allow_of_the_operator_beats_a_list_file() {
+    let allow = [change("allow", "192.0.2.0/24".parse().unwrap())];
+    for (config, changes) in [("allow = '192.0.2.0/24'", &[][..]), ("", &allow)] {
+        let layers = layers(
+            &format!("{config}\nblock_files = 'list.txt'\nblock = '192.0.2.2'"),
+            Vec::new(),
+        );
+        let policy = layers.policy(changes, START).unwrap();
+        assert_eq!(verdict(&policy, "192.0.2.1"), Some(Verdict::Allow));
+        assert_eq!(verdict(&policy, "192.0.2.2"), Some(Verdict::Block));
+        assert_eq!(policy.warnings(), [""; 0]);
     }
 }
 

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use ipnet::IpNet;
 use throttle::daemon::gate::Gate;
-use throttle::policy::{ListFiles, Listing, Policy, Verdict};
-use throttle_tests::{CLIENT4, CLIENT6, client4};
+use throttle::policy::{ListFiles, Listing, Policy, Spared, Verdict};
+use throttle_tests::{CLIENT4, CLIENT6, Packet, SERVER4, client4};
 
 use crate::rig::{Rig, TEN_PACKETS, ip, tcp, udp};
 
@@ -62,6 +62,20 @@ fn the_kernel_agrees_with_the_policy_on_nested_lists() {
             block: of(true).collect(),
             allow: of(false).collect(),
         });
+        policy.lists.allow_wins = size % 4 == 0;
+        let some_network = |_| {
+            let host = IpNet::from(clustered_address(&mut random));
+            std::iter::successors(Some(host), IpNet::supernet)
+                .nth(random.usize(..26))
+                .unwrap()
+        };
+        let networks = IpNet::aggregate(&(0..size % 7).map(some_network).collect());
+        let spared = |network| Spared {
+            network,
+            is_proxy: true,
+            entry: network,
+        };
+        policy.lists.spared = networks.into_iter().map(spared).collect();
         rig.apply(&policy);
         for _ in 0..100 {
             rig.advance(Duration::from_secs(1));
@@ -156,12 +170,26 @@ fn an_allow_that_wins_beats_the_blocks_inside_it_until_it_expires() {
         ["10.1.0.1", "10.1.0.2", "10.2.0.1", "10.2.0.2"].map(|it| rig.passes(&udp(ip(it))))
     };
     rig.apply(&policy);
-    assert_eq!(verdicts(&rig), [false; 4]);
+    assert_eq!(verdicts(&rig), [false, false, true, false]);
     policy.lists.allow_wins = true;
     rig.apply(&policy);
     assert_eq!(verdicts(&rig), [true; 4]);
     rig.advance(Duration::from_secs(2000));
     assert_eq!(verdicts(&rig), [true, true, false, false]);
+}
+
+#[test]
+fn a_list_file_does_not_stop_a_lease_but_the_operator_can() {
+    let offer = Packet::udp((ip("10.0.0.1"), 67), (SERVER4, 68));
+    let mut rig = Rig::new("block = '10.0.0.0/8'");
+    assert!(!rig.passes(&offer));
+    let mut policy = Policy::default();
+    policy.lists.files = Arc::new(ListFiles {
+        block: vec!["10.0.0.0/8".parse().unwrap()],
+        allow: Vec::new(),
+    });
+    rig.apply(&policy);
+    assert!(rig.passes(&offer) && !rig.passes(&udp(ip("10.0.0.1"))));
 }
 
 #[test]

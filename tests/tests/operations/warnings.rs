@@ -11,7 +11,7 @@ fn a_warning_shows_in_check_on_reload_and_in_status_until_it_is_fixed() {
     host.ip("route add 203.0.113.0/24 via 198.18.0.200");
     let _daemon = bed.start("");
     let said_everywhere = |config: &str| {
-        host.configure(&format!("block_files = 'list.txt'\n{config}"));
+        host.configure(config);
         let checked = host.try_throttle(&["check", host.config_path().to_str().unwrap()]);
         let reloaded = host.try_throttle(&["reload"]);
         [
@@ -20,59 +20,31 @@ fn a_warning_shows_in_check_on_reload_and_in_status_until_it_is_fixed() {
             status(host).warnings.join("\n"),
         ]
     };
-    for (list, config, named, fix) in [
+    for (block, named, fix) in [
         (
             "198.18.0.0/15",
-            "",
-            "198.18.0.0/15 in `block_files` holds this host's own network 198.18.0.0/24",
-            "allow = '198.18.0.0/24'",
+            "198.18.0.0/15 holds this host's own network 198.18.0.0/24",
+            "198.18.0.0/24",
         ),
         (
             "2001:db8::/32",
-            "",
             "own network 2001:db8::/64",
-            "allow = '2001:db8::/64'",
+            "2001:db8::/64",
         ),
-        (
-            "198.18.0.0/31",
-            "",
-            "own address 198.18.0.1",
-            "allow = '198.18.0.1'",
-        ),
-        (
-            "198.18.0.192/26",
-            "",
-            "own router 198.18.0.200",
-            "allow = '198.18.0.200'",
-        ),
-        (
-            "198.19.1.7",
-            "allow = '198.19.1.0/24'",
-            "198.19.1.7/32 is blocked although",
-            "allow_wins = true",
-        ),
-        ("198.19.1.7/16", "", "list.txt:1: `198.19.1.7/16`", ""),
-        (
-            "#",
-            "[[service]]\nport = 80\ndirection = 'outbound'",
-            "every host on port 80",
-            "address = '::2'",
-        ),
+        ("198.18.0.0/31", "own address 198.18.0.1", "198.18.0.1"),
+        ("198.18.0.192/26", "own router 198.18.0.200", "198.18.0.200"),
     ] {
-        host.write("list.txt", list);
-        for said in said_everywhere(config) {
+        let config = format!("block = '{block}'");
+        for said in said_everywhere(&config) {
             assert!(
                 said.contains(named) && said.lines().count() == 1,
-                "{list}: {said}"
+                "{block}: {said}"
             );
         }
-        if fix.is_empty() {
-            host.write("list.txt", "198.19.1.7");
-        }
         assert_eq!(
-            said_everywhere(&format!("{config}\n{fix}")),
+            said_everywhere(&format!("{config}\nallow = '{fix}'")),
             [""; 3],
-            "{list}"
+            "{block}"
         );
     }
 }

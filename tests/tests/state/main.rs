@@ -2,6 +2,7 @@
 
 mod blocks;
 mod directories;
+mod lists;
 mod loss;
 mod released;
 mod usage;

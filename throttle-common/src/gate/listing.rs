@@ -1,4 +1,4 @@
-//! Blocks and allows, by longest prefix.
+//! Blocks and allows, by longest prefix. No list file overrules an allow in the trie.
 //!
 //! Prefixes of the config and of commands are in a trie, where one can be changed at once. Those
 //! of list files are flattened into [`ranges`], which take a tenth of a trie's memory.
@@ -20,6 +20,8 @@ pub const MEMOS: u32 = 256;
 /// How many expired prefixes, one inside the other, a lookup sees through.
 const MAX_EXPIRED: u32 = 8;
 const TABLE_BITS: u32 = u32::BITS;
+/// Marks a [`Listed`] that comes from a list file.
+pub const FROM_FILE: u16 = 1 << 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -58,6 +60,10 @@ impl Match {
         Self(self.0 | 1 << 24)
     }
 
+    pub fn is_overriding(self) -> bool {
+        self == self.overriding()
+    }
+
     /// Itself, unless `other` outranks it.
     #[inline(always)]
     #[must_use]
@@ -82,7 +88,12 @@ pub struct Treatment(pub u32);
 impl Treatment {
     #[inline(always)]
     pub fn listed(self) -> Listed {
-        Listed::from_number(self.0 & 0xffff)
+        Listed::from_number(self.0 & u32::from(FROM_FILE - 1))
+    }
+
+    #[inline(always)]
+    pub(super) fn is_from_file(self) -> bool {
+        self.0 & u32::from(FROM_FILE) != 0
     }
 
     /// Zero stands for the rates of `[per_source]`.
@@ -251,7 +262,7 @@ pub fn matches<M: Maps>(maps: &M, address: Address, generation: u32, now_ns: u64
             rates = (maps.prefix(&key(PrefixTable::Overrides))).map_or(rates, PrefixEntry::found);
         }
     }
-    if rules.has(feature::LIST_FILES) {
+    if rules.has(feature::LIST_FILES) && listed.value() != Listed::Allow as u16 {
         let filed = ranges::find(maps, &rules.files, address);
         listed = listed.unless_outranked(filed.unwrap_or_default());
     }

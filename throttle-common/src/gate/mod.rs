@@ -166,6 +166,9 @@ impl<'a, M: Maps> Gate<'a, M> {
         {
             treatment = self.treatment(arrival, pace, roll);
             match treatment.listed() {
+                // Until it has a lease, the host cannot know which network to spare.
+                Listed::Block
+                    if arrival.control == Control::Dhcp as u8 && treatment.is_from_file() => {}
                 Listed::Block => return Verdict::Blocked,
                 Listed::Allow => return Verdict::Pass,
                 Listed::Neither => {}

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{admission, fleet, gate};
 use crate::kernel::{Interface, Mode};
+use crate::policy::{ListFault, Spared};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
@@ -17,6 +18,11 @@ pub struct Status {
     pub dry_run: bool,
     pub interfaces: Vec<Interface>,
     pub gate: gate::Report,
+    #[serde(default)]
+    pub list_faults: Vec<ListFault>,
+    /// The first few networks that stay reachable although a list file holds them.
+    #[serde(default)]
+    pub spared: Vec<Spared>,
     pub admission: admission::Report,
     /// None unless the config has a `[fleet]`.
     pub fleet: Option<fleet::Report>,

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 
@@ -27,9 +26,17 @@ pub struct Args {
 pub fn run(args: &Args, _: &Global) -> Result<()> {
     let name = args.file.display().to_string();
     let name = text::printable(&name);
-    let policy = read(args, &name).map_err(|error| invalid(&error))?;
-    for warning in policy.warnings().into_iter().chain(host_warnings(&policy)) {
+    let networks = OwnNetworks::read();
+    let policy = read(args, &name, &networks).map_err(|error| invalid(&error))?;
+    for warning in policy
+        .warnings()
+        .into_iter()
+        .chain(host_warnings(&policy, &networks))
+    {
         eprintln!("{name}: warning: {warning}");
+    }
+    for spared in &policy.lists.spared {
+        writeln!(io::stdout(), "{spared}")?;
     }
     Ok(writeln!(
         io::stdout(),
@@ -44,14 +51,16 @@ pub(super) fn invalid(error: &dyn std::fmt::Display) -> Exit {
     Exit(2)
 }
 
-fn read(args: &Args, name: &str) -> Result<Policy> {
+fn read(args: &Args, name: &str, networks: &OwnNetworks) -> Result<Policy> {
     if args.fleet {
         return Ok(Policy::parse_for_fleet(
             name,
             &policy::read_config(&args.file)?,
         )?);
     }
-    let policy = Layers::load(Some(&args.file), &args.flags)?.policy([], SystemTime::now())?;
+    let policy = Layers::load(Some(&args.file), &args.flags)?
+        .on_host(networks)
+        .sound_policy()?;
     ensure!(
         args.auto || !policy.interfaces.is_empty(),
         "{name}:1:1: `interfaces` is missing; add interfaces = [\"eth0\"] at the top, or check with --interface, --auto or --fleet"
@@ -59,14 +68,14 @@ fn read(args: &Args, name: &str) -> Result<Policy> {
     Ok(policy)
 }
 
-fn host_warnings(policy: &Policy) -> Vec<String> {
+fn host_warnings(policy: &Policy, networks: &OwnNetworks) -> Vec<String> {
     let own_session = ssh::client_address().and_then(|own| {
         let block = policy.lists.block_of(own.into())?;
         Some(format!(
             "the block of {block} holds {own}, where your SSH connection comes from; remove it, or add \"{own}\" to `allow`"
         ))
     });
-    let mut warnings = OwnNetworks::read().warnings(policy);
+    let mut warnings = networks.warnings(policy);
     warnings.extend(own_session);
     warnings
 }

@@ -42,6 +42,7 @@ fn describe(status: &Status) -> String {
         all_service_remarks(status).join("\n"),
         classes(&status.admission),
         gate(status).join("\n"),
+        spared(status).join("\n"),
         remarks(status).join("\n"),
     ];
     let present: Vec<_> = sections.into_iter().filter(|it| !it.is_empty()).collect();
@@ -239,6 +240,10 @@ fn gate(status: &Status) -> Vec<String> {
 }
 
 /// About the host as a whole, a line each.
+fn spared(status: &Status) -> Vec<String> {
+    status.spared.iter().map(ToString::to_string).collect()
+}
+
 pub(super) fn remarks(status: &Status) -> Vec<String> {
     let report = &status.admission;
     let mut lines = Vec::new();

@@ -31,6 +31,8 @@ const TICK: Duration = Duration::from_millis(50);
 const IDLE_TICK_PER_POOL: Duration = Duration::from_millis(1);
 /// How long an interface that returns may go unprotected, and how often the watchdog is fed.
 const ROUND: Duration = Duration::from_secs(1);
+/// A list of reserved space can hold thousands of proxies. `check` names them all.
+const SPARED_SHOWN: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -177,14 +179,18 @@ impl Engine {
     }
 
     pub fn status(&self) -> Status {
+        let policy = self.policy();
+        let spared = policy.lists.spared.iter().copied();
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
             started: self.started,
             time: Timestamp::now(),
-            dry_run: self.policy.borrow().dry_run,
+            dry_run: policy.dry_run,
             interfaces: self.kernel.interfaces().to_vec(),
             gate: self.gate.report(),
+            list_faults: policy.lists.file_faults.clone(),
+            spared: spared.take(SPARED_SHOWN).collect(),
             admission: self.protection.fill(self.admission.report()),
             fleet: self.fleet.as_ref().map(|it| it.at(Timestamp::now())),
             changes: self.change_count,

@@ -17,12 +17,13 @@ use super::mailbox::{Inbox, Mailbox};
 use crate::api::{Event, EventKind, Outcome, RecordedChange, Status};
 use crate::policy::{Change, Discovered, FleetLayer, Layers, OwnNetworks, Policy};
 use crate::store::changes::{Changes, Undone, Writer};
+use crate::store::lists;
 use crate::text::printable;
 
 /// How soon a failed save is tried again, and a jump of the wall clock noticed.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
-/// How soon a new address of the host is compared with the lists.
-const NETWORKS_INTERVAL: Duration = Duration::from_secs(10);
+/// How soon a new address of the host is compared with `block`, and list files are stored again.
+const SLOW_UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Those that a change brought. Repeating the standing ones after each would bury them.
 type NewWarnings = Vec<String>;
@@ -44,13 +45,14 @@ pub(super) struct Setup {
 pub struct PolicyManager {
     in_force: Stack,
     own_networks: OwnNetworks,
-    networks_read: Instant,
     access: Access,
     /// Why `access` is not what the policy asks for.
     ungranted: Option<String>,
     writer: Writer,
     /// Why the changes are not on disk.
     unsaved: Option<String>,
+    /// Why the list files in force are not on disk.
+    unsaved_lists: Option<String>,
     run_dir: PathBuf,
     state_dir: PathBuf,
     stager: Stager,
@@ -60,7 +62,7 @@ pub struct PolicyManager {
 
 impl PolicyManager {
     pub(super) fn spawn(setup: Setup, inbox: Inbox<Self>) -> Result<()> {
-        let manager = Self {
+        let mut manager = Self {
             in_force: Stack {
                 layers: setup.layers,
                 changes: setup.changes.into(),
@@ -69,17 +71,18 @@ impl PolicyManager {
                 is_whole: false,
             },
             own_networks: OwnNetworks::read(),
-            networks_read: Instant::now(),
             access: setup.access,
             ungranted: None,
             writer: Writer::new(&setup.state_dir),
             unsaved: None,
+            unsaved_lists: None,
             run_dir: setup.run_dir,
             state_dir: setup.state_dir,
             stager: setup.stager,
             engine: setup.engine,
             events: setup.events,
         };
+        manager.save_lists();
         manager.report_warnings();
         let thread = thread::Builder::new().name("policy".to_owned());
         thread.spawn(move || manager.run(&inbox))?;
@@ -88,6 +91,7 @@ impl PolicyManager {
 
     fn run(mut self, inbox: &Inbox<Self>) {
         let mut next_upkeep = Instant::now();
+        let mut next_slow_upkeep = next_upkeep + SLOW_UPKEEP_INTERVAL;
         loop {
             let expiry = self.in_force.policy.lists.next_expiry();
             let remaining = expiry.and_then(|due| due.duration_since(SystemTime::now()).ok());
@@ -100,6 +104,10 @@ impl PolicyManager {
                 self.upkeep();
                 next_upkeep = Instant::now() + UPKEEP_INTERVAL;
             }
+            if Instant::now() >= next_slow_upkeep {
+                self.slow_upkeep();
+                next_slow_upkeep = Instant::now() + SLOW_UPKEEP_INTERVAL;
+            }
         }
     }
 
@@ -108,10 +116,36 @@ impl PolicyManager {
         if self.unsaved.is_some() || self.writer.has_idle_journal() {
             self.save_whole();
         }
-        if self.networks_read.elapsed() >= NETWORKS_INTERVAL {
-            self.read_own_networks();
-            self.report_warnings();
+        if !self.in_force.policy.lists.files.block.is_empty() {
+            self.follow_own_networks();
         }
+    }
+
+    fn slow_upkeep(&mut self) {
+        if self.unsaved_lists.is_some() {
+            self.save_lists();
+        }
+        self.own_networks = OwnNetworks::read();
+        self.report_warnings();
+    }
+
+    /// A network that the host joins may be one that a list file blocks.
+    fn follow_own_networks(&mut self) {
+        if self.in_force.layers.is_on_host(&OwnNetworks::read()) {
+            return;
+        }
+        // The next round tries again.
+        if let Err(error) = self.apply_layers(self.in_force.layers.clone()) {
+            log::warn!("cannot spare this host's networks from the list files: {error:#}");
+        }
+        self.report_warnings();
+    }
+
+    fn save_lists(&mut self) {
+        let failure = lists::save(&self.in_force.layers, &self.state_dir).err();
+        self.unsaved_lists = failure.map(|error| {
+            format!("the list files are in force, but a restart would find no good copy of them: {error:#}")
+        });
     }
 
     /// Fails unless the next process, of whichever version, would find every change.
@@ -144,8 +178,7 @@ impl PolicyManager {
     }
 
     pub fn reload(&mut self) -> Result<Outcome> {
-        let reloaded = (self.in_force.layers.reload().map_err(Into::into))
-            .and_then(|layers| self.apply_layers(layers));
+        let reloaded = self.apply_files();
         let message = match self.in_force.layers.path() {
             Some(path) => format!("reloaded {}", printable(&path.display().to_string())),
             None => "nothing to reload: the daemon was started without --config".to_owned(),
@@ -266,10 +299,18 @@ impl PolicyManager {
         self.announce("changes", message, id, applied)
     }
 
+    fn apply_files(&mut self) -> Result<NewWarnings> {
+        let layers = self.in_force.layers.reload()?;
+        layers.check_new_list_files(&self.in_force.layers)?;
+        let warnings = self.apply_layers(layers)?;
+        self.save_lists();
+        Ok(warnings)
+    }
+
     fn apply_layers(&mut self, layers: Layers) -> Result<NewWarnings> {
-        self.read_own_networks();
+        self.own_networks = OwnNetworks::read();
         self.apply(Stack::new(
-            layers,
+            layers.on_host(&self.own_networks),
             Arc::clone(&self.in_force.changes),
             None,
         )?)
@@ -302,10 +343,6 @@ impl PolicyManager {
             self.unsaved = failure;
             self.report_warnings();
         }
-    }
-
-    fn read_own_networks(&mut self) {
-        (self.own_networks, self.networks_read) = (OwnNetworks::read(), Instant::now());
     }
 
     fn announce(
@@ -347,7 +384,7 @@ impl PolicyManager {
 
     fn all_warnings(&self) -> Vec<String> {
         let mut warnings = self.policy_warnings();
-        warnings.extend(self.unsaved.clone());
+        warnings.extend(self.unsaved.iter().chain(&self.unsaved_lists).cloned());
         warnings
     }
 

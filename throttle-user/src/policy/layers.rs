@@ -1,6 +1,7 @@
 //! Merges the layers of a policy: fleet, file, flags, run-time changes. Later wins. What is
 //! discovered goes under run-time changes, wherever the others leave room.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -10,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::document::{Document, read_config};
 use super::draft::Draft;
-use super::list_file::Loaded;
+use super::list_file::{LastGood, Loaded};
 use super::read::{Mistake, Origin};
 use super::validate::{self, Flaw};
-use super::{Change, Discovered, Error, Flags, Policy, Verdict};
+use super::{Change, Discovered, Error, Flags, OwnNetworks, Policy, Verdict};
 
 /// The lowest layer, as the fleet's store holds it. It has no `Debug`: `config` may hold keys.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,11 +35,12 @@ pub struct Layers {
     flags: Flags,
     discovered: Option<Arc<Discovered>>,
     list_files: Loaded,
+    own_networks: BTreeSet<IpNet>,
     merged: Arc<Draft>,
 }
 
 impl Layers {
-    /// Reads `file` and its list files.
+    /// Reads `file` and its list files. A fault in one of those is only a warning.
     pub fn load(file: Option<&Path>, flags: &Flags) -> Result<Self, Error> {
         Self {
             path: file.map(Path::to_owned),
@@ -64,6 +66,46 @@ impl Layers {
         .merge(Self::refresh_list_files)
     }
 
+    /// Fails for a bad or missing list file that `earlier` does not name: whoever has just named
+    /// it can mend it, and no block depends on it yet.
+    pub fn check_new_list_files(&self, earlier: &Self) -> Result<(), Error> {
+        let mistake = self.list_files.first_mistake(&earlier.list_files);
+        match self.file.as_ref().zip(mistake) {
+            Some((file, mistake)) => Err(file.place(mistake)),
+            None => Ok(()),
+        }
+    }
+
+    /// Each list file, with the version of it that is in force.
+    pub fn last_good(&self) -> impl Iterator<Item = (&Path, Verdict, Option<&LastGood>)> {
+        self.list_files.last_good()
+    }
+
+    /// The same, where `stored` gives the versions of the list files that were in force before.
+    pub fn with_last_good(
+        &self,
+        stored: impl Fn(&Path, Verdict) -> Option<LastGood>,
+    ) -> Result<Self, Error> {
+        Self {
+            list_files: self.list_files.over(stored),
+            ..self.clone()
+        }
+        .merge(|layers, _| layers.list_files.clone())
+    }
+
+    /// The same on a host with these networks, which no list file may block.
+    #[must_use]
+    pub fn on_host(self, networks: &OwnNetworks) -> Self {
+        Self {
+            own_networks: networks.prefixes(),
+            ..self
+        }
+    }
+
+    pub fn is_on_host(&self, networks: &OwnNetworks) -> bool {
+        networks.prefixes() == self.own_networks
+    }
+
     /// The same over another fleet layer. Reads no file.
     pub fn with_fleet(&self, fleet: Option<&FleetLayer>) -> Result<Self, Error> {
         let document = |fleet: &FleetLayer| Document::new("fleet policy", &fleet.config);
@@ -76,7 +118,7 @@ impl Layers {
                 .collect(),
             ..self.clone()
         }
-        .merge(|layers, _| Ok(layers.list_files.clone()))
+        .merge(|layers, _| layers.list_files.clone())
     }
 
     /// The same with what `run --auto` has found now. Reads no file.
@@ -85,7 +127,7 @@ impl Layers {
             discovered: Some(found.into()),
             ..self.clone()
         }
-        .merge(|layers, _| Ok(layers.list_files.clone()))
+        .merge(|layers, _| layers.list_files.clone())
     }
 
     /// Whether interfaces and services are being found, so that none need be named.
@@ -103,11 +145,19 @@ impl Layers {
         let changes: Vec<_> = changes.into_iter().collect();
         // Keys first, since `allow_wins` bears on the lists.
         (changes.iter()).try_for_each(|change| change.apply_to_keys(&mut draft))?;
+        let proxies: Vec<_> = draft.policy.all_proxies().copied().collect();
+        draft.policy.lists.spare(&self.own_networks, &proxies);
         for change in self.listings(changes, now) {
             change.apply_to_lists(&mut draft.policy.lists);
         }
         // The layers are valid by themselves, so their text holds nothing to point at.
         validate::finish(draft).map_err(|flaw| flaw.error)
+    }
+
+    /// The policy with no changes, unless a list file is bad or missing.
+    pub fn sound_policy(&self) -> Result<Policy, Error> {
+        self.check_new_list_files(&Self::default())?;
+        self.policy([], SystemTime::now())
     }
 
     /// Like [`Self::policy`], but leaves out the changes that no longer fit, as when the file has
@@ -193,10 +243,7 @@ impl Layers {
             .filter(move |it| !it.has_expired(now))
     }
 
-    fn merge(
-        mut self,
-        list_files: fn(&Self, &Draft) -> Result<Loaded, Error>,
-    ) -> Result<Self, Error> {
+    fn merge(mut self, list_files: fn(&Self, &Draft) -> Loaded) -> Result<Self, Error> {
         let mut draft = Draft::default();
         if let Some(fleet) = &self.fleet {
             fleet.apply(Origin::Fleet, &mut draft)?;
@@ -214,13 +261,13 @@ impl Layers {
         if let Some(discovered) = &self.discovered {
             discovered.apply(&mut draft);
         }
-        self.list_files = list_files(&self, &draft)?;
+        self.list_files = list_files(&self, &draft);
 
         let lists = &mut draft.policy.lists;
         lists.files = self.list_files.prefixes.clone();
-        lists.file_warnings.clone_from(&self.list_files.warnings);
+        lists.file_faults = self.list_files.faults();
         entries.retain(|prefix, listing| {
-            let beats_files = lists.allow_wins && listing.verdict == Verdict::Allow;
+            let beats_files = listing.verdict == Verdict::Allow;
             lists.exactly(prefix).is_none() || beats_files && !lists.entries.contains_key(prefix)
         });
         draft.listed_locally = self
@@ -238,13 +285,8 @@ impl Layers {
         })
     }
 
-    fn refresh_list_files(&self, draft: &Draft) -> Result<Loaded, Error> {
-        let Some(file) = &self.file else {
-            return Ok(Loaded::default());
-        };
-        self.list_files
-            .refresh(&draft.list_files)
-            .map_err(|mistake| file.place(mistake))
+    fn refresh_list_files(&self, draft: &Draft) -> Loaded {
+        self.list_files.refresh(&draft.list_files)
     }
 
     /// Blames the document that has most of the flaw's path, and the later one of equals.
@@ -266,7 +308,7 @@ impl Layers {
 impl Policy {
     /// The policy of one file and its list files.
     pub fn read(file: &Path) -> Result<Self, Error> {
-        Layers::load(Some(file), &Flags::default())?.policy([], SystemTime::now())
+        Layers::load(Some(file), &Flags::default())?.sound_policy()
     }
 
     /// The policy of one config. Its paths are relative to the working directory.
@@ -275,9 +317,7 @@ impl Policy {
             file: Some(Document::new("config", config)?),
             ..Layers::default()
         };
-        layers
-            .merge(Layers::refresh_list_files)?
-            .policy([], SystemTime::now())
+        layers.merge(Layers::refresh_list_files)?.sound_policy()
     }
 
     /// The policy of a config meant for a fleet, which errors call `name`.
@@ -286,8 +326,6 @@ impl Policy {
             fleet: Some(Document::new(name, config)?),
             ..Layers::default()
         };
-        layers
-            .merge(Layers::refresh_list_files)?
-            .policy([], SystemTime::now())
+        layers.merge(Layers::refresh_list_files)?.sound_policy()
     }
 }

@@ -26,6 +26,7 @@ pub use document::read_config;
 pub use error::Error;
 pub use flags::Flags;
 pub use layers::{FleetLayer, Layers};
+pub use list_file::LastGood;
 pub use model::*;
 pub use redaction::without_keys;
 pub use warnings::{OwnNetworks, doubt_host_bits};

@@ -38,7 +38,7 @@ pub(super) struct Memory {
 impl Memory {
     pub fn new(policy: &Policy, key: Key) -> Self {
         let mut tables = Tables::compile(policy, key);
-        let ranges = Ranges::flatten(&policy.lists.files, policy.lists.allow_wins);
+        let ranges = Ranges::flatten(&policy.lists);
         tables.rules.files = ranges.index;
         // Only commands set an expiry, and a replay has none.
         let prefixes: HashMap<_, _> = tables.prefixes(0, |_| u64::MAX).collect();

@@ -42,7 +42,7 @@ pub fn write(path: &Path, version: u32, content: &impl Serialize) -> Result<()> 
     replace(path, &json).with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(super) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     // A fixed name, so that crashes cannot pile up drafts.
     let draft = path.with_added_extension("new");
     let mut file = OpenOptions::new()

@@ -1,11 +1,12 @@
 //! Which etcd a command talks to, and as whom.
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 
 use crate::cli::Global;
-use crate::policy::{Fleet, Policy, parse};
+use crate::policy::{Flags, Fleet, Layers, parse};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reaching etcd")]
@@ -39,8 +40,12 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn settings(&self, global: &Global) -> Result<Fleet> {
         let base = match &self.config {
-            Some(file) => (Policy::read(file)?.fleet)
-                .with_context(|| format!("{} has no [fleet] table", file.display()))?,
+            Some(file) => {
+                // A bad list file is no reason to keep anyone from the fleet.
+                let layers = Layers::load(Some(file), &Flags::default())?;
+                (layers.policy([], SystemTime::now())?.fleet)
+                    .with_context(|| format!("{} has no [fleet] table", file.display()))?
+            }
             None if self.etcd.is_empty() => {
                 of_daemon(global).context("name etcd with --etcd URL or --config FILE")?
             }

@@ -10,7 +10,7 @@ use crate::api::Status;
 use crate::api::admission::{Class, Pool, Refusals, Report, Service, Tenant, Unit};
 use crate::api::gate::Traffic;
 use crate::kernel::Mode;
-use crate::policy::Pod;
+use crate::policy::{ListFault, Pod};
 use crate::text::printable;
 
 /// Six series each, on every host of a fleet.
@@ -137,6 +137,17 @@ fn host(sheet: &mut Sheet, status: &Status) {
     sheet.gauges(&INTERFACE_GAUGES, &interfaces.collect::<Vec<_>>());
     let drops = (status.gate.reasons.iter()).map(|(reason, it)| (label("reason", reason), it));
     sheet.counters(&DROP_COUNTERS, &drops.collect::<Vec<_>>());
+    list_faults(sheet, &status.list_faults);
+}
+
+fn list_faults(sheet: &mut Sheet, faults: &[ListFault]) {
+    let series = faults.iter().map(|it| {
+        let line = it.line.map(|line| line.to_string()).unwrap_or_default();
+        (with(&label("file", &it.file), "line", line), 1.0)
+    });
+    let none = faults.is_empty().then(|| (Labels::new(), 0.0));
+    let help = "1 for each list file that is bad, cut, empty or missing";
+    sheet.gauge("list_file_fault", help, series.chain(none));
 }
 
 fn pools(sheet: &mut Sheet, pools: &[Pool], pods: &Pods<'_>) {

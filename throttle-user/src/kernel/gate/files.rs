@@ -9,7 +9,7 @@ use throttle_common::gate::{Rules, feature};
 
 use crate::kernel::{Kernel, SharedArray};
 use crate::policy::tables::gate::Ranges;
-use crate::policy::{ListFiles, Lists};
+use crate::policy::{ListFiles, Lists, Spared};
 
 const BPF_F_MMAPABLE: u32 = 1 << 10;
 /// Lets it differ in length from the map that the programs were verified with.
@@ -23,6 +23,7 @@ enum Slot {
     Adopted,
     Filled {
         files: Arc<ListFiles>,
+        spared: Vec<Spared>,
         allow_wins: bool,
         index: FileIndex,
     },
@@ -47,10 +48,12 @@ impl Files {
     pub fn stage(&mut self, lists: &Lists, in_force: u64) -> Result<FileIndex> {
         if let Slot::Filled {
             files,
+            spared,
             allow_wins,
             index,
         } = &self.slots[in_force as usize]
             && Arc::ptr_eq(files, &lists.files)
+            && *spared == lists.spared
             && *allow_wins == lists.allow_wins
         {
             return Ok(*index);
@@ -62,11 +65,12 @@ impl Files {
                 ..FileIndex::default()
             });
         }
-        let Ranges { words, index } = Ranges::flatten(&lists.files, lists.allow_wins);
+        let Ranges { words, index } = Ranges::flatten(lists);
         let index = FileIndex { slot, ..index };
         self.fill(slot, &words)?;
         self.slots[slot as usize] = Slot::Filled {
             files: Arc::clone(&lists.files),
+            spared: lists.spared.clone(),
             allow_wins: lists.allow_wins,
             index,
         };

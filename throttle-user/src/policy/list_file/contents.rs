@@ -1,133 +1,183 @@
-//! The text of one list file, to its prefixes.
+//! The text of one list file, to the prefixes of its good lines and its first fault.
 
 use std::borrow::Cow;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use ipnet::IpNet;
 
+use super::feeds::{self, Sets};
 use super::line::{self, Entry};
+use super::packed::Packed;
 use super::table::Header;
-use super::{feeds, too_many};
-use crate::policy::Error;
+use super::width::{self, Numbers};
 use crate::policy::document::read_text;
+use crate::policy::error::quoted;
 use crate::policy::limits::{MAX_FILE_PREFIXES, MAX_LIST_FILE_BYTES};
-use crate::policy::warnings::{MOST_OF_A_KIND, doubt_prefix};
-use crate::text::printable;
+use crate::policy::{Error, Verdict};
 
 /// Published lists overlap, so repeats may take the count this far before they are removed.
 const MAX_WITH_REPEATS: usize = 4 * MAX_FILE_PREFIXES;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// A last line that says that nothing is missing. A download that was cut cannot have it.
+const END_MARK: &str = "# end";
 
-/// Adds the prefixes of the file to `list`, and what looks like a slip to `warnings`.
-pub(super) fn read(
-    path: &Path,
-    list: &mut Vec<IpNet>,
-    warnings: &mut Vec<String>,
-) -> Result<(), Error> {
-    let name = path.display().to_string();
-    let bytes = read_text(path, MAX_LIST_FILE_BYTES).map_err(|error| error.within(&name))?;
+#[derive(Clone, Default)]
+pub(super) struct Contents {
+    pub prefixes: Packed,
+    pub fault: Option<Fault>,
+    /// The number and text of the last line, if it has no line end.
+    pub open_line: Option<(usize, String)>,
+}
+
+#[derive(Clone)]
+pub(super) struct Fault {
+    /// The line and the column.
+    pub place: Option<(usize, usize)>,
+    pub cause: Error,
+    /// A list that has yet to be filled is no mistake in the config.
+    pub is_empty: bool,
+}
+
+impl Fault {
+    pub fn at(line: usize, column: usize, cause: Error) -> Self {
+        Self {
+            place: Some((line, column)),
+            ..cause.into()
+        }
+    }
+
+    pub fn too_many() -> Self {
+        Error::new(format!(
+            "the list files hold too many prefixes; the most is {MAX_FILE_PREFIXES}"
+        ))
+        .into()
+    }
+
+    fn empty() -> Self {
+        let cause = format!(
+            "it is empty, with no entry; download it again, or make `{END_MARK}` its last line if that is meant"
+        );
+        Self {
+            is_empty: true,
+            ..Error::new(cause).into()
+        }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(cause: Error) -> Self {
+        Self {
+            place: None,
+            cause,
+            is_empty: false,
+        }
+    }
+}
+
+/// Fails where no line of the file can be trusted.
+pub(super) fn read(path: &Path, verdict: Verdict) -> Result<Contents, Fault> {
+    let mut magic = [0; 2];
+    if File::open(path)
+        .and_then(|mut it| it.read_exact(&mut magic))
+        .is_ok()
+        && magic == GZIP_MAGIC
+    {
+        return Err(Error::new("it is compressed; unpack it with gunzip").into());
+    }
+    let bytes = read_text(path, MAX_LIST_FILE_BYTES)?;
     // Comments come in any encoding, and prefixes are ASCII in all of them.
     let mut text = String::from_utf8_lossy(&bytes);
     if text.contains('\r') {
         text = Cow::Owned(text.replace("\r\n", "\n").replace('\r', "\n"));
     }
     let text = text.trim_start_matches('\u{feff}');
-    let header = Header::find(text);
-    let count_before = list.len();
     let mut reader = Reader {
-        name: &printable(&name),
-        list,
-        warnings,
-        numbers: Numbers::NoneYet,
+        verdict,
+        list: Vec::new(),
+        fault: None,
+        numbers: Numbers::default(),
     };
-    match &header {
-        Some(header) if header.delimiter().is_some() => header
-            .read_rows(|line, entry| reader.take(line, entry))
-            .map_err(|(line, error)| error.within(format!("{name}:{line}:1"))),
-        Some(header) => reader.read_lines(header.line + 1, header.rows),
-        None => reader.read_lines(1, text),
-    }?;
-    reader.check_numbers()?;
-    // A file of comments alone is kept empty on purpose.
-    if list.len() == count_before && (header.is_some() || text.chars().all(line::is_blank)) {
-        let name = printable(&name);
-        warnings.push(format!(
-            "the list {name} is empty; download it again, or put a # comment in it"
-        ));
+    reader.read(text)?;
+    if reader.list.len() > MAX_WITH_REPEATS {
+        return Err(Fault::too_many());
     }
-    Ok(())
+    let is_marked = (text.trim_end().lines().next_back()).is_some_and(|it| it.trim() == END_MARK);
+    let last_line = text.rsplit('\n').next().unwrap_or_default().trim();
+    let doubt = || {
+        reader
+            .numbers
+            .doubt()
+            .map(|(line, cause)| Fault::at(line, 1, cause))
+    };
+    let emptiness = (reader.list.is_empty() && !is_marked).then(Fault::empty);
+    Ok(Contents {
+        fault: reader.fault.or_else(doubt).or(emptiness),
+        prefixes: Packed::new(reader.list),
+        open_line: (!last_line.is_empty() && !is_marked)
+            .then(|| (text.lines().count(), last_line.to_owned())),
+    })
 }
 
-struct Reader<'a> {
-    name: &'a str,
-    list: &'a mut Vec<IpNet>,
-    warnings: &'a mut Vec<String>,
+struct Reader {
+    verdict: Verdict,
+    list: Vec<IpNet>,
+    fault: Option<Fault>,
     numbers: Numbers,
 }
 
-/// What the bare numbers behind addresses are. Feeds put a count of reports there, but so many
-/// addresses are odd that one line soon shows a count not to be a length.
-enum Numbers {
-    NoneYet,
-    /// Each so far fits its address as a length. This is the first, and its line.
-    Lengths(IpNet, usize),
-    Counts,
-}
+impl Reader {
+    fn read(&mut self, text: &str) -> Result<(), Fault> {
+        // An error page may show the address that asked for it, on a line of its own.
+        if let Some(tag) = text
+            .split_whitespace()
+            .next()
+            .filter(|it| it.starts_with('<'))
+        {
+            let cause = format!(
+                "{} begins a web page, not a list; download it again",
+                quoted(tag)
+            );
+            return Err(Fault::at(1, 1, Error::new(cause)));
+        }
+        match Header::find(text, self.verdict) {
+            Some(header) if header.delimiter().is_some() => header
+                .read_rows(self.verdict, |line, entry| self.take(line, 1, entry))
+                .map_err(|cause| Fault::at(header.line, 1, cause)),
+            Some(header) => self.read_lines(header.line + 1, header.rows),
+            None => self.read_lines(1, text),
+        }
+    }
 
-impl Reader<'_> {
-    fn read_lines(&mut self, first_number: usize, text: &str) -> Result<(), Error> {
+    fn read_lines(&mut self, first_number: usize, text: &str) -> Result<(), Fault> {
+        let mut sets = Sets::default();
         for (number, whole) in (first_number..).zip(text.lines()) {
             let text = whole.trim_start_matches(line::is_blank);
-            let taken = feeds::read(text)
-                .and_then(|entry| entry.map_or(Ok(()), |it| self.take(number, it)));
-            taken.map_err(|error| {
-                let column = whole.chars().count() - text.chars().count() + 1;
-                error.within(format!("{}:{number}:{column}", self.name))
-            })?;
-        }
-        Ok(())
-    }
-
-    fn take(&mut self, line: usize, entry: Entry) -> Result<(), Error> {
-        match entry {
-            Entry::Prefix(prefix) => self.add(line, prefix),
-            Entry::Range(prefixes) => prefixes.for_each(|prefix| self.add(line, prefix)),
-            Entry::Numbered(address, number) => {
-                let prefix = u8::try_from(number)
-                    .ok()
-                    .and_then(|it| IpNet::new(address, it).ok());
-                match (prefix.filter(|it| it.network() == address), &self.numbers) {
-                    (None, _) => self.numbers = Numbers::Counts,
-                    (Some(prefix), Numbers::NoneYet) if prefix != address.into() => {
-                        self.numbers = Numbers::Lengths(prefix, line);
-                    }
-                    _ => {}
-                }
-                self.add(line, address.into());
+            let column = whole[..whole.len() - text.len()].chars().count() + 1;
+            (sets.note(text, self.verdict)).map_err(|cause| Fault::at(number, column, cause))?;
+            if let Some(entry) = feeds::read(text, self.verdict).transpose() {
+                self.take(number, column, entry);
             }
         }
-        if self.list.len() > MAX_WITH_REPEATS {
-            return Err(too_many());
-        }
         Ok(())
     }
 
-    fn add(&mut self, line: usize, written: IpNet) {
-        if self.warnings.len() <= MOST_OF_A_KIND
-            && let Some(doubt) = doubt_prefix(written)
-        {
-            self.warnings.push(format!("{}:{line}: {doubt}", self.name));
+    fn take(&mut self, line: usize, column: usize, entry: Result<Entry, Error>) {
+        if let Err(cause) = entry.and_then(|entry| self.add(line, entry)) {
+            self.fault
+                .get_or_insert_with(|| Fault::at(line, column, cause));
         }
-        self.list.push(written.trunc());
     }
 
-    fn check_numbers(&self) -> Result<(), Error> {
-        let Numbers::Lengths(prefix, line) = self.numbers else {
-            return Ok(());
-        };
-        Err(Error::new(format!(
-            "{}:{line}:1: `{}` follows an address, and could be its length; write {prefix}, or # before the number",
-            self.name,
-            prefix.prefix_len()
-        )))
+    fn add(&mut self, line: usize, entry: Entry) -> Result<(), Error> {
+        entry.prefixes().try_for_each(width::check)?;
+        if let Entry::Numbered(address, number) = entry {
+            self.numbers.note(line, address, number);
+        }
+        if self.list.len() <= MAX_WITH_REPEATS {
+            self.list.extend(entry.prefixes().map(|it| it.trunc()));
+        }
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 use crate::policy::error::quoted;
 use crate::policy::{Error, parse};
 
-const COLUMN_ENDS: [char; 6] = [',', ';', '\t', '|', '"', '\''];
+pub(super) const COLUMN_ENDS: [char; 6] = [',', ';', '\t', '|', '"', '\''];
 const RANGE_WORDS: [&str; 4] = ["to", "through", "thru", "until"];
 const MASK_WORDS: [&str; 7] = [
     "mask",
@@ -26,8 +26,24 @@ pub(super) enum Entry {
     /// With the host bits that it was written with.
     Prefix(IpNet),
     Range(IpSubnets),
-    /// An address and then a bare number: a count of reports, or the length of a prefix.
+    /// An address and then a bare number: a count of reports, or the length or size of a network.
     Numbered(IpAddr, u32),
+}
+
+impl Entry {
+    /// With the host bits that they were written with.
+    pub fn prefixes(self) -> impl Iterator<Item = IpNet> {
+        let (one, range) = match self {
+            Self::Prefix(prefix) => (Some(prefix), None),
+            Self::Numbered(address, _) => (Some(address.into()), None),
+            Self::Range(range) => (None, Some(range)),
+        };
+        one.into_iter().chain(range.into_iter().flatten())
+    }
+
+    pub fn is_ipv6(self) -> bool {
+        self.prefixes().any(|it| it.addr().is_ipv6())
+    }
 }
 
 pub(super) fn is_comment(line: &str) -> bool {

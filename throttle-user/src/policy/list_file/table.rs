@@ -2,38 +2,15 @@
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
-use super::feeds;
 use super::line::{self, Entry};
+use super::name::{END_WORDS, Name, PREFIX_WORDS, START_WORDS};
+use super::{feeds, meaning};
 use crate::policy::error::quoted;
-use crate::policy::{Error, parse};
+use crate::policy::{Error, Verdict, parse};
 
 /// Room for a title and a few notes. A longer text without an address is no list.
 const MAX_LINES_BEFORE_ROWS: usize = 10;
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
-
-const ADDRESS_WORDS: [&str; 14] = [
-    "ip",
-    "ips",
-    "ipv4",
-    "ipv6",
-    "ipaddr",
-    "ipaddress",
-    "address",
-    "addresses",
-    "addr",
-    "cidr",
-    "prefix",
-    "network",
-    "subnet",
-    "range",
-];
-/// These name the entry only when they stand alone: `source_port` does not.
-const ADDRESS_NAMES: [&str; 5] = ["host", "source", "src", "indicator", "netblock"];
-const START_WORDS: [&str; 4] = ["start", "first", "from", "begin"];
-const END_WORDS: [&str; 5] = ["end", "last", "to", "stop", "broadcast"];
-const MASK_WORDS: [&str; 6] = ["mask", "netmask", "length", "len", "bits", "prefixlen"];
-/// These name the length if the column holds a number.
-const PREFIX_WORDS: [&str; 4] = ["cidr", "prefix", "netblock", "subnet"];
 
 pub(super) struct Header<'a> {
     text: &'a str,
@@ -43,9 +20,6 @@ pub(super) struct Header<'a> {
     pub rows: &'a str,
 }
 
-/// A mistake, and its line.
-pub(super) type Placed<T> = Result<T, (usize, Error)>;
-
 /// Where a row holds the parts of its entry.
 struct Columns {
     address: usize,
@@ -54,9 +28,9 @@ struct Columns {
 }
 
 impl<'a> Header<'a> {
-    /// The last line before the first address, if it names a column of addresses. One in a
+    /// The last line before the first address that names a column of addresses. One in a
     /// comment counts only if the rows cannot be read without it.
-    pub fn find(text: &'a str) -> Option<Self> {
+    pub fn find(text: &'a str, verdict: Verdict) -> Option<Self> {
         let (mut plain, mut commented, mut rows) = (Vec::new(), None, text);
         for (line, whole) in (1..).zip(text.split_inclusive('\n')) {
             rows = &rows[whole.len()..];
@@ -67,11 +41,11 @@ impl<'a> Header<'a> {
                     .filter(Self::names_addresses)
                     .or(commented);
             } else if line::holds_address(text) {
-                let needs_header = plain.is_empty() && feeds::read(text).is_err();
+                let needs_header = plain.is_empty() && feeds::read(text, verdict).is_err();
                 let commented = commented.filter(|it| needs_header && it.delimiter().is_some());
-                return plain.pop().filter(Self::names_addresses).or(commented);
+                return plain.into_iter().rfind(Self::names_addresses).or(commented);
             } else if !text.chars().all(line::is_separator) {
-                if plain.len() == MAX_LINES_BEFORE_ROWS || feeds::read(text).is_ok() {
+                if plain.len() == MAX_LINES_BEFORE_ROWS || feeds::read(text, verdict).is_ok() {
                     return None;
                 }
                 plain.push(Self { text, line, rows });
@@ -79,7 +53,10 @@ impl<'a> Header<'a> {
         }
         // With no rows to bear it out, it must not be the message of a failed download.
         let [only] = plain.try_into().ok()?;
-        let is_sure = only.names().iter().any(Name::is_plain_address);
+        let is_sure = only
+            .names()
+            .iter()
+            .any(|it| it.is_plain_address() || it.is_start());
         is_sure.then_some(only)
     }
 
@@ -93,21 +70,35 @@ impl<'a> Header<'a> {
             .map(|(_, it)| it)
     }
 
-    /// Hands over each row's entry, with its line.
-    pub fn read_rows(&self, mut take: impl FnMut(usize, Entry) -> Result<(), Error>) -> Placed<()> {
+    /// Hands over each row's entry or mistake, with its line. Fails if the header is unclear.
+    pub fn read_rows(
+        &self,
+        verdict: Verdict,
+        mut take: impl FnMut(usize, Result<Entry, Error>),
+    ) -> Result<(), Error> {
         let Some(sample) = self.sample() else {
             return Ok(());
         };
-        let columns = Columns::choose(&self.names(), &sample).map_err(|it| (self.line, it))?;
-        self.numbered_rows().try_for_each(|(line, row)| {
-            (columns.read(&row).and_then(|entry| take(line, entry))).map_err(|it| (line, it))
-        })
+        let names = self.names();
+        let columns = Columns::choose(&names, &sample)?;
+        for (line, row) in self.numbered_rows() {
+            let with_cells = |entry| {
+                (names.iter().zip(&row)).try_fold(entry, |entry, (name, cell)| {
+                    meaning::with_cell(entry, name, cell, verdict)
+                })
+            };
+            take(line, columns.read(&row).and_then(with_cells));
+        }
+        Ok(())
     }
 
     /// The first cell of each column that is not empty, since only some rows may have an end or a
-    /// length. `None` if there is no row.
+    /// length. A row with no address is bad, and tells nothing. `None` if there is no other row.
     fn sample(&self) -> Option<Vec<String>> {
-        let mut rows = self.numbered_rows().peekable();
+        let rows = self
+            .numbered_rows()
+            .filter(|(_, row)| row.iter().any(line::holds_address));
+        let mut rows = rows.peekable();
         rows.peek()?;
         let mut sample = vec![String::new(); self.names().len()];
         for (_, row) in rows {
@@ -196,11 +187,12 @@ impl Columns {
             candidates.retain(|(_, name, _)| name.is_plain_address() != end.is_some());
         }
         match candidates[..] {
-            [(address, ..)] => Ok(Self {
+            [(address, ..)] => Self {
                 address,
                 end,
                 length,
-            }),
+            }
+            .unless_half_a_range(names, sample),
             _ => Err(Error::new(format!(
                 "cannot tell which column holds the entry{}; call that one `ip` or `cidr`, or the ends of a range `start` and `end`",
                 if all.len() > 1 {
@@ -210,6 +202,32 @@ impl Columns {
                 }
             ))),
         }
+    }
+
+    /// Where a row may tell of a range in a way that is not known, its start alone is wrong.
+    fn unless_half_a_range(self, names: &[Name], sample: &[String]) -> Result<Self, Error> {
+        let (None, None, Ok(start)) =
+            (self.end, self.length, parse::address(&sample[self.address]))
+        else {
+            return Ok(self);
+        };
+        let could_end = |(name, cell): &(&Name, &String)| {
+            !name.is_address()
+                && parse::address(cell)
+                    .is_ok_and(|end| end > start && end.is_ipv4() == start.is_ipv4())
+        };
+        let name = &names[self.address];
+        let doubt = match names.iter().zip(sample).find(could_end) {
+            Some((other, _)) => format!("{} could be the end of a range", quoted(&other.text)),
+            None if name.is_start() => format!(
+                "{} begins a range, and no column ends it",
+                quoted(&name.text)
+            ),
+            None => return Ok(self),
+        };
+        Err(Error::new(format!(
+            "{doubt}; give the ends as `start` and `end`, or keep only a column `ip`"
+        )))
     }
 
     fn read(&self, row: &StringRecord) -> Result<Entry, Error> {
@@ -235,67 +253,5 @@ impl Columns {
             }
             (None, _) => feeds::whole_entry(address),
         }
-    }
-}
-
-/// Whether a key of this name could hold a mask, or the end of a range.
-pub(super) fn could_extend(key: &str) -> bool {
-    let name = Name::new(key);
-    name.is_mask()
-        || name.is_only(&[&PREFIX_WORDS, &["range"]])
-        || name.has(&END_WORDS) && (name.words.len() == 1 || name.has(&ADDRESS_WORDS))
-}
-
-/// A column's name, in words: `dst_ip`, `DstIP` and `Dst IP` are the same.
-struct Name {
-    text: String,
-    words: Vec<String>,
-}
-
-impl Name {
-    fn new(text: &str) -> Self {
-        let mut spaced = String::new();
-        for (before, character) in " ".chars().chain(text.chars()).zip(text.chars()) {
-            if before.is_lowercase() && character.is_uppercase() {
-                spaced.push(' ');
-            }
-            spaced.extend(character.to_lowercase());
-        }
-        let words = spaced
-            .split(|c: char| !c.is_alphanumeric())
-            .filter(|it| !it.is_empty());
-        Self {
-            text: text.to_owned(),
-            words: words.map(str::to_owned).collect(),
-        }
-    }
-
-    fn has(&self, words: &[&str]) -> bool {
-        self.words.iter().any(|word| words.contains(&word.as_str()))
-    }
-
-    fn is_only(&self, lists: &[&[&str]]) -> bool {
-        let is_listed = |word: &String| lists.iter().any(|list| list.contains(&word.as_str()));
-        !self.words.is_empty() && self.words.iter().all(is_listed)
-    }
-
-    /// Such as `ip` or `IP address`, but not `reporter_ip`.
-    fn is_plain_address(&self) -> bool {
-        self.is_only(&[&ADDRESS_WORDS]) || self.is_only(&[&ADDRESS_NAMES])
-    }
-
-    /// A host's name, such as `ip.example.com` or `ip-10-0-0-1`, is an entry that cannot be read.
-    fn is_address(&self) -> bool {
-        let is_host =
-            self.text.contains('.') || self.words.iter().any(|it| it.parse::<u8>().is_ok());
-        !is_host
-            && (self.has(&ADDRESS_WORDS)
-                || self.is_plain_address()
-                || self.is_only(&[&START_WORDS]))
-    }
-
-    /// Such as `netmask` or `prefix length`, but not `ban length`.
-    fn is_mask(&self) -> bool {
-        self.has(&MASK_WORDS) && self.is_only(&[&MASK_WORDS, &ADDRESS_WORDS, &["net"]])
     }
 }

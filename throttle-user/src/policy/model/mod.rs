@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 
 pub use host::{Fleet, FoundInterface, Hook, HookAction, HookEvent, Metrics};
-pub use lists::{ListFiles, Listing, Lists, Verdict};
+pub use lists::{ListFault, ListFiles, Listing, Lists, Spared, Verdict};
 pub use service::{
     Algorithm, Direction, Level, Limit, Matching, Pod, Pool, Probe, Protocol, Queue, Route, Service,
 };

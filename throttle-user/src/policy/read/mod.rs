@@ -93,10 +93,7 @@ pub(super) fn layer(root: Node<'_>, origin: Origin<'_>, draft: &mut Draft) -> Re
         "replies" => policy.replies = node.rate(Unit::Count, Some(policy.replies))?,
         "block" => source::list(node, Verdict::Block, None, &mut policy.lists)?,
         "allow" => source::list(node, Verdict::Allow, root.field("block"), &mut policy.lists)?,
-        "allow_wins" => {
-            policy.lists.allow_wins = node.parse(parse::boolean)?;
-            policy.lists.is_allow_wins_stated = true;
-        },
+        "allow_wins" => policy.lists.allow_wins = node.parse(parse::boolean)?,
         "block_files" => list_files.extend(host::list_files(node, Verdict::Block, directory)?),
         "allow_files" => list_files.extend(host::list_files(node, Verdict::Allow, directory)?),
         "per_source" => source::per_source(node, &mut policy.per_source)?,

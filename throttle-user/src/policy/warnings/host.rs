@@ -1,5 +1,6 @@
-//! Blocks that cut a host off from its own network, as public lists of reserved space do.
+//! The host's own networks, and the operator's blocks that cut it off from them.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -17,6 +18,8 @@ use crate::text::printable;
 pub struct OwnNetworks {
     interfaces: Vec<String>,
     neighbourhoods: Vec<Neighbourhood>,
+    /// A host whose address has no network around it has its router outside of that.
+    routers: Vec<IpAddr>,
 }
 
 struct Neighbourhood {
@@ -49,7 +52,16 @@ impl OwnNetworks {
                 });
             }
         }
+        own.routers = routers.into_iter().map(|(_, router)| router).collect();
         own
+    }
+
+    /// Those of every interface, since traffic within the host can come from any of them.
+    pub(in crate::policy) fn prefixes(&self) -> BTreeSet<IpNet> {
+        let networks = self.neighbourhoods.iter().map(|it| it.address.trunc());
+        networks
+            .chain(self.routers.iter().map(|it| IpNet::from(*it)))
+            .collect()
     }
 
     /// Only for the interfaces of `policy`, so a config for another host draws none.
@@ -82,11 +94,6 @@ impl Neighbourhood {
         let routers = self.routers.iter().map(|it| ("router", IpNet::from(*it)));
         let (what, part, block) = (own.into_iter().chain(routers))
             .find_map(|(what, part)| Some((what, part, lists.block_of(part)?)))?;
-        let origin = if lists.entries.contains_key(&block) {
-            ""
-        } else {
-            " in `block_files`"
-        };
         // An allow beats a block only if it is at least as long.
         let fix = if block.contains(&network) {
             network
@@ -94,7 +101,7 @@ impl Neighbourhood {
             part
         };
         Some(format!(
-            "the block of {block}{origin} holds this host's own {what} {part} on {}, which can cut off SSH, DHCP and DNS; remove it, or add \"{fix}\" to `allow`",
+            "the block of {block} holds this host's own {what} {part} on {}, which can cut off SSH, DHCP and DNS; remove it, or add \"{fix}\" to `allow`",
             printable(&self.interface)
         ))
     }

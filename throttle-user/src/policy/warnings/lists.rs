@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use ipnet::{IpNet, Ipv6Net};
 
 use super::first_few;
-use crate::policy::{Lists, Policy, Verdict};
+use crate::policy::Policy;
 
 /// Lists of reserved space go as far as 224.0.0.0/3. Nothing that is published is wider.
 const WIDEST_USUAL_IPV4: u8 = 3;
@@ -19,12 +19,8 @@ pub(super) fn warnings(policy: &Policy) -> Vec<String> {
             "the proxy {proxy} is inside the block of {block}, and so is every client behind it; add the proxy to `allow`"
         ))
     });
-    [
-        first_few(lists.file_warnings.iter().cloned()),
-        first_few(blocked_proxies),
-        blocks_inside_allows(lists),
-    ]
-    .concat()
+    let faults = lists.file_faults.iter().map(|it| it.message.clone());
+    faults.chain(first_few(blocked_proxies)).collect()
 }
 
 /// What looks like a slip in a prefix, given with the host bits that it was written with.
@@ -56,24 +52,4 @@ pub fn doubt_host_bits(written: IpNet) -> Option<String> {
         let whole = written.trunc();
         format!("`{written}` means all of {whole}; correct its length, or write {whole}")
     })
-}
-
-fn blocks_inside_allows(lists: &Lists) -> Vec<String> {
-    if lists.is_allow_wins_stated {
-        return Vec::new();
-    }
-    let entries = lists
-        .entries
-        .iter()
-        .filter(|(_, it)| it.verdict == Verdict::Allow);
-    let networks = (entries.map(|(prefix, _)| prefix).chain(&lists.files.allow))
-        .filter(|allow| allow.prefix_len() < allow.max_prefix_len());
-    first_few(networks.flat_map(|allow| {
-        let inside = lists.blocks_within(*allow).filter(move |block| block != allow);
-        inside.map(move |block| {
-            format!(
-                "{block} is blocked although {allow} is allowed, since the longer prefix wins; set allow_wins = true to spare it, or allow_wins = false to keep this"
-            )
-        })
-    }))
 }

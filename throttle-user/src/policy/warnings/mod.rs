@@ -12,7 +12,7 @@ use super::Policy;
 use crate::text::printable;
 
 /// One slip can recur on thousands of lines, and must not bury the other warnings.
-pub(super) const MOST_OF_A_KIND: usize = 8;
+const MOST_OF_A_KIND: usize = 8;
 
 impl Policy {
     /// One printable sentence each. [`OwnNetworks::warnings`] has those that depend on the host.

@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use throttle_common::gate::filter::set_bits;
-use throttle_common::gate::listing::{Listed, Match};
+use throttle_common::gate::listing::{FROM_FILE, Listed, Match};
 use throttle_common::gate::ranges::{
     CELLS_PER_WORD, Family, FileIndex, IPV6_RANGE_WORDS, SEARCH_STEPS, search_hint,
 };
 
-use crate::policy::{ListFiles, limits};
+use crate::policy::{Lists, limits};
 
 const _: () = assert!(2 * limits::MAX_FILE_PREFIXES < 1 << SEARCH_STEPS);
 
@@ -25,16 +25,11 @@ pub struct Ranges {
 }
 
 impl Ranges {
-    pub fn flatten(files: &ListFiles, allow_wins: bool) -> Self {
-        let ranked = |(prefix, listed): (IpNet, Listed)| {
-            let found = Match::new(listed as u16, super::bits(prefix));
-            let wins = allow_wins && listed == Listed::Allow;
-            (prefix, if wins { found.overriding() } else { found })
-        };
+    pub fn flatten(lists: &Lists) -> Self {
         let mut words = Vec::new();
-        let is_ipv4 = |(prefix, _): &(IpNet, Listed)| prefix.addr().is_ipv4();
+        let is_ipv4 = |(prefix, _): &(IpNet, Match)| prefix.addr().is_ipv4();
         sweep(
-            merged(files).filter(is_ipv4).map(ranked),
+            matches(lists).filter(is_ipv4),
             u32::MAX.into(),
             |first, found| {
                 words.push((first as u64) << 32 | u64::from(found.0));
@@ -42,7 +37,7 @@ impl Ranges {
         );
         let ipv4_ranges = words.len() as u32;
         sweep(
-            merged(files).filter(|it| !is_ipv4(it)).map(ranked),
+            matches(lists).filter(|it| !is_ipv4(it)),
             u128::MAX,
             |first, found| {
                 words.extend([(first >> 64) as u64, first as u64, found.0.into()]);
@@ -134,12 +129,35 @@ fn index(count: u32, last_key: u64, range: impl Fn(u32) -> (u128, bool)) -> (Fam
 }
 
 /// In order of address, and a prefix before those inside it.
-fn merged(files: &ListFiles) -> impl Iterator<Item = (IpNet, Listed)> {
-    let (mut blocks, mut allows) = (files.block.iter().peekable(), files.allow.iter().peekable());
+fn matches(lists: &Lists) -> impl Iterator<Item = (IpNet, Match)> {
+    let found = |prefix, listed: Listed| {
+        let found = Match::new(listed as u16 | FROM_FILE, super::bits(prefix));
+        let wins = lists.allow_wins && listed == Listed::Allow;
+        if wins { found.overriding() } else { found }
+    };
+    let blocks = (lists.files.block.iter())
+        .filter(|it| !lists.is_spared(**it))
+        .map(move |&it| (it, found(it, Listed::Block)));
+    let allows = (lists.files.allow.iter()).map(move |&it| (it, found(it, Listed::Allow)));
+    // Each is a hole in the blocks around it, and in those alone.
+    let spared = lists.spared.iter().map(move |it| {
+        let allow = lists.files.allow_of(it.network);
+        (
+            it.network,
+            allow.map(|it| found(it, Listed::Allow)).unwrap_or_default(),
+        )
+    });
+    merged(blocks, merged(allows, spared))
+}
+
+fn merged(
+    left: impl Iterator<Item = (IpNet, Match)>,
+    right: impl Iterator<Item = (IpNet, Match)>,
+) -> impl Iterator<Item = (IpNet, Match)> {
+    let (mut left, mut right) = (left.peekable(), right.peekable());
     std::iter::from_fn(move || {
-        let block = blocks.next_if(|block| allows.peek().is_none_or(|allow| block < allow));
-        let block = block.map(|&prefix| (prefix, Listed::Block));
-        block.or_else(|| Some((*allows.next()?, Listed::Allow)))
+        let first = left.next_if(|left| right.peek().is_none_or(|right| left.0 < right.0));
+        first.or_else(|| right.next())
     })
 }
 
@@ -167,9 +185,8 @@ fn sweep(
             );
         }
         if let Some((prefix, found)) = next {
-            let found = open
-                .last()
-                .map_or(found, |outer| found.unless_outranked(outer.1));
+            let winner = open.last().filter(|outer| outer.1.is_overriding());
+            let found = winner.map_or(found, |outer| outer.1);
             begin(first, found);
             open.push((number(prefix.broadcast()), found));
         }

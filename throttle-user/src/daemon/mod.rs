@@ -144,13 +144,20 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
     let claimed = RunDir::claim(run_dir)?;
     umask(Mode::from_bits_truncate(0o027));
     let _state_lock = directories::claim_state_dir(state_dir)?;
-    let changes = Changes::load(state_dir)?;
+    let (changes, lost_changes) = Changes::load(state_dir)?;
     let discovery = Discovery::begin(&options.discovery, runtime)?;
     if let Some(discovery) = &discovery {
         layers = layers.with_discovered(discovery.layer())?;
     }
     let (layers, fleet_layer) = fleet::over_stored_policy(layers, state_dir);
-    let (Merged { policy, warnings }, access) = first_policy(&layers, &changes)?;
+    let (
+        Merged {
+            policy,
+            mut warnings,
+        },
+        access,
+    ) = first_policy(&layers, &changes)?;
+    warnings.extend(lost_changes);
     let policy = Arc::new(policy);
 
     let events = broadcast::Sender::new(journal::EVENTS_KEPT);
@@ -254,7 +261,7 @@ fn start_engine(
 /// A start that changes nothing, which a running daemon asks of its successor.
 fn trial_start(layers: Layers, state_dir: &Path) -> Result<()> {
     let (layers, _) = fleet::over_stored_policy(layers, state_dir);
-    first_policy(&layers, &Changes::load(state_dir)?)?;
+    first_policy(&layers, &Changes::load(state_dir)?.0)?;
     Kernel::unpinned()
         .and_then(|kernel| kernel.verify_programs())
         .context("its programs do not load")

@@ -223,7 +223,7 @@ mod tests {
         let first = block(&mut changes, "192.0.2.0/24");
         undo(&mut changes, first)?;
         Writer::new(dir.path()).save(&Arc::new(changes))?;
-        assert_ne!(block(&mut Changes::load(dir.path())?, "::1/128"), first);
+        assert_ne!(block(&mut Changes::load(dir.path())?.0, "::1/128"), first);
         Ok(())
     }
 

@@ -87,6 +87,28 @@ fn detach_works_past_a_daemon_that_is_stuck() {
 }
 
 #[test]
+fn every_command_gives_up_on_a_stopped_daemon_and_leaves_it_nothing_to_do() {
+    let bed = Testbed::new();
+    let host = &bed.server;
+    let daemon = bed.start("");
+    let started = status(host).started;
+    daemon.signal(Signal::SIGSTOP);
+    let commands = "status,sources,explain ::2,events,events --follow,incidents,usage,changes,\
+        block 198.19.1.1,set dry_run true,undo,reload,restart,report api 1ms,fleet status";
+    std::thread::scope(|scope| {
+        for command in commands.split(',') {
+            scope.spawn(move || {
+                let output = host.try_throttle(&command.split(' ').collect::<Vec<_>>());
+                assert_fails_with(&output, "did not answer within 3s");
+            });
+        }
+    });
+    daemon.signal(Signal::SIGCONT);
+    host.throttle(&["reload"]);
+    assert_eq!((status(host).changes, status(host).started), (0, started));
+}
+
+#[test]
 fn systemd_hears_of_readiness_life_and_the_end() {
     let bed = Testbed::new();
     let host = &bed.server;

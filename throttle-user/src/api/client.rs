@@ -2,7 +2,8 @@
 
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use reqwest::Method;
@@ -14,6 +15,11 @@ use super::{Failure, SOCKET_NAME, Status};
 
 /// Long enough for a reload of the largest block list on a busy host.
 const ANSWER_TIMEOUT: Duration = Duration::from_mins(1);
+/// For an answer that takes the daemon no work. One that is stopped or frozen still accepts
+/// connections, and would carry out a request on waking, long after its sender gave up.
+const SIGN_OF_LIFE_TIMEOUT: Duration = Duration::from_secs(3);
+/// So that a burst of requests asks for one sign.
+const ALIVE_FOR: Duration = Duration::from_secs(1);
 
 /// Nothing listens on the run directory's socket.
 #[derive(Debug, thiserror::Error)]
@@ -24,6 +30,7 @@ pub struct Client {
     http: reqwest::blocking::Client,
     socket: PathBuf,
     patience: Duration,
+    alive_at: Mutex<Option<Instant>>,
 }
 
 impl Client {
@@ -39,6 +46,7 @@ impl Client {
             http,
             socket,
             patience: ANSWER_TIMEOUT,
+            alive_at: Mutex::default(),
         })
     }
 
@@ -88,7 +96,27 @@ impl Client {
             .context("cannot read the daemon's answer; after an upgrade, run `throttle restart`")
     }
 
+    fn require_sign_of_life(&self) -> Result<()> {
+        let mut alive_at = self.alive_at.lock().unwrap_or_else(PoisonError::into_inner);
+        if alive_at.is_some_and(|it| it.elapsed() < ALIVE_FOR) {
+            return Ok(());
+        }
+        // There is no such route, so the answer waits for no other thread of the daemon.
+        let timeout = SIGN_OF_LIFE_TIMEOUT.min(self.patience);
+        match self.request(Method::HEAD, "/").timeout(timeout).send() {
+            Ok(_) => *alive_at = Some(Instant::now()),
+            Err(error) if error.is_timeout() => bail!(
+                "the daemon at {} did not answer within {timeout:?}, so nothing was asked of it; \
+                 if it is stopped, resume it with `kill -CONT`",
+                self.socket.display()
+            ),
+            Err(error) => return Err(self.unreachable(error)),
+        }
+        Ok(())
+    }
+
     fn send(&self, request: RequestBuilder) -> Result<Response> {
+        self.require_sign_of_life()?;
         let response = request.send().map_err(|error| self.unreachable(error))?;
         let code = response.status();
         if code.is_success() {

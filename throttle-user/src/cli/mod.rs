@@ -10,6 +10,7 @@ mod events;
 mod explain;
 pub mod fleet;
 mod incidents;
+mod logging;
 mod manual;
 pub mod output;
 pub mod replay;
@@ -163,9 +164,7 @@ pub struct Exit(pub u8);
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("error,throttle=info"))
-        .format_target(false)
-        .init();
+    logging::init();
     match cli.command.run(&cli.global) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => report_failure(&error),

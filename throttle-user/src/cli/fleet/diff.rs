@@ -36,7 +36,9 @@ mod tests {
     #[test]
     fn a_changed_key_shows_as_a_change_and_not_as_itself() {
         let config = |key| {
-            format!("[[tenant]]\nname = 'gold'\nkeys = [\n  'kept-secret',\n  \"{key}\",\n]\n")
+            format!(
+                "[[tenant]]\nname = 'gold'\nkeys = [\n  'kept-secret',\n  \"{key}\", # was {key}\n]\n"
+            )
         };
         let diff = between(
             ("old", &config("old-secret")),

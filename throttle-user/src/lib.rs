@@ -6,6 +6,8 @@
 #[doc(hidden)]
 pub mod text;
 
+mod shapes;
+
 #[doc(hidden)]
 pub mod policy;
 

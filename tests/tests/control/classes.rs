@@ -42,7 +42,9 @@ fn health_checks_pass_through_a_surge_and_the_status_shows_why() {
     assert!(median < Duration::from_millis(200), "{surge}");
 
     let pool = &report.pools[0];
-    let classes = pool.busiest_classes();
+    let mut classes = pool.busiest_classes();
+    // It has the first requests of each.
+    assert_eq!(&*classes.pop().unwrap().name, "other");
     let shown: Vec<_> = (classes.iter().map(|it| (&*it.name, it.treatment))).collect();
     assert_eq!(
         shown,

@@ -1,7 +1,9 @@
 //! Classes that are learned from traffic, and what the daemon can have done with each.
 
 use throttle::kernel::admission::LearnedClass;
-use throttle_common::admission::layout::classes::{CLASSES_PER_SERVICE, treatment};
+use throttle_common::admission::layout::classes::{
+    CLASSES_PER_SERVICE, REQUESTS_TO_SHOW, treatment,
+};
 
 use crate::rig::{GET, Rig};
 
@@ -13,11 +15,20 @@ fn classes(rig: &Rig) -> Vec<LearnedClass<'_>> {
     rig.budgets.classes_of(rig.ids.services.id("api")).collect()
 }
 
+fn shape(class: &LearnedClass<'_>) -> String {
+    let (method, shape) = class.method_and_shape();
+    if class.key == 0 {
+        class.name()
+    } else {
+        format!("{method} {shape}")
+    }
+}
+
 #[track_caller]
 fn class<'a>(rig: &'a Rig, name: &str) -> LearnedClass<'a> {
     *classes(rig)
         .iter()
-        .find(|it| it.name() == name)
+        .find(|it| shape(it) == name)
         .expect(name)
 }
 
@@ -43,11 +54,11 @@ fn requests_of_one_method_and_shape_are_one_class() {
     }
     let counts = classes(&rig)
         .into_iter()
-        .map(|it| (it.name(), it.words.completed.load()));
+        .map(|it| (shape(&it), it.words.completed.load()));
     let mut counts: Vec<_> = counts.collect();
     counts.sort();
     let expected = [
-        ("GET /%1B[2J", 1),
+        ("GET /\x1b[2J", 1),
         ("GET /items/*", 2),
         ("POST /items/*", 1),
         ("other", 1),
@@ -72,7 +83,29 @@ fn a_family_of_endless_names_leaves_room_for_others() {
 }
 
 #[test]
-fn an_idle_entry_goes_to_a_new_shape_without_its_treatment() {
+fn a_busy_shape_takes_the_entry_of_a_rare_one_and_never_that_of_a_busy_one() {
+    let rig = Rig::serving("http", "");
+    for number in 0..300 {
+        ask(&rig, &format!("GET /{}", word(number)));
+    }
+    let is_learned_within_ten = |line| {
+        for old in classes(&rig) {
+            old.words.kept_until_ns.store(u64::MAX / 2);
+        }
+        for _ in 0..10 {
+            ask(&rig, line);
+        }
+        classes(&rig).iter().any(|it| shape(it) == line)
+    };
+    assert!(is_learned_within_ten("GET /checkout"));
+    for old in classes(&rig) {
+        old.words.requests.store(REQUESTS_TO_SHOW);
+    }
+    assert!(!is_learned_within_ten("GET /basket"));
+}
+
+#[test]
+fn an_idle_entry_goes_to_a_new_shape_without_its_treatment_or_its_right_to_be_shown() {
     let rig = Rig::serving("http", "");
     for number in 0..200 {
         ask(&rig, &format!("GET /{}/x", word(number)));
@@ -80,11 +113,22 @@ fn an_idle_entry_goes_to_a_new_shape_without_its_treatment() {
     for old in classes(&rig) {
         old.words.treatment.store(treatment::WAITS);
         old.words.kept_until_ns.store(1);
+        old.words.requests.store(REQUESTS_TO_SHOW);
+        old.words.clients.store(u64::MAX);
     }
     ask(&rig, "GET /new");
     assert_eq!(
         class(&rig, "GET /new").words.treatment.load(),
         treatment::QUEUES
+    );
+    for _ in 1..REQUESTS_TO_SHOW {
+        assert_eq!(class(&rig, "GET /new").name(), "other");
+        ask(&rig, "GET /new");
+    }
+    let new = class(&rig, "GET /new");
+    assert_eq!(
+        (&*new.name(), new.words.clients.load().count_ones()),
+        ("GET /new", 1)
     );
 }
 

@@ -6,6 +6,7 @@ mod blocks;
 mod incidents;
 mod manual;
 mod metrics;
+mod privacy;
 mod process;
 mod protection;
 mod reload;

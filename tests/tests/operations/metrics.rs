@@ -93,14 +93,21 @@ fn the_port_opens_and_closes_with_the_config_and_a_taken_one_changes_nothing() {
 }
 
 #[test]
-fn tenants_add_a_bounded_number_of_series() {
+fn tenants_add_a_bounded_number_of_series_and_the_busiest_have_them() {
     let bed = Testbed::new();
     let tenant = |n| format!("[[tenant]]\nname = 't{n}'\nsources = ['10.0.{n}.0/24']\n");
     let tenants: String = (0..250).map(tenant).collect();
-    let _daemon = bed.start(&format!("{API}{tenants}[metrics]"));
+    let _daemon = bed.start(&format!("{API}{tenants}{TENANT}[metrics]"));
     let text = scrape(&bed.server).unwrap();
     assert_eq!(text.matches("throttle_tenant_in_flight{").count(), 200);
-    assert!(text.contains("throttle_tenants_omitted 50"));
+    assert!(text.contains("throttle_tenants_omitted 51") && !text.contains("東京"));
+
+    let _server = roomy_server(&bed, 1);
+    burst(&bed, CLIENT4);
+    let text = wait_for("the last tenant's series", || {
+        scrape(&bed.server).filter(|it| it.contains("東京"))
+    });
+    assert_eq!(text.matches("throttle_tenant_in_flight{").count(), 200);
 }
 
 #[test]

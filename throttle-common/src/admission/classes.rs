@@ -1,6 +1,6 @@
 //! Finds a request's route among those configured, and its class among those learned.
 
-use super::layout::classes::{CLASSES_PER_SERVICE, Class, first_class};
+use super::layout::classes::{CLASSES_PER_SERVICE, Class, REQUESTS_TO_SHOW, first_class};
 use super::layout::rules::{RouteKey, ServiceRules};
 use super::memory::Maps;
 use super::protocol::{Classified, GET, HEAD, Path, Shape};
@@ -16,6 +16,10 @@ const PROBES: u64 = 8;
 const KEPT_AT_FIRST_NS: u64 = 10_000_000_000;
 const KEPT_PER_REQUEST_NS: u64 = 30_000_000_000;
 const KEPT_AT_MOST_NS: u64 = 600_000_000_000;
+
+/// A shape that finds no room so often in a row takes the entry of a rare one. A flood of paths that
+/// all differ takes none. A power of two.
+const MISSES_TO_DISPLACE: u64 = 8;
 
 /// Whose request it is.
 pub struct Query<'a> {
@@ -89,6 +93,9 @@ fn learn(maps: &impl Maps, query: &Query, shape: &mut Shape) -> u16 {
             if longer_ns < query.now_ns + KEPT_AT_MOST_NS {
                 class.kept_until_ns.store(longer_ns);
             }
+            if class.requests.load() < REQUESTS_TO_SHOW {
+                class.requests.add_unlocked(1);
+            }
             return entry_at(probe);
         }
         stalest = stalest.min(kept_until_ns / PROBES * PROBES + probe);
@@ -100,10 +107,26 @@ fn learn(maps: &impl Maps, query: &Query, shape: &mut Shape) -> u16 {
     }
 }
 
+/// Counts a miss of `key` against the entry. Plain stores: CPUs that race lose one.
+#[inline(always)]
+fn displaces(class: &Class, key: u64) -> bool {
+    if class.requests.load() >= REQUESTS_TO_SHOW {
+        return false;
+    }
+    let (rival, first) = (class.rival.load(), key & !(MISSES_TO_DISPLACE - 1));
+    let misses = if rival ^ first < MISSES_TO_DISPLACE {
+        rival ^ first
+    } else {
+        0
+    } + 1;
+    class.rival.store(first | (misses % MISSES_TO_DISPLACE));
+    misses == MISSES_TO_DISPLACE
+}
+
 #[inline(always)]
 fn take_over(class: &Class, key: u64, query: &Query, shape: &mut Shape) -> bool {
     let (old_ns, new_ns) = (class.kept_until_ns.load(), query.now_ns + KEPT_AT_FIRST_NS);
-    if old_ns > query.now_ns
+    if (old_ns > query.now_ns && !displaces(class, key))
         || class
             .kept_until_ns
             .compare_exchange(old_ns, new_ns)
@@ -111,6 +134,10 @@ fn take_over(class: &Class, key: u64, query: &Query, shape: &mut Shape) -> bool 
     {
         return false;
     }
+    // First, so that the new shape is never shown on the strength of the old one's requests.
+    class.requests.store(1);
+    class.clients.store(0);
+    class.rival.store(0);
     class.treatment.store(0);
     class.work_milli.store(0);
     class.lease_ns.store(0);

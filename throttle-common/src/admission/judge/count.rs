@@ -20,7 +20,9 @@ pub(super) fn admission(maps: &impl Maps, request: &Request) -> Option<()> {
             (request.rank_in(pool)?.admitted_work_milli).add(request.total_work_milli());
         }
         maps.service(request.service)?.admitted.add(begun);
-        maps.class(request.learned.into())?.admitted.add(begun);
+        let class = maps.class(request.learned.into())?;
+        class.admitted.add(begun);
+        class.note_client(&request.source);
         if !request.is_dry_run {
             client_entry(maps, request)?.record_admission(request.source, request.at.now_ns);
         }
@@ -159,6 +161,7 @@ fn by_reason(
         reason,
         rank: request.rank,
         is_proxied: request.is_proxied.into(),
+        is_dry_run: request.is_dry_run.into(),
     };
     client_entry(maps, request)?.record(request.source, refusal, request.at.now_ns);
     Some(())

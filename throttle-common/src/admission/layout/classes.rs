@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::rules::MAX_SERVICES;
-use crate::atomic::Word;
+use crate::{address::Address, atomic::Word, hash::SPREAD};
 
 /// A service's first class takes TLS, plain TCP, and requests that find no room in another.
 pub const CLASSES_PER_SERVICE: usize = 64;
@@ -13,6 +13,9 @@ pub const MAX_LEARNED_CLASSES: usize = MAX_SERVICES * CLASSES_PER_SERVICE;
 
 /// A longer shape is cut.
 pub const SHAPE_BYTES: usize = 64;
+
+/// A shape is shown once it has had so many requests. A scanner's path or a link in an email has fewer.
+pub const REQUESTS_TO_SHOW: u64 = 30;
 
 /// The work of a request whose class has not been weighed.
 pub const USUAL_WORK_MILLI: u64 = 1000;
@@ -54,8 +57,27 @@ pub struct Class {
     pub admitted: Word,
     pub refused: Word,
     pub completed: Word,
+    /// Of this `key`, up to [`REQUESTS_TO_SHOW`].
+    pub requests: Word,
+    /// Each client of this `key` sets one bit.
+    pub clients: Word,
+    /// The last key that found no room and would take this entry, with how often in a row for its lowest bits.
+    pub rival: Word,
     /// From [`method_id`](super::rules::method_id).
     pub method: Word,
     /// Such as `/items/*`: bytes in memory order, up to the first zero.
     pub shape: [Word; SHAPE_BYTES / 8],
+}
+
+impl Class {
+    /// Writes only for a new bit, so that CPUs share the word. A bit that a race loses comes again.
+    #[inline(always)]
+    pub fn note_client(&self, source: &Address) {
+        let folded = source.words[0] ^ source.words[1];
+        let bit = 1 << ((folded ^ folded >> 32).wrapping_mul(SPREAD) >> 58);
+        let clients = self.clients.load();
+        if clients & bit == 0 {
+            self.clients.store(clients | bit);
+        }
+    }
 }

@@ -184,7 +184,9 @@ pub const REFUSED_ENTRIES: usize = 1 << 12;
 pub struct Refused {
     source: [Word; 2],
     score: Word,
+    /// With those that a dry run only counted, which are `would_refuse`.
     pub refused: Word,
+    pub would_refuse: Word,
     pub admitted: Word,
     /// Of its latest request; 0 in an entry that was never used.
     pub seen_ns: Word,
@@ -204,7 +206,9 @@ pub struct LastRefusal {
     /// Set for [`Reason::Busy`].
     pub rank: u8,
     /// 1 if the source is a proxy, or lies behind one: a SYN limit would hit others.
-    pub is_proxied: u16,
+    pub is_proxied: u8,
+    /// 1 if it was only counted.
+    pub is_dry_run: u8,
 }
 
 impl Refused {
@@ -229,6 +233,7 @@ impl Refused {
     pub fn record(&self, source: Address, refusal: LastRefusal, now_ns: u64) {
         if self.contend(source, now_ns) {
             self.refused.add_unlocked(1);
+            self.would_refuse.add_unlocked(refusal.is_dry_run.into());
             self.last_ns.store(now_ns);
             self.last.store(bytemuck::cast(refusal));
         }
@@ -258,6 +263,7 @@ impl Refused {
             self.source[0].store(source.words[0]);
             self.source[1].store(source.words[1]);
             self.refused.store(0);
+            self.would_refuse.store(0);
             self.admitted.store(0);
             self.last_ns.store(0);
             score = 0;

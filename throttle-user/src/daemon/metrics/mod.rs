@@ -3,6 +3,7 @@
 mod classes;
 mod series;
 mod sheet;
+mod tenants;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -24,6 +25,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use self::classes::Chosen;
+use self::tenants::Ranking;
 use crate::api::Status;
 use crate::policy::Policy;
 
@@ -43,6 +45,13 @@ pub struct Metrics {
 
 /// A port that is bound, but not yet served.
 pub struct Staged(Option<(SocketAddr, TcpListener)>);
+
+/// Who has series, from one scrape to the next.
+#[derive(Default)]
+struct Busiest {
+    classes: Chosen,
+    tenants: Ranking,
+}
 
 struct Serving {
     address: SocketAddr,
@@ -103,11 +112,13 @@ async fn serve(listener: TcpListener, status: Latest) {
 }
 
 async fn scrape(
-    State((status, chosen)): State<(Latest, Arc<Mutex<Chosen>>)>,
+    State((status, busiest)): State<(Latest, Arc<Mutex<Busiest>>)>,
 ) -> Result<impl IntoResponse, StatusCode> {
-    let status = Arc::clone(&status.borrow());
-    let mut chosen = chosen.lock().unwrap_or_else(PoisonError::into_inner);
-    let classes = chosen.choose(&status.admission.pools, Instant::now());
+    let (mut status, now) = (Arc::clone(&status.borrow()), Instant::now());
+    let mut busiest = busiest.lock().unwrap_or_else(PoisonError::into_inner);
+    let admission = &mut Arc::make_mut(&mut status).admission;
+    admission.tenants = busiest.tenants.busiest_first(&admission.tenants, now);
+    let classes = busiest.classes.choose(&status.admission.pools, now);
     let text = series::render(&status, &classes).or(Err(StatusCode::INTERNAL_SERVER_ERROR))?;
     let kind = "text/plain; version=0.0.4; charset=utf-8";
     Ok(([(CONTENT_TYPE, kind)], text))

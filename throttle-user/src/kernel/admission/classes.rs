@@ -1,12 +1,16 @@
 //! The classes that the programs have learned, by name.
 
-use std::fmt::Write;
-
-use throttle_common::admission::layout::classes::{CLASSES_PER_SERVICE, Class, first_class};
+use throttle_common::admission::layout::classes::{
+    CLASSES_PER_SERVICE, Class, REQUESTS_TO_SHOW, first_class,
+};
 use throttle_common::admission::layout::rules::method_id;
 use throttle_common::atomic::Word;
 
 use super::Budgets;
+use crate::shapes::Shape;
+
+/// More addresses than one person's devices have.
+const MANY_CLIENTS: u32 = 8;
 
 const METHODS: [&str; 9] = [
     "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "QUERY",
@@ -38,22 +42,28 @@ impl Budgets {
 }
 
 impl LearnedClass<'_> {
-    /// Such as `GET /items/*`, in printable ASCII; `other` for a service's first class.
+    /// What may be shown, such as `GET /items/*`. Classes may share a name: a service's first, and
+    /// all that have had few requests, are `other`.
     pub fn name(&self) -> String {
-        if self.key == 0 {
+        // Before the counts, which start again before an entry gets another shape.
+        let (method, path) = self.method_and_shape();
+        if self.key == 0 || self.words.requests.load() < REQUESTS_TO_SHOW {
             return "other".to_owned();
         }
+        let shape = Shape {
+            method,
+            path: &path,
+            has_many_clients: self.words.clients.load().count_ones() >= MANY_CLIENTS,
+        };
+        shape.name()
+    }
+
+    /// The shape is a client's text, which may hold a secret.
+    pub fn method_and_shape(&self) -> (&'static str, String) {
         let id = self.words.method.load() as u32;
         let method = METHODS.iter().find(|it| method_id(it.as_bytes()) == id);
-        let mut name = format!("{} ", method.unwrap_or(&"OTHER"));
-        let shape = self.words.shape.iter().map(Word::load);
-        for byte in shape.flat_map(u64::to_ne_bytes).take_while(|it| *it != 0) {
-            if byte.is_ascii_graphic() {
-                name.push(byte.into());
-            } else {
-                write!(name, "%{byte:02X}").ok();
-            }
-        }
-        name
+        let words = self.words.shape.iter().map(Word::load);
+        let bytes = words.flat_map(u64::to_ne_bytes).take_while(|it| *it != 0);
+        (method.unwrap_or(&"OTHER"), bytes.map(char::from).collect())
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use throttle_common::admission::layout::classes::{Class as Words, USUAL_WORK_MILLI, treatment};
 use throttle_common::atomic::Word;
 
-use super::{milliseconds, nanoseconds, rounded};
+use super::{class_report, milliseconds, nanoseconds, rounded};
 use crate::api::admission as api;
 use crate::control::{ClassCounts, Controller, Treatment};
 use crate::kernel::admission::Budgets;
@@ -31,9 +31,9 @@ pub struct Classes {
 
 struct Class {
     service: Arc<str>,
-    /// The kernel's counters at the last tick, and when the class was learned.
+    /// The kernel's counters at the last tick, and at the last report.
     counted: [u64; 3],
-    first_counted: [u64; 3],
+    reported: [u64; 3],
     /// Logins since the last tick, which are no work.
     logins: u64,
 }
@@ -72,7 +72,6 @@ impl Classes {
                     (self.by_id.entry(learned.id)).or_insert_with(|| Class::new(name, [0; 3]));
                 if keys.insert(learned.id, learned.key).unwrap_or(0) != learned.key {
                     controller.forget_class(learned.id.into());
-                    class.first_counted = class.counted;
                 }
                 let earlier = std::mem::replace(&mut class.counted, counters(learned.words));
                 let [admitted, refused, completed] =
@@ -111,33 +110,25 @@ impl Classes {
     }
 
     pub fn refresh_report(&mut self, budgets: &Budgets, controller: &Controller) {
-        let used = (self.by_id.iter()).filter(|(_, class)| class.counted != class.first_counted);
-        let mut report: Vec<_> = used
-            .map(|(&id, class)| {
-                let decision = controller.class(id.into());
-                api::Class {
-                    service: Arc::clone(&class.service),
-                    name: budgets.learned_class(id).name().into(),
-                    treatment: match decision.treatment {
-                        Treatment::Queues => api::Treatment::Queues,
-                        Treatment::Waits => api::Treatment::Waits,
-                        Treatment::Cheap => api::Treatment::Cheap,
-                    },
-                    per_second: rounded(decision.per_second),
-                    latency_ms: decision.latency.map(milliseconds),
-                    baseline_ms: decision.baseline.map(milliseconds),
-                    admitted: class.counted[0].saturating_sub(class.first_counted[0]),
-                    refused: class.counted[1].saturating_sub(class.first_counted[1]),
-                }
-            })
-            .collect();
-        // Names are cut short, so two can be alike. The busier one is shown.
-        report.sort_by(|a, b| {
-            let by_name = (&a.service, &a.name).cmp(&(&b.service, &b.name));
-            by_name.then(b.per_second.total_cmp(&a.per_second))
+        let classes = self.by_id.iter_mut().map(|(&id, class)| {
+            let decision = controller.class(id.into());
+            let reported = std::mem::replace(&mut class.reported, class.counted);
+            api::Class {
+                service: Arc::clone(&class.service),
+                name: budgets.learned_class(id).name().into(),
+                treatment: match decision.treatment {
+                    Treatment::Queues => api::Treatment::Queues,
+                    Treatment::Waits => api::Treatment::Waits,
+                    Treatment::Cheap => api::Treatment::Cheap,
+                },
+                per_second: rounded(decision.per_second),
+                latency_ms: decision.latency.map(milliseconds),
+                baseline_ms: decision.baseline.map(milliseconds),
+                admitted: class.counted[0].saturating_sub(reported[0]),
+                refused: class.counted[1].saturating_sub(reported[1]),
+            }
         });
-        report.dedup_by(|a, b| (&a.service, &a.name) == (&b.service, &b.name));
-        self.report = report.into();
+        self.report = class_report::by_name(classes, &self.report);
     }
 
     pub fn report(&self) -> Arc<[api::Class]> {
@@ -150,7 +141,7 @@ impl Class {
         Self {
             service: Arc::clone(service),
             counted,
-            first_counted: [0; 3],
+            reported: [0; 3],
             logins: 0,
         }
     }

@@ -1,5 +1,6 @@
 //! One pool's control loop.
 
+mod class_report;
 mod classes;
 mod counts;
 mod enforce;

@@ -31,9 +31,37 @@ fn a_dry_run_counts_and_passes_everything_until_it_is_turned_off() {
     assert_says(&host.throttle(&["status"]), &phrases);
 
     host.throttle(&["set", "dry_run", "false"]);
+    let explain = |address| host.throttle(&["explain", address]);
+    let counted = [" 0 refused", "as refusals", "A dry run last counted"];
+    assert_says(&explain("198.19.1.1"), &counted);
+    let counted = [" 0 dropped", "counted 1 as drops", "only counted"];
+    assert_says(&explain("198.19.9.9"), &counted);
     assert!(burst(&bed, client4(2, 1)).count(Outcome::BUSY) > 0);
     assert!(!reaches(&bed, client4(9, 9)));
     assert_says(&host.throttle(&["status"]), &["overrides the dry run"]);
+
+    assert_says(&explain("198.19.2.1"), &["It was last refused"]);
+    assert!(!explain("198.19.2.1").contains("dry run"));
+    let both = [" 1 dropped", "counted 1 as drops", "The last drop"];
+    assert_says(&explain("198.19.9.9"), &both);
+    let columns = ["DROPPED  WOULD DROP", "REFUSED  WOULD REFUSE"];
+    assert_says(&host.throttle(&["sources"]), &columns);
+    let senders = http(host, "GET /v1/sources", "").1;
+    let clients = senders["clients"].as_array().unwrap().iter();
+    let mut clients: Vec<_> = clients
+        .map(|it| {
+            (
+                it["client"].as_str().unwrap(),
+                it["refused"] != 0,
+                it["would_refuse"] != 0,
+            )
+        })
+        .collect();
+    clients.sort_unstable();
+    assert_eq!(
+        clients,
+        [("198.19.1.1", false, true), ("198.19.2.1", true, false)]
+    );
 }
 
 #[test]

@@ -9,7 +9,7 @@
 use bytemuck::Zeroable;
 
 use super::pace::Roll;
-use super::{Arrival, Maps, Tally, Verdict};
+use super::{Arrival, Maps, Tally, Verdict, feature};
 use crate::address::Address;
 use crate::atomic::Word;
 
@@ -26,6 +26,8 @@ const HALF_LIFE_SHIFT: u32 = 33;
 /// So many bytes weigh as much as a packet.
 const BYTES_PER_WEIGHT: u64 = 512;
 
+const ONLY_COUNTED: u64 = 0x80;
+
 const TAG_BITS: u32 = 16;
 const EVERY_LANE: u64 = 0x0001_0001_0001_0001;
 
@@ -35,10 +37,12 @@ pub struct Talker {
     source: [Word; 2],
     pub passed: Tally,
     pub dropped: Tally,
+    /// What a dry run only counted. It is in neither of the others.
+    pub would_drop: Tally,
     /// When it got this entry.
     pub since_ns: Word,
     pub seen_ns: Word,
-    /// The time of the last drop, with its verdict for the lowest byte.
+    /// The time of the last drop, with its verdict and [`ONLY_COUNTED`] for the lowest byte.
     last_drop: Word,
 }
 
@@ -111,7 +115,8 @@ pub fn count<M: Maps>(
         times,
         random: cpu.pace.random(),
     };
-    entry(maps, &sighting)?.record(verdict, arrival, &sighting);
+    let is_dry_run = rules.has(feature::DRY_RUN);
+    entry(maps, &sighting)?.record(verdict, is_dry_run, arrival, &sighting);
     Some(())
 }
 
@@ -174,20 +179,34 @@ impl Talker {
         }
     }
 
-    /// Why and when a packet was last dropped.
-    pub fn last_drop(&self) -> Option<(Verdict, u64)> {
-        let word = self.last_drop.load();
-        let verdict = *Verdict::ALL.get(usize::from(word as u8))?;
-        (verdict != Verdict::Pass).then_some((verdict, word))
+    #[inline(always)]
+    pub fn packets(&self) -> u64 {
+        self.passed.packets.load() + self.dropped.packets.load() + self.would_drop.packets.load()
     }
 
     #[inline(always)]
-    fn record(&self, verdict: Verdict, arrival: &Arrival, sighting: &Sighting) {
+    pub fn bytes(&self) -> u64 {
+        self.passed.bytes.load() + self.dropped.bytes.load() + self.would_drop.bytes.load()
+    }
+
+    /// Why and when a packet was last dropped, and whether a dry run only counted it.
+    pub fn last_drop(&self) -> Option<(Verdict, u64, bool)> {
+        let word = self.last_drop.load();
+        let verdict = *Verdict::ALL.get((word % ONLY_COUNTED) as usize)?;
+        (verdict != Verdict::Pass).then_some((verdict, word, word & ONLY_COUNTED != 0))
+    }
+
+    #[inline(always)]
+    fn record(&self, verdict: Verdict, is_dry_run: bool, arrival: &Arrival, sighting: &Sighting) {
         let Sighting { now_ns, times, .. } = *sighting;
+        let last_drop = now_ns & !0xff | verdict as u64;
         let tally = if verdict == Verdict::Pass {
             &self.passed
+        } else if is_dry_run {
+            self.last_drop.store(last_drop | ONLY_COUNTED);
+            &self.would_drop
         } else {
-            self.last_drop.store(now_ns & !0xff | verdict as u64);
+            self.last_drop.store(last_drop);
             &self.dropped
         };
         tally.packets.add(u64::from(arrival.segments) * times);
@@ -197,7 +216,7 @@ impl Talker {
 
     #[inline(always)]
     fn start(&self, sighting: &Sighting) {
-        for tally in [&self.passed, &self.dropped] {
+        for tally in [&self.passed, &self.dropped, &self.would_drop] {
             tally.packets.store(0);
             tally.bytes.store(0);
         }
@@ -209,9 +228,7 @@ impl Talker {
 
     #[inline(always)]
     fn weight(&self, now_ns: u64) -> u64 {
-        let packets = self.passed.packets.load() + self.dropped.packets.load();
-        let bytes = self.passed.bytes.load() + self.dropped.bytes.load();
         let halvings = now_ns.saturating_sub(self.seen_ns.load()) >> HALF_LIFE_SHIFT;
-        (packets + bytes / BYTES_PER_WEIGHT) >> halvings.min(63)
+        (self.packets() + self.bytes() / BYTES_PER_WEIGHT) >> halvings.min(63)
     }
 }

@@ -1,4 +1,4 @@
-//! What the gate reports. In a dry run, "dropped" means "would have been dropped".
+//! What the gate reports.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,7 +12,7 @@ pub struct Traffic {
     pub bytes: u64,
 }
 
-/// Totals since the maps were made.
+/// Totals since the maps were made. What a dry run would have dropped counts as dropped.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub passed: Traffic,
@@ -49,10 +49,13 @@ pub struct Sources {
 pub struct Source {
     /// Such as `192.0.2.1` or `2001:db8::/64`.
     pub source: String,
-    /// `passed` and `dropped` together.
+    /// `passed`, `dropped` and `would_drop` together.
     pub packets: u64,
     pub passed: u64,
     pub dropped: u64,
+    /// What a dry run only counted.
+    #[serde(default)]
+    pub would_drop: u64,
     /// Of all its packets.
     pub bytes: u64,
     pub dropped_bytes: u64,
@@ -70,6 +73,9 @@ pub struct LastDrop {
     /// A key of [`Report::reasons`].
     pub reason: String,
     pub seconds_ago: u64,
+    /// Whether it was only counted.
+    #[serde(default)]
+    pub dry_run: bool,
 }
 
 /// How the gate treats one address.
@@ -105,14 +111,27 @@ impl fmt::Display for Explanation {
             "{} sent {about}{} packets, the last {} s ago: {} passed, {} dropped.",
             self.source, traffic.packets, traffic.idle_seconds, traffic.passed, traffic.dropped
         )?;
+        if traffic.would_drop > 0 {
+            write!(
+                formatter,
+                " A dry run counted {} as drops, and let them through.",
+                traffic.would_drop
+            )?;
+        }
         if let Some(LastDrop {
             reason,
             seconds_ago,
+            dry_run,
         }) = &traffic.last_drop
         {
+            let what = if *dry_run {
+                "that was only counted"
+            } else {
+                "drop"
+            };
             write!(
                 formatter,
-                " The last drop was {seconds_ago} s ago, for {reason}."
+                " The last {what} was {seconds_ago} s ago, for {reason}."
             )?;
         }
         (traffic.connections).map_or(Ok(()), |open| {

@@ -48,9 +48,16 @@ fn requests(counts: &ClientRequests) -> String {
         client,
         requests,
         refused,
+        would_refuse,
         idle_seconds,
     } = counts;
-    format!("{client} made {requests} requests, the last {idle_seconds} s ago: {refused} refused.")
+    let counted = match would_refuse {
+        0 => String::new(),
+        count => format!(" A dry run counted {count} as refusals, and let them through."),
+    };
+    format!(
+        "{client} made {requests} requests, the last {idle_seconds} s ago: {refused} refused.{counted}"
+    )
 }
 
 fn last_refusal(last: Option<&LastRefusal>) -> String {
@@ -58,10 +65,16 @@ fn last_refusal(last: Option<&LastRefusal>) -> String {
         service,
         reason,
         seconds_ago,
+        dry_run,
     }) = last
     else {
         return "There is no refusal on record.".to_owned();
     };
     let age = humantime::format_duration(Duration::from_secs(*seconds_ago as u64));
-    format!("It was last refused {age} ago, at \"{service}\", because {reason}.")
+    let what = if *dry_run {
+        "A dry run last counted a refusal"
+    } else {
+        "It was last refused"
+    };
+    format!("{what} {age} ago, at \"{service}\", because {reason}.")
 }

@@ -23,22 +23,43 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     if args.json {
         return output::json(&senders);
     }
-    let (dropped, refused) = if client.status()?.dry_run {
-        ("WOULD DROP", "WOULD REFUSE")
-    } else {
-        ("DROPPED", "REFUSED")
-    };
-    let header = ["SOURCE", "PASSED", dropped, "BYTES", "CONNECTIONS", "IDLE"];
-    output::line(output::table(
+    let is_dry_run = client.status()?.dry_run;
+    let Senders { sources, clients } = senders;
+
+    let has_counted = is_dry_run || sources.iter().any(|it| it.would_drop > 0);
+    let header = [
+        "SOURCE",
+        "PASSED",
+        "DROPPED",
+        "WOULD DROP",
+        "BYTES",
+        "CONNECTIONS",
+        "IDLE",
+    ];
+    output::line(table(
         &header,
-        senders.sources.into_iter().map(source_row),
+        sources.into_iter().map(source_row),
+        has_counted,
     ))?;
-    if senders.clients.is_empty() {
+    if clients.is_empty() {
         return Ok(());
     }
-    let header = ["CLIENT", "REQUESTS", refused, "IDLE"];
-    let clients = output::table(&header, senders.clients.iter().map(client_row));
+    let has_counted = is_dry_run || clients.iter().any(|it| it.would_refuse > 0);
+    let header = ["CLIENT", "REQUESTS", "REFUSED", "WOULD REFUSE", "IDLE"];
+    let clients = table(&header, clients.iter().map(client_row), has_counted);
     output::line(format_args!("\n{clients}"))
+}
+
+/// The fourth column is what a dry run only counted, and is left out unless `has_counted`.
+fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>, has_counted: bool) -> String {
+    fn shown<T>(mut cells: Vec<T>, has_counted: bool) -> Vec<T> {
+        if !has_counted {
+            cells.remove(3);
+        }
+        cells
+    }
+    let rows = rows.map(|row| shown(row, has_counted));
+    output::table(&shown(header.to_vec(), has_counted), rows)
 }
 
 fn source_row(source: Source) -> Vec<String> {
@@ -46,6 +67,7 @@ fn source_row(source: Source) -> Vec<String> {
         source.source,
         source.passed.to_string(),
         source.dropped.to_string(),
+        source.would_drop.to_string(),
         source.bytes.to_string(),
         (source.connections).map_or_else(|| "-".to_owned(), |open| open.to_string()),
         format!("{}s", source.idle_seconds),
@@ -57,6 +79,7 @@ fn client_row(client: &ClientRequests) -> Vec<String> {
         client.client.to_string(),
         client.requests.to_string(),
         client.refused.to_string(),
+        client.would_refuse.to_string(),
         format!("{}s", client.idle_seconds),
     ]
 }

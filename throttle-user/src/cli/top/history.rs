@@ -74,7 +74,12 @@ impl History {
     pub fn sources(&self) -> Vec<Rated<'_, Source, 3>> {
         self.rated(
             |reading| &reading.senders.sources,
-            |it| (&it.source, [it.packets, it.dropped, it.bytes]),
+            |it| {
+                (
+                    &it.source,
+                    [it.packets, it.dropped + it.would_drop, it.bytes],
+                )
+            },
             |reading| reading.status.time.as_nanosecond(),
         )
     }
@@ -83,7 +88,7 @@ impl History {
     pub fn clients(&self) -> Vec<Rated<'_, ClientRequests, 2>> {
         self.rated(
             |reading| &reading.senders.clients,
-            |it| (&it.client, [it.requests, it.refused]),
+            |it| (&it.client, [it.requests, it.refused + it.would_refuse]),
             |reading| reading.status.time.as_nanosecond(),
         )
     }

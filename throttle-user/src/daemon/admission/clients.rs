@@ -39,11 +39,12 @@ fn describe(entry: &Refused, policy: &Policy, now_ns: u64) -> Option<ClientReque
     } else {
         prefix.to_string()
     };
-    let refused = entry.refused.load();
+    let (would_refuse, refused) = (entry.would_refuse.load(), entry.refused.load());
     Some(ClientRequests {
         client: client.into(),
         requests: entry.admitted.load() + refused,
-        refused,
+        refused: refused.saturating_sub(would_refuse),
+        would_refuse,
         idle_seconds: idle_ns / 1_000_000_000,
     })
 }

@@ -90,6 +90,7 @@ pub fn last_refusal(
             records::Reason::Blocked => Reason::Blocked,
         },
         seconds_ago: monotonic_ns().saturating_sub(last_ns) as f64 / 1e9,
+        dry_run: last.is_dry_run != 0,
     })
 }
 

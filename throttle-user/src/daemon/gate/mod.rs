@@ -110,8 +110,7 @@ impl Gate {
     pub fn sources(&self, limit: usize) -> Result<Sources> {
         let mut talkers: Vec<&Talker> = self.maps.talkers().iter().collect();
         // The counts change meanwhile, and a sort needs keys that do not.
-        talkers
-            .sort_by_cached_key(|it| Reverse(it.passed.packets.load() + it.dropped.packets.load()));
+        talkers.sort_by_cached_key(|it| Reverse(it.packets()));
         let sampled_at_ns = self.maps.counts()?.sampled_at_ns;
         let sources = talkers
             .into_iter()
@@ -124,22 +123,26 @@ impl Gate {
 
     fn describe(&self, talker: &Talker, sampled_at_ns: u64) -> Result<Source> {
         let (passed, dropped) = (talker.passed.packets.load(), talker.dropped.packets.load());
-        let dropped_bytes = talker.dropped.bytes.load();
+        let would_drop = talker.would_drop.packets.load();
         let seconds_since = |at_ns| self.maps.now_ns().saturating_sub(at_ns) / SECOND_NS;
         Ok(Source {
             source: source_name(self.maps.rules(), talker.source()),
-            packets: passed + dropped,
+            packets: passed + dropped + would_drop,
             passed,
             dropped,
-            bytes: talker.passed.bytes.load() + dropped_bytes,
-            dropped_bytes,
+            would_drop,
+            bytes: talker.bytes(),
+            dropped_bytes: talker.dropped.bytes.load(),
             estimated: sampled_at_ns >= talker.since_ns.load(),
             connections: self.open_connections(talker.source())?,
             idle_seconds: seconds_since(talker.seen_ns.load()),
-            last_drop: talker.last_drop().map(|(verdict, at_ns)| LastDrop {
-                reason: verdict.name().to_owned(),
-                seconds_ago: seconds_since(at_ns),
-            }),
+            last_drop: talker
+                .last_drop()
+                .map(|(verdict, at_ns, dry_run)| LastDrop {
+                    reason: verdict.name().to_owned(),
+                    seconds_ago: seconds_since(at_ns),
+                    dry_run,
+                }),
         })
     }
 

@@ -123,8 +123,12 @@ impl Tracker {
     }
 
     fn read_parties(&mut self, status: &Status, clients: &[ClientRequests], seconds: f64) {
-        let clients =
-            (clients.iter()).map(|it| (Arc::clone(&it.client), counts(it.requests, it.refused)));
+        let clients = (clients.iter()).map(|it| {
+            (
+                Arc::clone(&it.client),
+                counts(it.requests, it.refused + it.would_refuse),
+            )
+        });
         self.clients.read(clients, false, seconds);
         // By cost, since a tenant's counts of requests leave out admissions and dry runs.
         let tenants = status.admission.tenants.iter().map(|it| {

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use throttle_common::admission::layout::rules::protocol;
+use throttle_common::admission::layout::rules::{protocol, strictness};
 use throttle_common::admission::memory::in_memory::InMemory;
 use throttle_common::admission::slots;
 use throttle_common::packet::tcp_flags::{ACK, FIN, PSH, RST};
@@ -81,7 +81,7 @@ pub fn run(script: &[u8]) -> Ending {
     if options & 1 != 0 {
         kernel.add_tenant(b"x-api-key", b"gold", GOLD);
     }
-    kernel.rules.unrouted.is_strict = (options >> 1 & 1) as u8;
+    kernel.rules.unrouted.strictness = (options >> 1 & 1) as u8 * strictness::ALWAYS;
     let mut bystander = Wire::connect(&kernel, 1);
     bystander.send(0, 0, PSH | ACK, EXCHANGES[0].0.as_bytes());
     let before = Metered::read(&kernel);

@@ -7,7 +7,7 @@ mod peer;
 
 use std::ops::Range;
 
-use throttle_common::admission::layout::rules::protocol;
+use throttle_common::admission::layout::rules::{protocol, strictness};
 use throttle_common::admission::memory::in_memory::InMemory;
 use throttle_common::admission::protocol::Side;
 use throttle_common::admission::slots::Lease;
@@ -59,7 +59,7 @@ pub fn run(script: &[u8]) -> Vec<Call> {
     let mut next = || script.next();
     let (options, rules) = (next().unwrap_or_default(), next().unwrap_or_default());
     let mut kernel = kernel([protocol::HTTP2, protocol::AUTO][rules & 1]);
-    kernel.rules.unrouted.is_strict = (rules >> 1 & 1) as u8;
+    kernel.rules.unrouted.strictness = (rules >> 1 & 1) as u8 * strictness::ALWAYS;
     kernel.set_limit(1);
     let mut channel = Channel::new(&kernel, options);
     if rules >> 2 & 3 != 0 {

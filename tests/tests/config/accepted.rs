@@ -98,7 +98,7 @@ fn a_value_means_the_same_however_it_is_typed() {
                 "'10000/s'",
                 "'10k/s'",
                 "'10 K / sec'",
-                "'600k/min'",
+                "{ rate = '600k/min', burst = '10k' }",
                 "'10kpps'",
                 "{ rate = '10k per second' }",
             ],

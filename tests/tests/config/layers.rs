@@ -74,7 +74,7 @@ fn set_means_what_the_same_key_means_in_a_file() {
         ("service.api.", "cors", "false"),
         ("service.api.", "reset_syns", "false"),
         ("service.api.route./a.", "strict", "false"),
-        ("service.api.route./a.", "match", "segments"),
+        ("service.api.route./a.", "match", "prefix"),
     ] {
         let line = format!("{key} = '{value}'");
         let [top, service, route] = ["", "service.api.", "service.api.route./a."]
@@ -148,7 +148,7 @@ fn what_is_discovered_yields_to_the_config_and_takes_run_time_changes() {
 
 #[test]
 fn a_higher_layer_that_mends_a_key_ends_its_warning() {
-    let file = "[per_source]\nnew_connections = '60/min'";
+    let file = "proxies = '192.0.2.7/2'";
     let layers = layers(&FleetLayer::default(), file, &Flags::default());
     let warnings = |changes: &[Change]| {
         layers
@@ -157,10 +157,7 @@ fn a_higher_layer_that_mends_a_key_ends_its_warning() {
             .warnings()
     };
     assert_eq!(warnings(&[]).len(), 1);
-    for (key, value) in [(".burst", "20"), ("", "100/s"), ("", "none")] {
-        let mended = [set(&format!("per_source.new_connections{key}"), value)];
-        assert_eq!(warnings(&mended), [""; 0], "{value}");
-    }
+    assert_eq!(warnings(&[set("proxies", "192.0.2.7/24")]), [""; 0]);
 }
 
 #[test]

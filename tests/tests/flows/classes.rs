@@ -126,8 +126,8 @@ fn a_route_is_matched_by_the_path_that_the_server_will_see() {
 }
 
 #[test]
-fn a_route_can_match_whole_segments_and_ignores_parameters() {
-    let route = "[[service.route]]\npath = \"/v1/health\"\nmatch = \"segments\"\nexempt = true";
+fn a_route_matches_whole_segments_and_ignores_parameters() {
+    let route = "[[service.route]]\npath = \"/v1/health\"\nexempt = true";
     let rig = Rig::serving("http", route);
     let _other = rig.fill();
     let ask = |path: &str| rig.connect().ask(&format!("GET {path} HTTP/1.1\r\n\r\n"));
@@ -183,4 +183,27 @@ fn the_scheme_of_a_key_has_no_letter_case() {
     };
     let keys = ["Bearer abc", "bearer abc", "BEARER  abc", "Bearer ABC"];
     assert_eq!(keys.map(ask), [200, 200, 429, 200]);
+}
+
+#[test]
+fn a_route_takes_longer_names_only_if_it_says_so() {
+    for (keys, status) in [
+        ("path = '/img'", 503),
+        ("path = '/img*'", 200),
+        ("path = '/img', match = 'prefix'", 200),
+        ("match = 'segments', path = '/img*'", 503),
+    ] {
+        let rig = Rig::serving("http", &format!("route = {{ {keys}, exempt = true }}"));
+        let _other = rig.fill();
+        let ask = |path| rig.connect().ask(&format!("GET {path} HTTP/1.1\r\n\r\n"));
+        assert_eq!(["/img/a", "/img2"].map(ask), [200, status], "{keys}");
+    }
+}
+
+#[test]
+fn a_quota_by_the_minute_admits_a_whole_page_at_once() {
+    let tenant = "[[tenant]]\nname = 't'\nsources = '0.0.0.0/0'\nrequests = '6/min'";
+    let rig = Rig::serving("http", tenant);
+    let statuses = [(); 7].map(|()| rig.connect().ask(GET));
+    assert_eq!(statuses, [200, 200, 200, 200, 200, 200, 429]);
 }

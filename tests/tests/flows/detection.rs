@@ -3,9 +3,58 @@
 use throttle_tests::CLIENT4;
 use throttle_tests::packet::SYN;
 
-use crate::rig::{GET, OK, Rig};
+use crate::rig::{Connection, Fate, GET, OK, Rig};
 
 const CLIENT_HELLO: [u8; 6] = [22, 3, 1, 0, 1, 0];
+const SERVER_HELLO: [u8; 6] = [22, 3, 3, 0, 1, 0];
+const DATA: [u8; 6] = [23, 3, 3, 0, 1, 0];
+
+/// A hello that offers `protocols`. Its other fields hold what only looks like an offer of HTTP.
+fn offering(protocols: &[&str]) -> Vec<u8> {
+    let sized =
+        |width: usize, bytes: &[u8]| [&bytes.len().to_be_bytes()[8 - width..], bytes].concat();
+    let decoy = b"\0\x10\0\x0e\0\x0c\x02h2\x08http/1.1".repeat(20);
+    let names: Vec<_> = protocols
+        .iter()
+        .flat_map(|it| sized(1, it.as_bytes()))
+        .collect();
+    let mut extensions = vec![
+        (51, decoy.clone()),
+        (23, Vec::new()),
+        (21, decoy[..40].to_vec()),
+    ];
+    if !names.is_empty() {
+        extensions.insert(2, (16, sized(2, &names)));
+    }
+    let encode = |(kind, data): &(u8, Vec<u8>)| [vec![0, *kind], sized(2, data)].concat();
+    let fields = [
+        [&[3, 3], &decoy[..32]].concat(),
+        sized(1, &decoy[..32]),
+        sized(2, &decoy[..36]),
+        sized(1, &[0]),
+        sized(2, &extensions.iter().flat_map(encode).collect::<Vec<_>>()),
+    ];
+    let message = [vec![1], sized(3, &fields.concat())].concat();
+    [vec![22, 3, 1], sized(2, &message)].concat()
+}
+
+/// A session on `port`, whose hello came in segments of `cut` bytes.
+fn session<'a>(rig: &'a Rig, port: u16, protocols: &[&str], cut: usize) -> Connection<'a> {
+    let mut connection = rig.unopened(CLIENT4);
+    connection.server.set_port(port);
+    assert!(connection.shake_hands().is_passed());
+    for segment in offering(protocols).chunks(cut) {
+        assert!(connection.send(segment).is_passed());
+    }
+    connection.reply(SERVER_HELLO);
+    connection
+}
+
+fn auto_on(port: u16) -> Rig {
+    Rig::new(&format!(
+        "service = {{ name = 'api', port = {port}, protocol = 'auto' }}"
+    ))
+}
 
 #[test]
 fn a_method_that_starts_like_a_signature_is_a_method_wherever_it_is_cut() {
@@ -30,11 +79,65 @@ fn tls_is_timed_and_then_refused_as_it_connects() {
     let rig = Rig::serving("auto", "");
     let mut connection = rig.connect();
     connection.send([b"PROXY UNKNOWN\r\n", &CLIENT_HELLO[..]].concat());
-    connection.reply([22, 3, 3, 0, 1, 0]);
-    connection.send([23, 3, 3, 0, 1, 0]);
+    connection.reply(SERVER_HELLO);
+    connection.send(DATA);
     assert_eq!((rig.in_flight(), rig.service().spoken.tls.load()), (1, 1));
     rig.set_limit(1);
     assert!(rig.unopened(CLIENT4).client_says(SYN, b"").answer().tcp.rst);
+}
+
+#[test]
+fn tls_on_any_port_is_timed_only_if_its_client_offers_http() {
+    let rig = auto_on(7001);
+    for (protocols, slots) in [
+        (&["http/1.1"][..], 1),
+        (&["h2", "http/1.1"], 1),
+        (&["grpc-exp", "h2"], 1),
+        (&["http/1.0"], 1),
+        (&["postgresql"], 0),
+        (&["tds/8.0", "h2c"], 0),
+        (&[], 0),
+    ] {
+        for cut in [1, 7, 300, 1400] {
+            let mut connection = session(&rig, 7001, protocols, cut);
+            assert!(connection.send(DATA).is_passed());
+            assert_eq!(rig.in_flight(), slots, "{protocols:?} cut at {cut}");
+            connection.reply(DATA);
+        }
+    }
+    assert_eq!(rig.service().spoken.unknown.load(), 3 * 4);
+}
+
+#[test]
+fn a_database_inside_tls_is_only_watched_even_if_its_sessions_are_older() {
+    let rig = auto_on(7001);
+    rig.pool().in_flight.store(1);
+    rig.set_limit(1);
+    let mut older = rig.unopened(CLIENT4);
+    older.server.set_port(7001);
+    older.reply(DATA);
+    for _ in 0..3 {
+        for connection in [&mut session(&rig, 7001, &[], 1400), &mut older] {
+            assert!(connection.send(DATA).is_passed());
+            connection.reply(DATA);
+        }
+    }
+    assert_eq!(rig.samples(), []);
+}
+
+#[test]
+fn on_a_web_port_all_tls_is_limited_but_only_http_is_reset() {
+    let rig = auto_on(443);
+    let [mut holder, mut unnamed, mut http] =
+        [&[][..], &[], &["http/1.1"]].map(|it| session(&rig, 443, it, 1400));
+    holder.send(DATA);
+    rig.set_limit(1);
+    assert!(unnamed.send(DATA).is_dropped() && http.send(DATA).is_dropped());
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    assert!(matches!(http.send(DATA), Fate::Refused(back, on) if back.tcp.rst && on.tcp.rst));
+    assert!(matches!(unnamed.send(DATA), Fate::Dropped | Fate::Passed));
+    holder.reply(DATA);
+    assert!(unnamed.send(DATA).is_passed());
 }
 
 #[test]

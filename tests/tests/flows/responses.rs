@@ -6,6 +6,7 @@ use std::time::Duration;
 use throttle::kernel::monotonic_ns;
 use throttle_common::admission::layout::records::{Sample, outcome};
 use throttle_common::admission::slots::{self, Slot, Stage};
+use throttle_tests::client4;
 use throttle_tests::packet::{ACK, FIN};
 
 use crate::rig::{Connection, GET, OK, Rig};
@@ -100,7 +101,7 @@ fn a_server_that_pauses_with_nothing_under_way_is_still_working() {
 #[test]
 fn a_strict_slot_outlasts_every_lease_unless_its_route_opts_out() {
     let opt_out = "[[service.route]]\npath = \"/events\"\nstrict = false";
-    let rig = Rig::serving("http", &format!("strict = true\nlimit = 9\n{opt_out}"));
+    let rig = Rig::serving("http", &format!("limit = 9\n{opt_out}"));
     let [mut slow, mut left, mut events] = [(); 3].map(|()| rig.connect());
     slow.send(GET);
     left.send(GET);
@@ -118,10 +119,29 @@ fn a_strict_slot_outlasts_every_lease_unless_its_route_opts_out() {
 }
 
 #[test]
+fn a_quota_of_concurrency_holds_to_the_end_and_leaves_other_clients_their_leases() {
+    let tenants = "[[tenant]]\nname = 'capped'\nsources = '198.19.1.0/24'\nconcurrency = 2
+        [[tenant]]\nname = 'free'\nsources = '198.19.2.0/24'";
+    let rig = Rig::serving("http", tenants);
+    let [mut slow, mut stream, mut free, mut nobody] =
+        [1, 1, 2, 3].map(|network| rig.connect_from(client4(network, 1)));
+    for connection in [&mut slow, &mut stream, &mut free, &mut nobody] {
+        assert!(connection.send(GET).is_passed());
+    }
+    stream.reply(CHUNKED);
+    sweep(&rig);
+    assert_eq!(rig.in_flight(), 2);
+    let ask = || rig.connect_from(client4(1, 2)).ask(GET);
+    assert_eq!(ask(), 429);
+    stream.reply("0\r\n\r\n");
+    assert_eq!(ask(), 200);
+}
+
+#[test]
 fn a_fixed_cap_that_is_not_strict_counts_a_request_until_its_response_begins() {
     let tenant = "[[tenant]]\nname = \"t\"\nsources = [\"0.0.0.0/0\"]\nconcurrency = 1";
     for (more, is_fixed, in_flight) in [("limit = 1", 1, 0), (tenant, 0, 2)] {
-        let rig = Rig::serving("http", more);
+        let rig = Rig::serving("http", &format!("strict = false\n{more}"));
         rig.set_limit(is_fixed);
         rig.pool().is_fixed.store(is_fixed);
         let streams = [(); 2].map(|()| {

@@ -19,7 +19,7 @@ fn no_rate_for_one_client_touches_a_proxy_or_is_used_up_by_one() {
         "[per_network]\nbytes = \"60B/s\"",
         "[per_network]\nnew_connections = \"1/s\"",
         "[[port_rule]]\nprotocol = \"tcp\"\nport = 8080\npackets = \"1/s\"",
-        "[[override]]\nsources = [\"0.0.0.0/0\", \"::/0\"]\npackets = \"2/min\"",
+        "[[override]]\nsources = [\"0.0.0.0/0\", \"::/0\"]\npackets = \"1/min\"",
     ] {
         rig.configure(&format!("{PROXIES}{limit}"));
         let sources = [client4(1, 1), client6(1, 1), client4(1, 99), client6(1, 2)];

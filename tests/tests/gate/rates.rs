@@ -194,6 +194,22 @@ fn a_raised_rate_holds_at_once_whatever_the_old_debt() {
 }
 
 #[test]
+fn the_burst_of_a_rate_is_the_amount_that_was_written() {
+    let mut rig = Rig::new("");
+    let limits = [
+        ("[per_source]\npackets = '60/min'", 60),
+        ("[per_source]\nnew_connections = '7 per 10min'", 7),
+        ("[per_network]\npackets = { rate = '100/h' }", 100),
+        ("[aggregate]\nnew_connections = '30/day'", 30),
+        ("[per_source]\npackets = { rate = '60/min', burst = 2 }", 2),
+    ];
+    for (network, (limit, burst)) in (0..).zip(limits) {
+        rig.configure(limit);
+        assert_eq!(rig.passed(&syn(client4(network, 1)), 200), burst, "{limit}");
+    }
+}
+
+#[test]
 fn a_dry_run_counts_and_passes() {
     let rig = Rig::new(&format!(
         "dry_run = true\nblock = [\"{CLIENT6}\"]\n{TEN_PACKETS}"

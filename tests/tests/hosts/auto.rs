@@ -7,7 +7,7 @@ use throttle::demo::{Load, Outcome, Stream};
 use throttle::kernel::Mode;
 use throttle_tests::recipe::assert_sheds;
 use throttle_tests::servers::{self, Postgres, WebHost};
-use throttle_tests::{Host, PATIENCE, SERVER4, Testbed, require, succeed, wait_until};
+use throttle_tests::{Host, PATIENCE, Process, SERVER4, Testbed, require, succeed, wait_until};
 
 use crate::support::{PORT, serve, service_names, status};
 
@@ -153,4 +153,40 @@ fn on_a_healthy_web_host_it_finds_the_application_and_refuses_nothing() {
             service.name
         );
     }
+}
+
+#[test]
+fn inside_tls_a_database_is_only_watched_and_a_web_server_is_timed_on_any_port() {
+    const PORTS: [u16; 2] = [7443, 8443];
+    let bed = Testbed::new();
+    let (host, server) = (&bed.server, SERVER4.to_string());
+    let certify = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=t \
+                   -keyout key.pem -out cert.pem";
+    let mut openssl = host.command(require("openssl", "openssl"));
+    succeed(openssl.args(certify.split(' ')).current_dir(host.dir()));
+    let site = "server { listen 7443 ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem; return 204; }";
+    let _nginx = servers::nginx(host, site, PORTS[0]);
+    let options = "--port 0 --tls-port 8443 --tls-cert-file cert.pem --tls-key-file key.pem \
+                   --tls-auth-clients no --protected-mode no --logfile redis.log";
+    let mut redis = host.command(require("redis-server", "redis-server"));
+    let _redis = Process::spawn(redis.args(options.split(' ')).current_dir(host.dir()));
+    servers::wait_for_listener(host, PORTS[1]);
+    let _daemon = host.start_auto("");
+    assert_eq!(ports(host), PORTS);
+
+    for offer in ["--alpn", "--no-alpn"] {
+        let mut curl = bed.client.command(require("curl", "curl"));
+        succeed(curl.args(["-qsSk", offer, &format!("https://{server}:7443/")]));
+    }
+    let mut cli = bed.client.command(require("redis-cli", "redis-tools"));
+    cli.args("--tls --insecure -p 8443 -r 5 -h".split(' '));
+    assert!(succeed(cli.args([&server, "incr", "n"])).contains('5'));
+    wait_until("only the web server's requests to be counted", || {
+        let services = status(host).admission.services;
+        let counts = PORTS.map(|port| {
+            let service = services.iter().find(|it| it.port == port).unwrap();
+            (service.admitted, service.connections.unknown)
+        });
+        counts == [(2, 0), (0, 1)]
+    });
 }

@@ -82,7 +82,7 @@ fn a_request_after_any_kind_of_whole_response_is_refused_aloud() {
 fn a_request_pipelined_into_a_pause_leaves_the_response_intact() {
     const HALF: &[u8] = b"text that ends as chunks do\r\n0\r\n\r\n";
     let site = Site::new();
-    let _daemon = site.protect();
+    let _daemon = site.protect_until_first_byte();
     let content_length = format!("Content-Length: {}\r\n", 2 * HALF.len());
     for length_header in [&content_length, ""] {
         let Manual {

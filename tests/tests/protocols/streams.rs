@@ -5,12 +5,12 @@ use std::net::TcpListener;
 use std::process::Stdio;
 use std::thread;
 
-use throttle::api::admission::Note;
+use throttle::api::protection::Reason;
 use throttle::demo::ServiceTime;
 use throttle_tests::{Process, SERVER4, succeed, wait_until};
 
 use crate::support::nginx::{HTTP_PORT, HTTP2_PORT, Manual, Site, TLS_PORT, WEBSOCKET_PORT, page};
-use crate::support::{curl, script, service, status, wait_for_port};
+use crate::support::{curl, gap, script, service, status, wait_for_port};
 
 const LOOKS_LIKE_A_REQUEST: &str = "GET /empty HTTP/1.1\r\nHost: site\r\n\r\n";
 
@@ -41,7 +41,7 @@ fn an_upgraded_websocket_keeps_working_on_a_full_server() {
         site.is_busy()
     });
     wait_until("the slots to be free", || status(server).1.in_flight == 0);
-    assert!(status(server).0.notes.is_empty());
+    assert_eq!(status(server).0.connections.foreign, 0);
 }
 
 #[test]
@@ -71,9 +71,22 @@ fn bytes_after_an_upgrade_pass_even_if_they_look_like_requests() {
 }
 
 #[test]
-fn server_sent_events_hold_no_slot_and_flow_on_a_full_server() {
+fn a_stream_fills_a_fixed_limit_until_it_ends() {
     let site = Site::new();
     let _daemon = site.protect();
+    let mut stream = site.manual_request();
+    (stream.backend.write_all(b"HTTP/1.0 200 OK\r\n\r\ndata")).unwrap();
+    assert_eq!(stream.client.head().status, 200);
+    assert_eq!(stream.client.chunk(), b"data");
+    assert!(site.is_busy());
+    drop(stream.backend);
+    wait_until("the slot to be free", || !site.is_busy());
+}
+
+#[test]
+fn server_sent_events_that_are_not_strict_hold_no_slot_and_flow_on_a_full_server() {
+    let site = Site::new();
+    let _daemon = site.protect_until_first_byte();
     let Manual {
         mut backend,
         mut client,
@@ -140,9 +153,14 @@ fn a_connection_opened_before_the_attach_works_and_comes_under_the_limit() {
 fn a_service_declared_http_that_speaks_tls_or_http2_is_unharmed_and_noted() {
     let site = Site::new();
     site.model.set_capacity(64, ServiceTime::millis(50));
-    for (port, scheme, option) in [
-        (TLS_PORT, "https", "--insecure"),
-        (HTTP2_PORT, "http", "--http2-prior-knowledge"),
+    for (port, scheme, option, reason) in [
+        (TLS_PORT, "https", "--insecure", Reason::WrongProtocol),
+        (
+            HTTP2_PORT,
+            "http",
+            "--http2-prior-knowledge",
+            Reason::SpeaksHttp2,
+        ),
     ] {
         let daemon = site.bed.start(&service(port, "http", "limit = 1"));
         let fetch = || {
@@ -151,12 +169,11 @@ fn a_service_declared_http_that_speaks_tls_or_http2_is_unharmed_and_noted() {
         };
         wait_until("the status to say so", || {
             thread::scope(|scope| drop([(); 8].map(|()| scope.spawn(fetch))));
-            let notes = status(&site.bed.server).0.notes;
-            notes.contains(&Note::SpeaksAnotherProtocol)
+            gap(&site.bed.server) == Some(reason)
         });
         assert_eq!(status(&site.bed.server).0.refused.total(), 0);
         let printed = site.bed.server.throttle(&["status"]);
-        assert!(printed.contains(&Note::SpeaksAnotherProtocol.to_string()));
+        assert!(printed.contains("set protocol = "), "{printed}");
         daemon.stop();
     }
 }

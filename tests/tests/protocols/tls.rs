@@ -93,7 +93,7 @@ fn a_full_server_refuses_new_connections_and_closes_open_ones_after_a_short_defe
     });
 }
 
-fn assert_protected_from_a_surge(version: Version, idle_connections: usize) {
+fn assert_protected_from_a_surge(protocol: &str, version: Version, idle_connections: usize) {
     let capacity = Capacity {
         workers: 3,
         service_millis: 50,
@@ -101,7 +101,7 @@ fn assert_protected_from_a_surge(version: Version, idle_connections: usize) {
     let site = Site::new();
     let service_time = ServiceTime::millis(capacity.service_millis);
     site.model.set_capacity(capacity.workers, service_time);
-    let _daemon = site.bed.start(&service(TLS_PORT, "tls", ""));
+    let _daemon = site.bed.start(&service(TLS_PORT, protocol, ""));
     let builder = client(version, idle_connections).timeout(TIMEOUT);
     let client = site.bed.client.enter(|| builder.build().unwrap());
     let results = capacity.surge(&site.bed.client, || fetch(&client));
@@ -111,10 +111,15 @@ fn assert_protected_from_a_surge(version: Version, idle_connections: usize) {
 
 #[test]
 fn tls_1_2_is_protected_from_a_surge_on_reused_connections() {
-    assert_protected_from_a_surge(Version::TLS_1_2, usize::MAX);
+    assert_protected_from_a_surge("tls", Version::TLS_1_2, usize::MAX);
 }
 
 #[test]
 fn tls_1_3_is_protected_from_a_surge_of_new_connections() {
-    assert_protected_from_a_surge(Version::TLS_1_3, 0);
+    assert_protected_from_a_surge("tls", Version::TLS_1_3, 0);
+}
+
+#[test]
+fn https_is_recognised_and_protected_from_a_surge_on_reused_connections() {
+    assert_protected_from_a_surge("auto", Version::TLS_1_3, usize::MAX);
 }

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use throttle::api::admission::Note;
+use throttle::api::protection::Reason;
 use throttle::demo::{Load, Outcome, Results, Server, ServerSpec, ServiceTime, Stream};
 use throttle_tests::{PATIENCE, Process, SERVER4, Testbed, repository, succeed, wait_until};
 
 use crate::support::nginx::{HTTP_PORT, Site};
 use crate::support::overload::{Capacity, TIMEOUT, record, results};
-use crate::support::{python, script, service, status, wait_for_port};
+use crate::support::{gap, python, script, service, wait_for_port};
 
 const CAPACITY: Capacity = Capacity {
     workers: 4,
@@ -43,8 +43,7 @@ fn an_opaque_service_with_no_source_of_latency_is_not_limited_and_says_so() {
     let results = load.timeout(PATIENCE).run(&site.bed.client).unwrap();
     assert_eq!(results.count(Outcome::OK), results.records.len());
     wait_until("the status to say so", || {
-        let notes = status(&site.bed.server).0.notes;
-        notes.contains(&Note::NoLatencySource)
+        gap(&site.bed.server) == Some(Reason::NoLatency)
     });
 }
 

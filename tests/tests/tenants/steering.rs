@@ -5,6 +5,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use throttle::api::admission::Note;
+use throttle::api::protection::Reason;
 use throttle::demo::{Load, Outcome, Route, Server, ServerSpec, ServiceTime, Stream};
 use throttle_tests::packet::SYN;
 use throttle_tests::{CLIENT4, Packet, SERVER4, Wire, client4, stderr, wait_for, wait_until};
@@ -13,6 +14,13 @@ use crate::site::{API, PORT, Site, settle, stream};
 
 fn has_note(site: &Site, note: Note) -> bool {
     site.report().services[0].notes.contains(&note)
+}
+
+fn gap(site: &Site, service: usize) -> Option<Reason> {
+    site.report().services[service]
+        .protection
+        .as_ref()?
+        .reason()
 }
 
 #[test]
@@ -49,12 +57,15 @@ fn reported_latency_steers_a_rate_of_packets() {
     let site = Site::idle(&format!(
         "[[service]]\nname = 'dns'\nport = 53\nprotocol = 'udp'\n{API}"
     ));
-    assert!(has_note(&site, Note::NoLatencySource));
     let socket = site
         .bed
         .client
         .enter(|| UdpSocket::bind((CLIENT4, 0)))
         .unwrap();
+    wait_until("the lack of latency to be told", || {
+        socket.send_to(b"?", (SERVER4, 53)).unwrap();
+        gap(&site, 0) == Some(Reason::NoLatency)
+    });
     let traffic_at = |latency: &str| {
         for _ in 0..25 {
             socket.send_to(b"?", (SERVER4, 53)).unwrap();
@@ -68,7 +79,7 @@ fn reported_latency_steers_a_rate_of_packets() {
     wait_until("a baseline", || {
         traffic_at("2ms").pools[0].baseline_ms.is_some()
     });
-    assert!(!has_note(&site, Note::NoLatencySource));
+    wait_until("that gap to close", || gap(&site, 0).is_none());
     let mut latency_ms = 100;
     wait_until("packets to be dropped", || {
         latency_ms += 20;
@@ -95,7 +106,9 @@ fn a_probe_times_an_opaque_service_and_says_when_it_cannot() {
     let latency_ms = wait_for("a latency", || site.report().pools[0].latency_ms);
     assert!(latency_ms >= 40.0);
     site.reload(&config(9));
-    wait_until("the probe to fail", || has_note(&site, Note::ProbeFailing));
+    wait_until("the probe to fail", || {
+        site.report().services[0].probe_error.is_some()
+    });
 }
 
 #[test]
@@ -123,7 +136,6 @@ fn outbound_calls_pause_for_a_retry_after_and_then_return() {
 #[test]
 fn status_tells_of_replies_that_are_never_seen() {
     let site = Site::idle(&format!("{API}[[service]]\nname = 'silent'\nport = 8081"));
-    assert_eq!(site.report().services[0].notes, []);
     assert_eq!(site.get(client4(1, 1), "/", "").status, 200);
 
     let wire = Wire::sender(&site.bed.client, "cli0");
@@ -136,11 +148,12 @@ fn status_tells_of_replies_that_are_never_seen() {
             )
         );
     }
-    wait_until("the note", || {
-        site.bed
-            .server
-            .throttle(&["status"])
-            .contains("silent: replies never seen")
+    wait_until("the status to say so", || {
+        let printed = site.bed.server.throttle(&["status"]);
+        (printed.lines()).any(|it| it.starts_with("silent: ") && it.contains("no reply is seen"))
     });
-    assert!(!has_note(&site, Note::RepliesNeverSeen));
+    assert_eq!(
+        [0, 1].map(|it| gap(&site, it)),
+        [None, Some(Reason::RepliesNotSeen)]
+    );
 }

@@ -14,6 +14,7 @@ use throttle_common::admission::layout::records::{
     MAX_METERS, Meter, MeterKey, REFUSED_ENTRIES, Refused, SAMPLE_RING_BYTES, Sample, Service,
     WAKE_RING_BYTES,
 };
+use throttle_common::admission::layout::remotes::{MAX_REMOTES, Remote};
 use throttle_common::admission::layout::rules::{
     CREDENTIAL_ENTRIES, ClassRules, CredentialKey, MAX_POOLS, MAX_SERVICES, MAX_TENANTS,
     ORIGIN_ENTRIES, Origin, OriginKey, Ports, ROUTE_ENTRIES, RouteKey, ServiceKey, ServiceRules,
@@ -61,6 +62,8 @@ static CLASSES: Array<Class, MAX_LEARNED_CLASSES, SHARED> = Array::new();
 static SHARES: Array<Word, SHARE_CELLS, SHARED> = Array::new();
 #[btf_map]
 static SLOTS: Array<Slot, MAX_SLOTS, SHARED> = Array::new();
+#[btf_map]
+static REMOTES: Array<Remote, MAX_REMOTES, SHARED> = Array::new();
 
 #[btf_map]
 static SERVICES: Array<Service, { MAX_SERVICES + 1 }, SHARED> = Array::new();
@@ -200,6 +203,11 @@ impl Maps for Run {
     #[inline(always)]
     fn refused(&self, index: u32) -> Option<&Refused> {
         REFUSED.get(index)
+    }
+
+    #[inline(always)]
+    fn remote(&self, index: u32) -> Option<&Remote> {
+        REMOTES.get(index)
     }
 
     #[inline(always)]

@@ -45,8 +45,6 @@ pub struct Level {
 
 /// One budget. A service outside any `[[pool]]` has its own, under its own name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-// During an upgrade, this command line reads an older daemon's answer.
-#[serde(default)]
 pub struct Pool {
     pub name: Arc<str>,
     /// The algorithm that moves the limit, or `fixed`.
@@ -171,7 +169,6 @@ pub struct Queue {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Service {
     pub name: Arc<str>,
     /// Its limit and latency are this pool's.
@@ -181,7 +178,7 @@ pub struct Service {
     pub outbound: bool,
     /// In Kubernetes.
     pub pod: Option<Arc<Pod>>,
-    /// None from a daemon that is older than this field.
+    /// None until the daemon has assessed it.
     pub protection: Option<Arc<Protection>>,
     pub connections: Connections,
     pub admitted: u64,
@@ -203,6 +200,9 @@ pub struct Service {
     pub uncovered_calls: u64,
     /// Why its latest probe failed.
     pub probe_error: Option<Arc<str>>,
+    /// It needs a probe or reports, and has had none lately. `protection` tells others of it.
+    #[serde(skip)]
+    pub lacks_latency: bool,
     pub notes: Vec<Note>,
 }
 
@@ -215,7 +215,6 @@ impl Service {
 
 /// What was seen of a service's connections.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Connections {
     /// SYNs that were let through, and the server's answers to them.
     pub syns: u64,
@@ -304,14 +303,10 @@ impl Refusals {
     }
 }
 
-/// Something about a service that its operator should know. `Display` gives the sentence.
+/// Why a service refuses work although it has room. `Display` gives the sentence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Note {
-    RepliesNeverSeen,
-    SpeaksAnotherProtocol,
-    NoLatencySource,
-    ProbeFailing,
     SwitchedOff,
     HonouringRetryAfter,
 }
@@ -319,18 +314,10 @@ pub enum Note {
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::RepliesNeverSeen => {
-                "replies never seen, so not limited: start the server, or add the interface that they leave by"
-            }
-            Self::SpeaksAnotherProtocol => {
-                "connections speak something other than the declared protocol, and are left alone"
-            }
-            Self::NoLatencySource => {
-                "no latency from a probe or from `throttle report`, so not limited"
-            }
-            Self::ProbeFailing => "the probe gets no valid answer",
             Self::SwitchedOff => "switched off at the current degradation level",
-            Self::HonouringRetryAfter => "calls fail locally until its Retry-After has passed",
+            Self::HonouringRetryAfter => {
+                "calls to a host that sent Retry-After fail locally until that has passed"
+            }
         })
     }
 }

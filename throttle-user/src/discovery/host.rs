@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::containers::{Container, Containers};
 use super::listeners::{Listener, plain_name, service_name};
 use super::processes::Owners;
-use super::programs::Purpose;
+use super::programs::{self, Purpose};
 use super::proxies::Evidence;
 use super::{Finder, Findings};
 use crate::kernel::sockets::{self, Socket, State};
@@ -115,6 +115,7 @@ impl Inventory {
                     name,
                     port: listener.port,
                     protocol: Protocol::Auto,
+                    is_web_server: programs::is_web_server(listener.program(), listener.port),
                     ..Service::default()
                 };
                 (layer.services).extend(super::at_each(&addresses, &service, &Pool::default()));

@@ -1,5 +1,7 @@
 //! What well-known programs and ports are for.
 
+use crate::policy::Service;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// Operators and orchestrators need it most during an overload.
@@ -33,15 +35,35 @@ const PROGRAMS: [(Purpose, &[&str]); 5] = [
     (Purpose::Web, &["gunicorn", "uvicorn", "daphne", "hypercorn", "granian", "puma", "unicorn"]),
 ];
 
+/// Of mail, DNS, printing, databases and brokers, with and without TLS.
+const NOT_WEB_PORTS: [u16; 21] = [
+    25, 53, 465, 631, 636, 853, 993, 995, 1433, 3306, 5432, 5671, 5672, 6379, 6380, 6432, 8883,
+    9042, 9093, 11211, 27017,
+];
+
+/// `None` unless the program says more than its port does.
+pub fn is_web_server(program: Option<&str>, port: u16) -> Option<bool> {
+    match known(program)? {
+        Purpose::Web => Some(true),
+        // A proxy can stand in front of a database too.
+        Purpose::Proxy => Some(!NOT_WEB_PORTS.contains(&port)),
+        _ => Some(false),
+    }
+}
+
+fn known(program: Option<&str>) -> Option<Purpose> {
+    let program = program?;
+    let known = (PROGRAMS.iter()).find(|(_, names)| names.iter().any(|it| program.starts_with(it)));
+    known.map(|(purpose, _)| *purpose)
+}
+
 /// The program decides, if it is known; otherwise the port.
 pub fn purpose(program: Option<&str>, port: u16) -> Purpose {
-    let program = program.unwrap_or_default();
-    let known = (PROGRAMS.iter()).find(|(_, names)| names.iter().any(|it| program.starts_with(it)));
-    match (known, port) {
+    match (known(program), port) {
         (_, 22) => Purpose::Management,
-        (Some((purpose, _)), _) => *purpose,
-        (None, 25 | 53 | 631 | 3306 | 5432 | 5672 | 6379 | 11211 | 27017) => Purpose::NotWeb,
-        (None, 3000 | 4000 | 5000 | 8000..=8099 | 8888) => Purpose::Web,
+        (Some(purpose), _) => purpose,
+        (None, _) if NOT_WEB_PORTS.contains(&port) => Purpose::NotWeb,
+        (None, _) if Service::is_web_port(port) => Purpose::Web,
         (None, _) => Purpose::Unknown,
     }
 }

@@ -8,6 +8,7 @@ use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 
+use throttle::api::protection::Reason;
 use throttle::api::{Client, admission};
 use throttle_tests::{Host, PATIENCE, repository, require, wait_until};
 
@@ -23,6 +24,11 @@ pub fn status(host: &Host) -> (admission::Service, admission::Pool) {
         services, pools, ..
     } = &status.admission;
     (services[0].clone(), pools[0].clone())
+}
+
+/// Why that service is not fully protected.
+pub fn gap(host: &Host) -> Option<Reason> {
+    status(host).0.protection?.reason()
 }
 
 /// A connection on which no read or write waits for ever.

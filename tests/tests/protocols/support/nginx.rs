@@ -65,6 +65,12 @@ impl Site {
         self.bed.start(&service(HTTP_PORT, "http", "limit = 1"))
     }
 
+    /// The same, but a response that has begun no longer counts.
+    pub fn protect_until_first_byte(&self) -> Daemon {
+        self.bed
+            .start(&service(HTTP_PORT, "http", "limit = 1\nstrict = false"))
+    }
+
     pub fn connect(&self) -> Connection {
         Connection::new(connect(&self.bed.client, (SERVER4, HTTP_PORT)).unwrap())
     }

@@ -73,15 +73,15 @@ pub fn choose(
         return Action::Defer;
     }
     if action == Action::Defer && is_first_try {
-        note_deferral(kernel, request, speaks);
+        note_deferral(kernel, request, speaks.manner(&flow.conversation));
     }
     action
 }
 
 #[inline(always)]
-fn note_deferral(kernel: &impl Kernel, request: &Request, speaks: Speaks) -> Option<()> {
+fn note_deferral(kernel: &impl Kernel, request: &Request, manner: Manner) -> Option<()> {
     kernel.service(request.service)?.deferred.add(1);
-    if speaks == Speaks::Plain && request.refusal.reason == Reason::Busy {
+    if manner == Manner::Defer && request.refusal.reason == Reason::Busy {
         (kernel.pool(request.pool.into())?.deferred_ns).store(request.at.now_ns);
     }
     Some(())

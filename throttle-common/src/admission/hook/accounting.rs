@@ -4,7 +4,7 @@ use super::scratch::Scratch;
 use super::stages::Stages;
 use crate::admission::act::{self, Action};
 use crate::admission::flow::Flow;
-use crate::admission::judge::{Request, classify, count};
+use crate::admission::judge::{Request, classify, count, remote};
 use crate::admission::layout::flow::FlowKey;
 use crate::admission::layout::records::{MeterKey, NO_SERVICE};
 use crate::admission::memory::Kernel;
@@ -56,11 +56,8 @@ pub fn advance(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> 
         return None;
     }
     kernel.service(flow.binding.service)?.replies.add(1);
-    if events.has_failed && events.retry_after[0] != 0 && segment.key.is_outbound != 0 {
-        let pool = kernel
-            .service_rules(segment.at.half(), flow.binding.service)?
-            .pool;
-        count::retry_after(kernel, pool, &events.retry_after);
+    if segment.key.is_outbound != 0 {
+        remote::count_reply(kernel, segment, flow.binding.service, events);
     }
     // A request that passed unread is billed by its response.
     let account = &mut flow.account;

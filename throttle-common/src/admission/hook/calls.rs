@@ -4,8 +4,9 @@ use super::scratch::Scratch;
 use super::stages::Stages;
 use crate::admission::act::Action;
 use crate::admission::flow::Flow;
-use crate::admission::judge::{classify, count};
+use crate::admission::judge::{classify, count, remote};
 use crate::admission::layout::records::MeterKey;
+use crate::admission::layout::rules::strictness;
 use crate::admission::protocol::Event;
 use crate::admission::protocol::http2::{Channel, Step};
 use crate::admission::reading;
@@ -26,6 +27,7 @@ pub fn judge(
     let need = requests::need(kernel, flow, scan.events.stream);
     request.at = scratch.segment.at;
     classify::events(kernel, flow, scan, need, request)?;
+    request.server = scratch.segment.key.server;
     (trace.events, trace.is_judged) = (trace.events | scan.events.bits(), true);
 
     let handle = channel.handle(cursor);
@@ -43,7 +45,7 @@ pub fn judge(
         }
     }
     if !streams::list(kernel, flow, channel, scan.events.stream) {
-        request.class.is_strict = 0;
+        request.class.strictness = strictness::NEVER;
     }
     kernel.admit(request);
     requests::admit(kernel, flow, &scan.events, request);
@@ -90,6 +92,9 @@ pub fn advance(
             Some(open) if open.is_unanswered => {
                 service.replies.add(1);
                 channel.confirm(cursor, id);
+                if segment.key.is_outbound != 0 {
+                    remote::count_reply(kernel, segment, key.service, events);
+                }
             }
             None if events.has(Event::End) && channel.has_missed(id) => {
                 service.uncovered_calls.add(1);

@@ -111,6 +111,7 @@ fn admit(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Option
     }
     request.at = segment.at;
     classify::events(kernel, flow, scan, need, request)?;
+    request.server = segment.key.server;
     scratch.trace.is_judged = true;
     request.must_queue = act::queue::has_others_ahead(kernel, segment, flow, request);
     if !act::queue::is_stranded(kernel, segment, flow) && kernel.refuses(request) {

@@ -8,7 +8,7 @@ use crate::admission::binding;
 use crate::admission::flow::Flow;
 use crate::admission::layout::classes::{USUAL_WORK_MILLI, first_class, treatment};
 use crate::admission::layout::records::Reason;
-use crate::admission::layout::rules::{Origin, ServiceRules, protocol, proxy};
+use crate::admission::layout::rules::{Origin, ServiceRules, protocol, proxy, strictness};
 use crate::admission::memory::Maps;
 use crate::admission::protocol::{Event, Head, Scan};
 use crate::admission::segment::{Moment, Segment};
@@ -32,6 +32,7 @@ pub fn packet(
         return None;
     }
     begin(maps, &segment.at, service, &segment.key.client, request)?;
+    request.server = segment.key.server;
     (request.need, request.is_proxied) = (need, origin.proxy != proxy::NONE);
     by_origin(maps, origin, request)
 }
@@ -114,7 +115,8 @@ fn connection_need(maps: &impl Maps, at: &Moment, service: u16) -> Option<Need> 
         protocol::TLS | protocol::TCP => Some(Need::Room),
         protocol::AUTO => {
             let spoken = &maps.service(service)?.spoken;
-            let others = spoken.http.load() + spoken.http2.load() + spoken.unknown.load();
+            // TLS that is only watched has been counted both as TLS and as unknown.
+            let others = spoken.http.load() + spoken.http2.load() + 2 * spoken.unknown.load();
             (spoken.tls.load() > others).then_some(Need::Room)
         }
         _ => None,
@@ -176,12 +178,18 @@ fn by_head(
     Some(())
 }
 
-/// By what the daemon has found out about the request's class.
+/// By its tenant's quota, and what the daemon has found out about its class.
 #[inline(always)]
 fn weigh(maps: &impl Maps, request: &mut Request) -> Option<()> {
     let class = maps.class(request.learned.into())?;
     let (work_milli, treatment) = (class.work_milli.load(), class.treatment.load());
-    let is_strict = request.class.is_strict != 0;
+    if request.tenant != 0
+        && request.class.strictness == strictness::UNDER_QUOTA
+        && (maps.tenant_rules(request.at.half(), request.tenant)?).concurrency != 0
+    {
+        request.class.strictness = strictness::ALWAYS;
+    }
+    let is_strict = request.is_strict();
     if work_milli != 0 && request.class.cost == 1 {
         request.work_milli = work_milli;
     }

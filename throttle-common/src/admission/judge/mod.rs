@@ -4,6 +4,7 @@
 pub mod classify;
 pub mod count;
 mod quota;
+pub mod remote;
 mod request;
 mod share;
 
@@ -64,6 +65,7 @@ pub fn admit(kernel: &impl Kernel, request: &mut Request) -> Option<()> {
     if request.tenant != 0 {
         quota::charge(kernel, request);
     }
+    remote::count_call(kernel, request);
     count::admission(kernel, request)
 }
 
@@ -110,8 +112,10 @@ fn is_open(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<b
         true
     } else if off_at_level != 0 && kernel.settings()?.level.load() >= off_at_level {
         request.refuse(Reason::SwitchedOff, SWITCHED_OFF_RETRY_NS)
+    } else if paused_ns != 0 {
+        request.refuse(Reason::Paused, paused_ns)
     } else {
-        paused_ns == 0 || request.refuse(Reason::Paused, paused_ns)
+        pool.has_remotes.load() == 0 || remote::check(kernel, request, pool)?
     })
 }
 
@@ -120,7 +124,7 @@ fn enter(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<boo
     let now_ns = request.at.now_ns;
     let mut ceiling = request.rank_in(pool)?.ceiling.load();
     let is_fixed_rate = request.need == Need::Rate && pool.is_fixed.load() != 0;
-    if !request.at.is_daemon_alive && !is_fixed_rate {
+    if (!request.at.is_daemon_alive && !is_fixed_rate) || request.is_unlimited {
         ceiling = 0;
     }
     let has_room = match request.need {

@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 
 use crate::admission::layout::budgets::{Pool, RANKS, Rank};
 use crate::admission::layout::records::{Reason, Refusal};
-use crate::admission::layout::rules::ClassRules;
+use crate::admission::layout::rules::{ClassRules, strictness};
 use crate::admission::segment::Moment;
 use crate::{address::Address, masked};
 
@@ -36,6 +36,7 @@ pub struct Request {
     pub client: Address,
     /// The client's prefix: whose share it uses, unless it is a tenant's.
     pub source: Address,
+    pub server: Address,
     /// Of each unit of its class's cost.
     pub work_milli: u64,
     pub class: ClassRules,
@@ -50,6 +51,8 @@ pub struct Request {
     pub pool: u16,
     /// The pool's count once it had entered.
     pub in_flight: u16,
+    /// An index into `REMOTES`; 0 if its server has no entry.
+    pub(super) remote: u16,
     pub need: Need,
     pub rank: u8,
     /// `client` is a proxy, and stands for many.
@@ -63,6 +66,8 @@ pub struct Request {
     /// Who sent it may be said in a later segment.
     pub is_anonymous: bool,
     pub is_cheap: bool,
+    /// The pool's limit is for other remote hosts than its own.
+    pub(super) is_unlimited: bool,
     /// Its connection's slot is in another tenant's name.
     pub changes_tenant: bool,
     /// It is the first of a connection that was let in at its SYN.
@@ -79,6 +84,11 @@ pub struct Request {
 }
 
 impl Request {
+    #[inline(always)]
+    pub fn is_strict(&self) -> bool {
+        self.class.strictness == strictness::ALWAYS
+    }
+
     #[inline(always)]
     pub(super) fn cost(&self, requests: u32) -> u64 {
         u64::from(self.class.cost) * u64::from(requests)

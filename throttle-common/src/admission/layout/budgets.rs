@@ -64,6 +64,8 @@ pub struct Pool {
     pub interval_ns: Word,
     /// 1 if the limit is configured. As a rate, it then does not lapse with the heartbeat.
     pub is_fixed: Word,
+    /// 1 if its calls go to any host, so that each has a [`Remote`](super::remotes::Remote).
+    pub has_remotes: Word,
     /// One in 2 to this power of finished requests gives a sample.
     pub sample_shift: Word,
     /// The debt that a usual request adds at weight 1; a debt shrinks with the clock. 0 leaves

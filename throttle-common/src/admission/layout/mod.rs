@@ -4,5 +4,6 @@ pub mod budgets;
 pub mod classes;
 pub mod flow;
 pub mod records;
+pub mod remotes;
 pub mod rules;
 pub mod settings;

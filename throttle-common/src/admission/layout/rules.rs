@@ -42,6 +42,14 @@ pub mod priority {
     pub const LOW: u8 = 3;
 }
 
+/// Which requests keep their slots until their responses end, however long that takes.
+pub mod strictness {
+    pub const NEVER: u8 = 0;
+    /// Those of a tenant with a quota of concurrency.
+    pub const UNDER_QUOTA: u8 = 1;
+    pub const ALWAYS: u8 = 2;
+}
+
 /// The bits of [`Ports`], and the values of [`ServiceKey::kind`].
 pub mod port_kind {
     pub const INBOUND_TCP: u8 = 1;
@@ -89,8 +97,8 @@ pub struct ClassRules {
     pub off_at_level: u8,
     /// 1 if never refused, timed or charged.
     pub exempt: u8,
-    /// 1 if it keeps its slot until its response ends, however long that takes.
-    pub is_strict: u8,
+    /// One of [`strictness`].
+    pub strictness: u8,
     /// Of the route's path, so that the longer of two matches wins; 0 for a service.
     pub path_bytes: u16,
 }
@@ -120,6 +128,8 @@ pub struct ServiceRules {
     pub tenant_header_is_host: u8,
     /// 1 if a full pool still accepts connections, and turns away only their requests.
     pub spares_syns: u8,
+    /// 1 if `auto` times TLS even where the client offers no HTTP.
+    pub is_probably_web: u64,
     /// Of `tenant_header` in HPACK's static table; 0 if it is not there.
     pub tenant_header_index: u64,
 }

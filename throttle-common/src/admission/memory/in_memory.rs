@@ -18,6 +18,7 @@ use crate::admission::layout::budgets::{Pool, Tenant};
 use crate::admission::layout::classes::Class;
 use crate::admission::layout::flow::FlowKey;
 use crate::admission::layout::records::{Meter, MeterKey, Refused, Sample, Service};
+use crate::admission::layout::remotes::Remote;
 use crate::admission::layout::rules::{
     ClassRules, CredentialKey, Origin, OriginKey, Ports, ServiceKey, ServiceRules, TenantRules,
     port_kind, priority,
@@ -76,6 +77,7 @@ pub struct InMemory {
     shares: Sparse<u32, Word>,
     services: Sparse<u16, Service>,
     refused: Sparse<u32, Refused>,
+    remotes: Sparse<u32, Remote>,
     meters: Sparse<MeterKey, Meter>,
     half_open: Sparse<u32, HalfOpen>,
     streams: Sparse<u32, Stream>,
@@ -128,6 +130,7 @@ impl InMemory {
             shares: Sparse::default(),
             services: Sparse::default(),
             refused: Sparse::default(),
+            remotes: Sparse::default(),
             meters: Sparse::default(),
             half_open: Sparse::default(),
             streams: Sparse::default(),
@@ -245,6 +248,10 @@ impl Maps for InMemory {
 
     fn refused(&self, index: u32) -> Option<&Refused> {
         Some(self.refused.get(index))
+    }
+
+    fn remote(&self, index: u32) -> Option<&Remote> {
+        Some(self.remotes.get(index))
     }
 
     fn meter(&self, key: MeterKey) -> Option<&Meter> {

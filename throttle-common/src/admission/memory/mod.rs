@@ -12,6 +12,7 @@ pub use bytemuck::Pod;
 use super::flow::{Flow, HalfOpen, Stream};
 use super::layout::flow::FlowKey;
 use super::layout::records::{Meter, MeterKey, Refused, Sample, Service};
+use super::layout::remotes::Remote;
 use super::layout::rules::{
     ClassRules, CredentialKey, Origin, OriginKey, Ports, ServiceKey, ServiceRules, TenantRules,
 };
@@ -40,6 +41,7 @@ pub trait Maps: Ledger {
     fn share(&self, index: u32) -> Option<&Word>;
     fn service(&self, id: u16) -> Option<&Service>;
     fn refused(&self, index: u32) -> Option<&Refused>;
+    fn remote(&self, index: u32) -> Option<&Remote>;
     /// Makes the entry if there is none.
     fn meter(&self, key: MeterKey) -> Option<&Meter>;
     fn emit(&self, sample: &Sample);

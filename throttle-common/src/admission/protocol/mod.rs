@@ -4,6 +4,7 @@
 //! a line in `protocols!`.
 
 mod address_text;
+mod client_hello;
 mod detect;
 mod events;
 mod http1;

@@ -34,6 +34,9 @@ pub enum State {
     ChunkEnd,
     TrailerStart,
     Trailer,
+
+    /// In a TLS client's first record.
+    Hello,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
@@ -45,7 +48,7 @@ pub struct Reader {
     pub(super) recent: u64,
     /// Requests so far, or how many of them the server has begun to answer.
     pub count: u32,
-    /// The latest method's id, or status.
+    /// The latest method's id, or status; in TLS, a length within the hello.
     pub code: u32,
     /// Bit `n % 32` is set if request `n` was a `HEAD`, whose response has no body.
     pub(super) bodiless: u32,

@@ -2,11 +2,14 @@
 
 use bytemuck::Zeroable;
 
-use super::{Conversation, Event, Manner, Protocol, Scan, Side, Source, State};
+use super::client_hello::Hello;
+use super::{Conversation, Event, Manner, Protocol, Reader, Scan, Side, Source, State};
 use crate::admission::layout::records::Service;
+use crate::admission::layout::rules::protocol::AUTO;
 
 const HEADER_BYTES: u8 = 5;
 const CHANGE_CIPHER_SPEC: u8 = 20;
+const HANDSHAKE: u8 = 22;
 const APPLICATION_DATA: u8 = 23;
 /// RFC 5246, section 6.2.3.
 const MAX_RECORD_BYTES: u16 = (1 << 14) + 2048;
@@ -35,6 +38,8 @@ pub(super) struct Session {
     /// It sent part of its handshake as application data: this is TLS 1.3.
     has_disguised: bool,
     pub is_established: bool,
+    /// A client's, and read only for `auto`.
+    pub hello: Hello,
 }
 
 pub struct Tls;
@@ -50,8 +55,19 @@ impl Protocol for Tls {
     }
 
     #[inline(always)]
+    fn read_word(scan: &mut Scan, _source: &impl Source) -> u32 {
+        match scan.reader.state {
+            State::Hello => scan.skip_in_hello(),
+            _ => 0,
+        }
+    }
+
+    #[inline(always)]
     fn read(scan: &mut Scan, _source: &impl Source, byte: u8) {
-        scan.read_record_header(byte);
+        match scan.reader.state {
+            State::Hello => scan.read_hello(byte),
+            _ => scan.read_record_header(byte),
+        }
     }
 
     #[inline(always)]
@@ -59,7 +75,14 @@ impl Protocol for Tls {
         let Some(service) = source.service() else {
             return;
         };
-        if scan.found.is_multiplexed {
+        // It may be a database, whose sessions are only watched.
+        let is_unknown = scan.is_from_client()
+            && is_unnamed(scan.declared, &scan.reader)
+            && source.rules().is_probably_web == 0;
+        if is_unknown && scan.found.begun != 0 {
+            service.spoken.unknown.add(1);
+            scan.give_up(service);
+        } else if scan.found.is_multiplexed {
             service.multiplexed_tls.add(1);
             scan.give_up(service);
         } else if scan.is_from_client() {
@@ -70,9 +93,19 @@ impl Protocol for Tls {
     }
 
     #[inline(always)]
-    fn manner(_conversation: &Conversation) -> Manner {
-        Manner::Close
+    fn manner(conversation: &Conversation) -> Manner {
+        if is_unnamed(conversation.declared, &conversation.client) {
+            Manner::Defer
+        } else {
+            Manner::Close
+        }
     }
+}
+
+/// Whether neither the config nor the client has said what the connection carries.
+#[inline(always)]
+fn is_unnamed(declared: u8, client: &Reader) -> bool {
+    declared == AUTO && client.session.hello != Hello::OffersHttp
 }
 
 /// A request is whatever the client sends before the server replies.
@@ -135,7 +168,7 @@ impl Scan {
             return;
         }
         let (kind, length) = ((reader.recent >> 32) as u8, reader.recent as u16);
-        reader.session.has_spoken = true;
+        let is_first = !core::mem::replace(&mut reader.session.has_spoken, true);
         if kind == APPLICATION_DATA && length != ALERT_BYTES {
             self.reader.is_counted = match self.side {
                 Side::Client => self.is_request(length),
@@ -144,7 +177,12 @@ impl Scan {
             self.found.begun += u32::from(self.reader.is_counted);
         }
         self.reader.remaining = length.into();
-        self.reader.expect_body();
+        let is_hello = is_first && kind == HANDSHAKE && length != 0 && self.is_from_client();
+        if is_hello && self.declared == AUTO {
+            self.begin_hello();
+        } else {
+            self.reader.expect_body();
+        }
     }
 
     #[inline(always)]

@@ -49,7 +49,7 @@ pub fn admit(
         let open = table::find(kernel, flow, events.stream).filter(|_| request.changes_tenant)?;
         // The tenant was named late in the head: the slot is taken anew, in its name.
         slots::release(kernel, Ticket(open.ticket.swap(0)));
-        open.tenant = request.tenant;
+        (open.tenant, open.is_strict) = (request.tenant, request.is_strict());
         return Some(());
     }
     let Some(new) = table::find_or_make(kernel, flow, events.stream) else {
@@ -70,7 +70,7 @@ pub fn admit(
     }
     (new.class, new.tenant, new.pool) = (request.learned, request.tenant, request.pool);
     (new.takes_slot, new.concurrency) = (request.need == Need::Slot, request.in_flight);
-    new.is_strict = request.class.is_strict != 0;
+    new.is_strict = request.is_strict();
     if new.takes_slot {
         take_slot(kernel, new, Stage::Arriving, now_ns);
     }

@@ -9,6 +9,7 @@ mod limiter;
 mod pool;
 mod probe;
 mod reaper;
+mod remotes;
 mod retry_after;
 mod service;
 mod stager;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use throttle_common::admission::layout::records::outcome::FAILED;
 use tokio::sync::broadcast;
 
 pub use self::checkpoint::forget;
@@ -31,6 +33,7 @@ use self::degradation::Degradation;
 use self::escalation::Escalation;
 use self::pool::{Pool, Pools};
 use self::reaper::Reaper;
+use self::remotes::Remotes;
 use self::service::Service;
 pub use self::stager::Stager;
 use self::sweep::Sweep;
@@ -61,6 +64,7 @@ pub struct Admission {
     /// In the policy's order.
     services: Vec<Service>,
     tenants: Tenants,
+    remotes: Remotes,
     sweep: Sweep,
     degradation: Degradation,
     escalation: Escalation,
@@ -93,6 +97,7 @@ impl Admission {
             pools: Pools::new(),
             services: Vec::new(),
             tenants,
+            remotes: Remotes::default(),
             sweep: Sweep::default(),
             degradation: Degradation::new(levels),
             escalation: Escalation::default(),
@@ -131,6 +136,7 @@ impl Admission {
         }
         self.configure_pools(now_ns);
         self.configure_services();
+        (self.remotes).configure(&self.policy, &self.ids, &self.budgets);
         self.tenants
             .configure(&self.policy, &self.ids, &self.budgets, now_ns);
         self.degradation.configure(&self.policy.levels);
@@ -150,6 +156,7 @@ impl Admission {
         let now_ns = monotonic_ns();
         let elapsed = Duration::from_nanos(now_ns - mem::replace(&mut self.last_tick_ns, now_ns));
         self.gather(now_ns);
+        self.remotes.steer(&self.budgets, elapsed, now_ns);
         let is_degraded = self.degradation.level().number > 0;
         for (&id, pool) in &mut self.pools {
             let budget = &self.budgets.pools[usize::from(id)];
@@ -170,7 +177,8 @@ impl Admission {
         let pools = self.pools.iter();
         let services = self.services.iter().map(|service| {
             let pool = &self.pools[&service.pool_id];
-            service.report(&self.budgets, pool, level.number, now_ns)
+            let is_paused = pool.is_paused() || self.remotes.is_any_paused(service.pool_id);
+            service.report(&self.budgets, pool, (level.number, is_paused), now_ns)
         });
         Report {
             pools: (pools.map(|(&id, it)| it.report(&self.budgets.pools[usize::from(id)])))
@@ -256,14 +264,16 @@ impl Admission {
     fn gather(&mut self, now_ns: u64) {
         let pools = &mut self.pools;
         self.samples.drain(now_ns, |sample| {
-            if let Some(pool) = pools.get_mut(&sample.pool) {
+            // One remote host's failure must not cut the limit of all.
+            let is_one_hosts = sample.outcome == FAILED && self.remotes.tells_apart(sample.pool);
+            if let Some(pool) = pools.get_mut(&sample.pool).filter(|_| !is_one_hosts) {
                 pool.finished(sample, &self.budgets, now_ns);
             }
         });
         self.sweep.run(&self.budgets, pools, now_ns);
         for service in &mut self.services {
             if let Some(pool) = pools.get_mut(&service.pool_id) {
-                service.observe(&self.budgets, pool, now_ns);
+                service.observe(pool, now_ns);
             }
         }
     }

@@ -7,7 +7,11 @@ use throttle_common::atomic::Word;
 
 /// None if it is neither seconds nor a date to come.
 pub fn read(budget: &Budget) -> Option<Duration> {
-    let words = budget.retry_after.each_ref().map(Word::load);
+    read_words(&budget.retry_after)
+}
+
+pub fn read_words(text: &[Word; 4]) -> Option<Duration> {
+    let words = text.each_ref().map(Word::load);
     parse(bytemuck::bytes_of(&words), SystemTime::now())
 }
 

@@ -15,10 +15,6 @@ use crate::kernel::admission::Budgets;
 use crate::policy::tables::admission::Ids;
 use crate::policy::{self, Pod, Policy, Protocol};
 
-/// One SYN may be in flight and another lost; three with no answer at all are not chance.
-const SYNS_TO_SUSPECT: u64 = 3;
-/// How long a note outlasts its cause, so that one stray connection does not mark a service for ever.
-const FOREIGN_NOTE_NS: u64 = 600_000_000_000;
 /// As long as a rate outlasts its last latency.
 const SILENCE_NS: u64 = 10_000_000_000;
 
@@ -45,8 +41,6 @@ pub struct Service {
 struct Seen {
     reported: Vec<Duration>,
     measured_until_ns: u64,
-    foreign: u64,
-    foreign_until_ns: u64,
 }
 
 impl Service {
@@ -93,7 +87,7 @@ impl Service {
     }
 
     /// Passes probed and reported latencies on to its pool.
-    pub fn observe(&mut self, budgets: &Budgets, pool: &mut Pool, now_ns: u64) {
+    pub fn observe(&mut self, pool: &mut Pool, now_ns: u64) {
         if let Some(prober) = &self.prober {
             prober.pace(pool.request_capacity());
         }
@@ -102,38 +96,26 @@ impl Service {
             pool.measured(latency);
             self.seen.measured_until_ns = now_ns + SILENCE_NS;
         }
-        let foreign = self.counters(budgets).foreign.load();
-        if foreign > std::mem::replace(&mut self.seen.foreign, foreign) {
-            self.seen.foreign_until_ns = now_ns + FOREIGN_NOTE_NS;
-        }
     }
 
     pub fn counters<'a>(&self, budgets: &'a Budgets) -> &'a records::Service {
         &budgets.services[usize::from(self.id)]
     }
 
-    pub fn report(&self, budgets: &Budgets, pool: &Pool, level: u8, now_ns: u64) -> api::Service {
+    pub fn report(
+        &self,
+        budgets: &Budgets,
+        pool: &Pool,
+        (level, is_paused): (u8, bool),
+        now_ns: u64,
+    ) -> api::Service {
         let counters = self.counters(budgets);
-        let probe_error = self.prober.as_ref().and_then(Prober::error);
         let notes = [
-            (
-                Note::RepliesNeverSeen,
-                counters.syn_acks.load() == 0 && counters.syns.load() >= SYNS_TO_SUSPECT,
-            ),
-            (
-                Note::SpeaksAnotherProtocol,
-                now_ns < self.seen.foreign_until_ns,
-            ),
-            (
-                Note::NoLatencySource,
-                pool.needs_measurements() && now_ns >= self.seen.measured_until_ns,
-            ),
-            (Note::ProbeFailing, probe_error.is_some()),
             (
                 Note::SwitchedOff,
                 self.off_at_level.is_some_and(|it| usize::from(level) >= it),
             ),
-            (Note::HonouringRetryAfter, pool.is_paused()),
+            (Note::HonouringRetryAfter, is_paused),
         ];
         api::Service {
             name: Arc::clone(&self.name),
@@ -163,7 +145,8 @@ impl Service {
             unclassified: counters.unclassified.load(),
             covered_calls: counters.covered_calls.load(),
             uncovered_calls: counters.uncovered_calls.load(),
-            probe_error,
+            probe_error: self.prober.as_ref().and_then(Prober::error),
+            lacks_latency: pool.needs_measurements() && now_ns >= self.seen.measured_until_ns,
             notes: (notes
                 .into_iter()
                 .filter_map(|(note, holds)| holds.then_some(note)))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::admission::{Connections, Note, Pool, Service};
+use crate::api::admission::{Connections, Pool, Service};
 use crate::policy::Protocol;
 
 /// Longer than the pause between health checks, so that those alone keep a service awake.
@@ -81,8 +81,7 @@ impl Evidence {
         } else {
             self.quiet_for.map(|it| it + elapsed)
         };
-        self.awaits_latency =
-            service.notes.contains(&Note::NoLatencySource) && (self.awaits_latency || now != then);
+        self.awaits_latency = service.lacks_latency && (self.awaits_latency || now != then);
 
         let new = |count: fn(&Counts) -> u64| count(&now).saturating_sub(count(&then)) as f64;
         (self.answered).fade(elapsed.div_duration_f64(HANDSHAKE_MEMORY));

@@ -2,7 +2,7 @@
 
 use super::bypass::Bypass;
 use super::evidence::{Evidence, Share};
-use crate::api::admission::{Note, Pool, Service};
+use crate::api::admission::{Pool, Service};
 use crate::api::protection::{Gap, Protection, Reason, State};
 use crate::policy::Protocol;
 
@@ -118,7 +118,9 @@ fn replies_missing(facts: &Facts<'_>) -> Option<Finding> {
     let is_below = |share, handshakes| {
         answered.whole >= handshakes && answered.fraction() < share && !facts.pool.shedding
     };
-    if facts.has(Note::RepliesNeverSeen) || is_below(NO_REPLIES, MORE_THAN_CHANCE) {
+    let totals = facts.service.connections;
+    let has_never_replied = totals.syn_acks == 0 && totals.syns as f64 >= MORE_THAN_CHANCE;
+    if has_never_replied || is_below(NO_REPLIES, MORE_THAN_CHANCE) {
         let message = "clients try to connect, but no reply is seen";
         return Some(unprotected(Reason::RepliesNotSeen, message, FIX));
     }
@@ -160,7 +162,7 @@ fn wrong_protocol(facts: &Facts<'_>) -> Option<Finding> {
         return Some(unprotected(
             Reason::UnrecognisedProtocol,
             "its protocol is not recognised, so it is only watched",
-            "set protocol = \"tcp\" if its clients wait for each answer, as a database's do, or else \"opaque\"",
+            "set protocol = \"tcp\" if its clients wait for each answer, as a database's do, \"tls\" for HTTPS, or else \"opaque\"",
         ));
     }
     let is_sure = evidence.foreign.part >= MORE_THAN_CHANCE || !evidence.is_idle();
@@ -191,7 +193,7 @@ fn calls_uncovered(facts: &Facts<'_>) -> Option<Finding> {
 }
 
 fn no_latency(facts: &Facts<'_>) -> Option<Finding> {
-    if !facts.has(Note::NoLatencySource) {
+    if !facts.service.lacks_latency {
         return None;
     }
     if let Some(error) = &facts.service.probe_error {
@@ -246,10 +248,6 @@ fn dry_run(facts: &Facts<'_>) -> Option<Finding> {
 }
 
 impl Facts<'_> {
-    fn has(&self, note: Note) -> bool {
-        self.service.notes.contains(&note)
-    }
-
     fn interfaces(&self) -> String {
         match self.attached {
             few @ ([_] | [_, _]) => few.join(" or "),

@@ -2,7 +2,7 @@
 
 use super::bypass::Bypass;
 use super::*;
-use crate::api::admission::{Note, Pool, Service};
+use crate::api::admission::{Pool, Service};
 use crate::api::protection::{Reason, State};
 
 struct Rig {
@@ -184,16 +184,16 @@ fn the_share_of_calls_that_is_covered_decides_the_state() {
 fn an_application_that_reports_is_not_blamed_for_having_no_calls() {
     let reports = |it: &mut Service| {
         requests(it);
-        it.notes.clear();
+        it.lacks_latency = false;
     };
     let mut rig = Rig::new("opaque");
-    rig.service.notes = vec![Note::NoLatencySource];
+    rig.service.lacks_latency = true;
     assert_eq!(rig.run(5, silence).0, State::Idle);
     assert_eq!(rig.run(2, requests), unprotected(Reason::NoLatency));
     assert_eq!(rig.run(600, silence), unprotected(Reason::NoLatency));
     assert_eq!(rig.run(1, reports), FINE);
     rig.run(9, silence);
-    rig.service.notes = vec![Note::NoLatencySource];
+    rig.service.lacks_latency = true;
     assert_eq!(rig.run(30, silence), FINE);
     assert_eq!(rig.run(30, requests), unprotected(Reason::NoLatency));
 }

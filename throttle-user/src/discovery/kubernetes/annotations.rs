@@ -10,7 +10,7 @@ use toml::{Table, Value};
 
 use super::probes;
 use crate::discovery::at_each;
-use crate::policy::{self, Matching, Policy, Pool, Route, Service, parse};
+use crate::policy::{self, Policy, Pool, Route, Service, parse};
 use crate::text::excerpt;
 
 const PREFIX: &str = "throttle/";
@@ -108,8 +108,6 @@ fn spare_probes(service: &mut Service, spec: &PodSpec) -> Result<(), &'static st
         service.routes.push(Route {
             name: format!("probe {path}"),
             path,
-            matching: Matching::Segments,
-            is_matching_stated: true,
             exempt: true,
             ..Route::default()
         });

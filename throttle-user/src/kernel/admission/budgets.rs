@@ -4,6 +4,7 @@ use anyhow::Result;
 use throttle_common::admission::layout::budgets::{Pool, Tenant};
 use throttle_common::admission::layout::classes::Class;
 use throttle_common::admission::layout::records::{Refused, Service};
+use throttle_common::admission::layout::remotes::Remote;
 use throttle_common::admission::layout::settings::Settings;
 use throttle_common::admission::slots::{Ledger, Slot};
 
@@ -16,6 +17,7 @@ pub struct Budgets {
     pub services: SharedArray<Service>,
     pub classes: SharedArray<Class>,
     pub slots: SharedArray<Slot>,
+    pub remotes: SharedArray<Remote>,
     pub refused: SharedArray<Refused>,
 }
 
@@ -28,6 +30,7 @@ impl Budgets {
             services: kernel.shared_array("SERVICES")?,
             classes: kernel.shared_array("CLASSES")?,
             slots: kernel.shared_array("SLOTS")?,
+            remotes: kernel.shared_array("REMOTES")?,
             refused: kernel.shared_array("REFUSED")?,
         })
     }

@@ -107,14 +107,11 @@ impl Default for Queue {
 
 /// No two services have the same direction, transport, port and address.
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::struct_excessive_bools, reason = "independent settings")]
 pub struct Service {
     pub name: String,
     pub port: u16,
     /// The server's address; `None` is any. The service that names an address wins.
     pub address: Option<IpAddr>,
-    /// Whether the config gave `address`, if only as "any".
-    pub is_address_stated: bool,
     pub protocol: Protocol,
     pub direction: Direction,
     /// The name of one of the policy's pools.
@@ -129,14 +126,29 @@ pub struct Service {
     /// Whether the config gave `probe`, if only as "none".
     pub is_probe_stated: bool,
     pub routes: Vec<Route>,
-    /// Whether fixed caps count a request until its response ends. `None` is no, with a warning.
+    /// Whether a request counts until its response ends. `None` is wherever a fixed cap applies.
     pub strict: Option<bool>,
     /// Whether a refusal lets the page that made the request read it.
     pub cors: bool,
     /// Whether TLS and plain TCP are refused as they connect, which also fails a TCP health check.
     pub reset_syns: bool,
-    /// Only discovery sets it.
+    /// Only discovery sets these: whether its program is a web server, if that is known, and its pod.
+    pub is_web_server: Option<bool>,
     pub pod: Option<Pod>,
+}
+
+impl Service {
+    /// Whether `auto` takes TLS for HTTPS when a client does not say what it speaks.
+    pub fn is_probably_web(&self) -> bool {
+        (self.is_web_server).unwrap_or_else(|| Self::is_web_port(self.port))
+    }
+
+    pub const fn is_web_port(port: u16) -> bool {
+        matches!(
+            port,
+            443 | 3000 | 4000 | 4443 | 5000 | 8000..=8099 | 8443 | 8888 | 9443
+        )
+    }
 }
 
 /// The Kubernetes pod that a service was found in.
@@ -152,7 +164,6 @@ impl Default for Service {
             name: String::new(),
             port: 0,
             address: None,
-            is_address_stated: false,
             protocol: Protocol::default(),
             direction: Direction::default(),
             pool: String::new(),
@@ -165,6 +176,7 @@ impl Default for Service {
             strict: None,
             cors: true,
             reset_syns: true,
+            is_web_server: None,
             pod: None,
         }
     }
@@ -195,9 +207,9 @@ keywords! {
     #[derive(Default)]
     Matching {
         /// Byte by byte: `/health` takes `/healthcare` too.
-        #[default]
         Prefix = "prefix",
         /// `/health` takes `/health`, `/health/db` and `/health?full`.
+        #[default]
         Segments = "segments",
     }
 }
@@ -212,8 +224,6 @@ pub struct Route {
     /// A prefix in ASCII that begins with `/`.
     pub path: String,
     pub matching: Matching,
-    /// Whether the config chose `matching`, so that it needs no warning.
-    pub is_matching_stated: bool,
     /// `None` is the service's.
     pub strict: Option<bool>,
     /// `None` is the service's.
@@ -255,7 +265,6 @@ impl Default for Route {
             method: None,
             path: "/".into(),
             matching: Matching::default(),
-            is_matching_stated: false,
             strict: None,
             priority: None,
             cost: 1,

@@ -53,7 +53,7 @@ pub struct Rate {
 }
 
 impl Rate {
-    /// With the default burst, a second's worth.
+    /// As `N/s` is read: with a burst of N.
     pub fn per_second(per_second: f64) -> Self {
         Self {
             per_second,

@@ -33,13 +33,8 @@ pub fn amount(text: &str, unit: Unit) -> Result<u64, Error> {
     }
 }
 
-/// Such as `10k/s`, `600/min`, `5 per 10s`, `10 MB/s` or `100Mbps`, with the default burst.
+/// Such as `10k/s`, `600/min`, `5 per 10s`, `10 MB/s` or `100Mbps`. Its burst is the amount written.
 pub fn rate(text: &str, unit: Unit) -> Result<Rate, Error> {
-    rate_and_period(text, unit).map(|(rate, _)| rate)
-}
-
-/// The rate, and the period that it was written for.
-pub fn rate_and_period(text: &str, unit: Unit) -> Result<(Rate, Duration), Error> {
     let text = text.trim();
     let wrong = |advice: &str| Error::new(format!("{} {advice}", quoted(text)));
     let (count, period) = match text.split_once('/').or_else(|| text.split_once(" per ")) {
@@ -59,7 +54,9 @@ pub fn rate_and_period(text: &str, unit: Unit) -> Result<(Rate, Duration), Error
             "would let nothing through; write \"none\" for no limit, or use `block`",
         ))
     } else if RATES_PER_SECOND.contains(&per_second) {
-        Ok((Rate::per_second(per_second), period))
+        // 1.1k is a little over 1100 in floating point.
+        let burst = (count * (1.0 - 4.0 * f64::EPSILON)).ceil() as u64;
+        Ok(Rate { per_second, burst })
     } else {
         Err(wrong("is out of range; use between 1/day and 1T/s"))
     }

@@ -8,7 +8,6 @@ mod amount;
 use std::time::Duration;
 
 pub use address::{address, port, prefix, prefix_with_host_bits};
-pub(super) use amount::rate_and_period;
 pub use amount::{Unit, amount, rate, share};
 
 use super::Error;

@@ -58,7 +58,13 @@ proptest! {
         let parsed = rate(&format!("{number}{space}{suffix}{over}{period}"), unit).unwrap();
         let expected = number * scale / seconds;
         prop_assert!((parsed.per_second / expected - 1.0).abs() < 1e-12);
-        prop_assert!(parsed.burst >= 1 && (parsed.burst as f64 - expected).abs() <= 1.0 + 1e-3);
+        prop_assert!(parsed.burst >= 1 && (parsed.burst as f64 - number * scale).abs() < 1.0);
+    }
+
+    #[test]
+    fn a_whole_amount_is_exactly_the_burst(hundreds in 1..1_000_000_u64, (period, _) in select(PERIODS)) {
+        let text = format!("{}.{}k/{period}", hundreds / 10, hundreds % 10);
+        prop_assert_eq!(rate(&text, Unit::Count).unwrap().burst, hundreds * 100);
     }
 
     #[test]

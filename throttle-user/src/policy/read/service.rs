@@ -7,7 +7,7 @@ use super::required_name;
 use crate::policy::draft::{LevelDraft, ServiceDraft, default_service_name};
 use crate::policy::error::quoted;
 use crate::policy::limits::{self, MAX_CONCURRENCY};
-use crate::policy::{Error, Limit, Pool, Probe, Queue, Route, parse};
+use crate::policy::{Error, Limit, Matching, Pool, Probe, Queue, Route, parse};
 
 /// What a `[[pool]]` holds, and so does a service that is in none.
 const LIMIT_KEYS: [&str; 8] = [
@@ -94,7 +94,7 @@ fn service(table: Node<'_>, draft: &mut ServiceDraft) -> Read<()> {
     for_each_key!(table, |node| {
         "name" => {},
         "port" => service.port = node.parse(parse::port)?,
-        "address" => (service.address, service.is_address_stated) = (address(node)?, true),
+        "address" => service.address = address(node)?,
         "protocol" => service.protocol = node.parse(parse::protocol)?,
         "direction" => service.direction = node.keyword()?,
         "pool" => {},
@@ -190,9 +190,11 @@ fn route(table: Node<'_>, route: &mut Route) -> Read<()> {
         "path" => {
             route.path = node.parse(route_path)?;
             // `/api*` can only mean a prefix.
-            route.is_matching_stated |= node.text()?.ends_with('*');
+            if node.text()?.ends_with('*') && table.field("match").is_none() {
+                route.matching = Matching::Prefix;
+            }
         },
-        "match" => (route.matching, route.is_matching_stated) = (node.keyword()?, true),
+        "match" => route.matching = node.keyword()?,
         "strict" => route.strict = node.optional(|node| node.parse(parse::boolean))?,
         "priority" => route.priority = node.optional(Node::keyword)?,
         "cost" => route.cost = node.count(limits::MAX_COST)?,

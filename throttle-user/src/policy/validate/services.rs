@@ -46,9 +46,10 @@ fn check_service(service: &Service, policy: &Policy) -> Result<(), Flaw> {
             return Err(route_flaw("off_at", &message));
         }
         // The kernel needs room for the byte that ends the last segment.
-        if route.matching == Matching::Segments && route.path.len() >= MAX_ROUTE_PATH_BYTES {
+        let needs_end = route.matching == Matching::Segments && !route.path.ends_with('/');
+        if needs_end && route.path.len() >= MAX_ROUTE_PATH_BYTES {
             let message = format!(
-                "its `path` is too long to match by segments; use up to {} bytes",
+                "its `path` is too long to match by segments; use up to {} bytes, or match = \"prefix\"",
                 MAX_ROUTE_PATH_BYTES - 1
             );
             return Err(route_flaw("path", &message));

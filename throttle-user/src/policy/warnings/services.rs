@@ -4,14 +4,17 @@ use std::collections::HashMap;
 
 use super::first_few;
 use crate::policy::error::quoted;
-use crate::policy::{Direction, Limit, Matching, Policy, Route, Service};
+use crate::policy::{Direction, Limit, Matching, Policy, Protocol, Route, Service};
 
 pub(super) fn warnings(policy: &Policy) -> Vec<String> {
     let kinds = [
         unlimited,
-        lapsing_cap,
+        unused_probe,
+        unused_queue,
         unread_header,
-        any_remote_host,
+        all_exempt,
+        exempt_with_rules,
+        unfinished_segment,
         unreachable_route,
         hidden_route,
     ];
@@ -25,7 +28,6 @@ pub(super) fn warnings(policy: &Policy) -> Vec<String> {
             ))
         })));
     }
-    warnings.extend(routes_by_bytes(policy));
     warnings
 }
 
@@ -36,19 +38,27 @@ fn unlimited(service: &Service, policy: &Policy) -> Option<String> {
     })
 }
 
-fn lapsing_cap(service: &Service, policy: &Policy) -> Option<String> {
-    if service.strict.is_some() || !service.protocol.takes_turns() {
-        return None;
-    }
-    let cap = if let Limit::Fixed(limit) = policy.pool_of(service).limit {
-        format!("`limit = {limit}`")
+fn unused_probe(service: &Service, _: &Policy) -> Option<String> {
+    service.probe.as_ref()?;
+    if service.protocol.takes_turns() {
+        Some(format!(
+            "does not use its `probe`, since `{}` requests are timed as they pass; remove it",
+            service.protocol
+        ))
     } else {
-        let capped = policy.tenants.iter().find(|it| it.concurrency.is_some())?;
-        format!("the `concurrency` of tenant {}", quoted(&capped.name))
-    };
-    Some(format!(
-        "can exceed {cap} when requests are slow or streamed; add strict = true to count each until its response ends, or strict = false to keep this"
-    ))
+        (service.direction == Direction::Outbound && service.address.is_none())
+            .then(|| "has no host to send its `probe` to; give it an `address`".into())
+    }
+}
+
+/// A pool's queue is of use while any of its services can wait there.
+fn unused_queue(service: &Service, policy: &Policy) -> Option<String> {
+    let pool = policy.pool_of(service);
+    pool.queue?;
+    let mut services = policy.services_in(pool);
+    services.all(|it| it.protocol == Protocol::Http2).then(|| {
+        "does not use its `queue`, since a gRPC or HTTP/2 call that waited would hold up its whole connection; remove it".into()
+    })
 }
 
 fn unread_header(service: &Service, policy: &Policy) -> Option<String> {
@@ -56,13 +66,33 @@ fn unread_header(service: &Service, policy: &Policy) -> Option<String> {
         .then(|| "ignores X-Forwarded-For until `proxies` lists its senders".into())
 }
 
-fn any_remote_host(service: &Service, _: &Policy) -> Option<String> {
-    (service.direction == Direction::Outbound && !service.is_address_stated).then(|| {
-        format!(
-            "has one limit for every host on port {}, so one that is slow or sends Retry-After stops calls to all; give it an `address`, or address = \"any\" to keep this",
-            service.port
-        )
-    })
+fn all_exempt(service: &Service, _: &Policy) -> Option<String> {
+    let is_unbounded =
+        |it: &&Route| it.exempt && it.path == "/" && it.matching == Matching::Segments;
+    let route = service.routes.iter().find(is_unbounded)?;
+    Some(format!(
+        "has an exempt route {} that takes every path, so nothing is limited there; give it a longer `path`, or path = \"/*\" if that is meant",
+        quoted(&route.name)
+    ))
+}
+
+fn exempt_with_rules(service: &Service, _: &Policy) -> Option<String> {
+    let has_rules = |it: &Route| it.off_at.is_some() || it.cost != 1;
+    let route = (service.routes.iter()).find(|it| it.exempt && has_rules(it))?;
+    Some(format!(
+        "has an exempt route {}, which is never charged or switched off; remove `exempt`, or its `cost` and `off_at`",
+        quoted(&route.name)
+    ))
+}
+
+fn unfinished_segment(service: &Service, _: &Policy) -> Option<String> {
+    let is_cut =
+        |it: &&Route| it.matching == Matching::Segments && it.path.ends_with(['.', '-', '_']);
+    let path = &service.routes.iter().find(is_cut)?.path;
+    Some(format!(
+        "has a route {} that takes no longer names, since whole segments are matched; end it with `*`",
+        quoted(path)
+    ))
 }
 
 fn unreachable_route(service: &Service, _: &Policy) -> Option<String> {
@@ -94,24 +124,4 @@ fn hidden_route(service: &Service, _: &Policy) -> Option<String> {
             quoted(&route.path)
         ))
     })
-}
-
-/// Exempt routes come first, since what they take by mistake goes unprotected.
-fn routes_by_bytes(policy: &Policy) -> Vec<String> {
-    let ends_in_a_word = |route: &Route| {
-        route.path.ends_with(|c: char| c.is_ascii_alphanumeric())
-            && !route.path.contains(['?', '#'])
-    };
-    let mut routes: Vec<_> = (policy.services.iter())
-        .flat_map(|service| service.routes.iter().map(move |route| (service, route)))
-        .filter(|(_, route)| !route.is_matching_stated && ends_in_a_word(route))
-        .collect();
-    routes.sort_by_key(|(_, route)| !route.exempt);
-    first_few(routes.into_iter().map(|(service, Route { path, exempt, .. })| {
-        format!(
-            "service {}: the route `{path}` also {} longer names, such as `{path}2`; add match = \"segments\", or match = \"prefix\" to keep this",
-            quoted(&service.name),
-            if *exempt { "exempts" } else { "takes" }
-        )
-    }))
 }

@@ -1,9 +1,11 @@
 //! Services and their routes, as classes of request.
 
-use throttle_common::admission::layout::rules::{ClassRules, MAX_PATH_BYTES, RouteKey, method_id};
+use throttle_common::admission::layout::rules::{
+    ClassRules, MAX_PATH_BYTES, RouteKey, method_id, strictness,
+};
 
 use super::{Ids, RoutePrefix, priority_number};
-use crate::policy::{Matching, Policy, Route, Service};
+use crate::policy::{Limit, Matching, Policy, Route, Service};
 
 pub fn unrouted(service: &Service, policy: &Policy, ids: &Ids) -> ClassRules {
     ClassRules {
@@ -11,7 +13,11 @@ pub fn unrouted(service: &Service, policy: &Policy, ids: &Ids) -> ClassRules {
         class: ids.services.id(&service.name),
         priority: priority_number(service.priority),
         off_at_level: level_number(service.off_at.as_deref(), policy),
-        is_strict: service.strict.unwrap_or_default().into(),
+        strictness: match (service.strict, policy.pool_of(service).limit) {
+            (Some(is_strict), _) => stated_strictness(is_strict),
+            (None, Limit::Fixed(_)) => strictness::ALWAYS,
+            (None, Limit::Adaptive) => strictness::UNDER_QUOTA,
+        },
         ..ClassRules::default()
     }
 }
@@ -24,7 +30,7 @@ pub fn unreadable(service: &Service, policy: &Policy, ids: &Ids) -> ClassRules {
         cost: worst.cost.max(class.cost),
         priority: worst.priority.max(class.priority),
         off_at_level: earlier_level(worst.off_at_level, class.off_at_level),
-        is_strict: worst.is_strict | class.is_strict,
+        strictness: worst.strictness.max(class.strictness),
         ..worst
     })
 }
@@ -47,7 +53,9 @@ pub fn routes(
             priority: route.priority.map_or(of_service.priority, priority_number),
             off_at_level: earlier_level(of_service.off_at_level, own_level),
             exempt: route.exempt.into(),
-            is_strict: route.strict.map_or(of_service.is_strict, u8::from),
+            strictness: route
+                .strict
+                .map_or(of_service.strictness, stated_strictness),
             path_bytes: path.len() as u16,
         };
         let starts = starts(route, path).into_iter();
@@ -75,6 +83,14 @@ fn prefix(service: u16, route: &Route, path: &[u8]) -> RoutePrefix {
     key.path[..path.len()].copy_from_slice(path);
     let bits = RouteKey::prefix_bits(path.len() as u32);
     RoutePrefix { bits, key }
+}
+
+fn stated_strictness(is_strict: bool) -> u8 {
+    if is_strict {
+        strictness::ALWAYS
+    } else {
+        strictness::NEVER
+    }
 }
 
 /// 0 is never.

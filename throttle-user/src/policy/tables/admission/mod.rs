@@ -148,6 +148,7 @@ fn service_rules(service: &Service, policy: &Policy, ids: &Ids) -> ServiceRules 
         cors: service.cors.into(),
         tenant_header_is_host: (header == "host").into(),
         spares_syns: (!service.reset_syns).into(),
+        is_probably_web: service.is_probably_web().into(),
         tenant_header_index: static_index(header.as_bytes()),
     }
 }

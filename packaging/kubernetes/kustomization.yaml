@@ -5,7 +5,7 @@ resources: [namespace.yaml, rbac.yaml, daemonset.yaml]
 images:
   - name: throttle
     newName: registry.example.com/throttle # where you pushed the image
-    newTag: 0.1.0
+    newTag: 0.2.0
 # Its name follows its contents, so a change rolls the DaemonSet.
 configMapGenerator:
   - name: throttle

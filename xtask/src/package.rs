@@ -22,6 +22,7 @@ const CONTENTS: &[(&str, &str)] = &[
     ("packaging/auto.conf", "usr/share/throttle"),
     ("packaging/debian/copyright", "usr/share/doc/throttle"),
     ("LICENSE-MIT", "usr/share/doc/throttle"),
+    ("CHANGELOG.md", "usr/share/doc/throttle"),
     ("docs", "usr/share/doc/throttle"),
     ("monitoring", "usr/share/throttle"),
 ];

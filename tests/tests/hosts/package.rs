@@ -55,6 +55,7 @@ fn the_package_runs_with_no_library_keeps_an_edited_config_and_purges_cleanly() 
         "usr/share/bash-completion/completions/throttle",
         "usr/share/zsh/vendor-completions/_throttle",
         "usr/share/doc/throttle/install.md",
+        "usr/share/doc/throttle/CHANGELOG.md",
     ] {
         assert!(
             fs::metadata(root.join(file)).is_ok_and(|found| found.len() > 100),

@@ -114,14 +114,14 @@ pub enum Confidence {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Class {
     pub service: Arc<str>,
-    /// Such as `GET /items/*`. It is a client's text, and is unique within its service.
+    /// Such as `GET /items/*`. It is unique within its service, and holds no private text.
     pub name: Arc<str>,
     pub treatment: Treatment,
     /// Requests that arrive, refused ones included.
     pub per_second: f64,
     pub latency_ms: Option<f64>,
     pub baseline_ms: Option<f64>,
-    /// Requests since the class was learned. What a dry run would have refused is in both.
+    /// Requests counted under this name. What a dry run would have refused is in both.
     pub admitted: u64,
     pub refused: u64,
 }
@@ -276,7 +276,6 @@ impl fmt::Display for Reason {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Refusals {
     pub busy: u64,
     pub quota: u64,
@@ -341,9 +340,11 @@ pub struct Tenant {
 pub struct ClientRequests {
     /// Such as `192.0.2.1` or `2001:db8::/64`. Behind a listed proxy, the forwarded address.
     pub client: Arc<str>,
-    /// Refused ones included. A dry run counts what it would have refused.
+    /// Refused ones included.
     pub requests: u64,
     pub refused: u64,
+    /// What a dry run only counted.
+    pub would_refuse: u64,
     pub idle_seconds: u64,
 }
 
@@ -381,6 +382,8 @@ pub struct LastRefusal {
     pub service: Arc<str>,
     pub reason: Reason,
     pub seconds_ago: f64,
+    /// Whether it was only counted.
+    pub dry_run: bool,
 }
 
 /// This host's parts of a tenant's quotas, where 1 is the whole.

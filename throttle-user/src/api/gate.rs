@@ -54,13 +54,11 @@ pub struct Source {
     pub passed: u64,
     pub dropped: u64,
     /// What a dry run only counted.
-    #[serde(default)]
     pub would_drop: u64,
     /// Of all its packets.
     pub bytes: u64,
     pub dropped_bytes: u64,
     /// Whether the counts of packets and bytes are estimates: in a flood, a CPU counts a sample.
-    #[serde(default)]
     pub estimated: bool,
     /// Open TCP connections. They are counted only when sources have some limit.
     pub connections: Option<u64>,
@@ -74,7 +72,6 @@ pub struct LastDrop {
     pub reason: String,
     pub seconds_ago: u64,
     /// Whether it was only counted.
-    #[serde(default)]
     pub dry_run: bool,
 }
 

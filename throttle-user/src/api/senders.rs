@@ -11,6 +11,5 @@ pub struct Senders {
     /// By packets, so a proxy is one source.
     pub sources: Vec<Source>,
     /// By requests, so those behind a listed proxy are told apart.
-    #[serde(default)]
     pub clients: Vec<ClientRequests>,
 }

@@ -18,10 +18,8 @@ pub struct Status {
     pub dry_run: bool,
     pub interfaces: Vec<Interface>,
     pub gate: gate::Report,
-    #[serde(default)]
     pub list_faults: Vec<ListFault>,
     /// The first few networks that stay reachable although a list file holds them.
-    #[serde(default)]
     pub spared: Vec<Spared>,
     pub admission: admission::Report,
     /// None unless the config has a `[fleet]`.

@@ -13,9 +13,16 @@ use crate::api::{Client, Status};
 const RETURN_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
+/// All that is read of the daemon that leaves, whose status may have another form.
+#[derive(serde::Deserialize)]
+struct Leaving {
+    version: String,
+    started: Timestamp,
+}
+
 pub fn run(global: &Global) -> Result<()> {
     let client = global.client()?;
-    let old: Status = client.post("/v1/restart", &())?;
+    let old: Leaving = client.post("/v1/restart", &())?;
     let new = successor(&client, old.started).context(
         "the daemon did not come back, and its log says why; its programs stay attached",
     )?;

@@ -20,16 +20,15 @@ use crate::api::usage::Row;
 use crate::api::{Event, EventKind, Status};
 use crate::fleet::stored::{self, Standing};
 use crate::fleet::{Host, Member, usage};
-use crate::policy::{Fleet, FleetLayer, Layers, OwnNetworks, Policy};
+use crate::policy::{Fleet, FleetLayer, Layers, Policy};
 use crate::store;
 
 /// The most by which the stored parts and time of last contact trail those in memory.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 
-/// `layers` over the stored lists and the stored copy of the fleet's policy, and that copy. One
-/// that cannot be used is passed over: etcd has the original.
+/// `layers` over the stored copy of the fleet's policy, and that copy. One that cannot be used
+/// is passed over: etcd has the original.
 pub fn over_stored_policy(layers: Layers, state_dir: &Path) -> (Layers, FleetLayer) {
-    let layers = store::lists::restore(layers, state_dir).on_host(&OwnNetworks::read());
     let merge = || -> Result<_> {
         let Some(settings) = layers.policy([], SystemTime::now())?.fleet else {
             return Ok(None);

@@ -45,8 +45,9 @@ use self::policy_manager::PolicyManager;
 use self::server::{Backend, Server};
 use crate::api::{Event, EventKind};
 use crate::kernel::{self, Kernel};
-use crate::policy::{Discovered, Flags, Layers, Policy};
+use crate::policy::{Discovered, Flags, FleetLayer, Layers, OwnNetworks, Policy};
 use crate::store::changes::Changes;
+use crate::store::lists;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -149,7 +150,7 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
     if let Some(discovery) = &discovery {
         layers = layers.with_discovered(discovery.layer())?;
     }
-    let (layers, fleet_layer) = fleet::over_stored_policy(layers, state_dir);
+    let (layers, fleet_layer) = over_stored(layers, state_dir);
     let (
         Merged {
             policy,
@@ -258,9 +259,15 @@ fn start_engine(
     started
 }
 
+/// `layers` over the last good version of each list, and over the fleet's stored policy.
+fn over_stored(layers: Layers, state_dir: &Path) -> (Layers, FleetLayer) {
+    let layers = lists::restore(layers, state_dir).on_host(&OwnNetworks::read());
+    fleet::over_stored_policy(layers, state_dir)
+}
+
 /// A start that changes nothing, which a running daemon asks of its successor.
 fn trial_start(layers: Layers, state_dir: &Path) -> Result<()> {
-    let (layers, _) = fleet::over_stored_policy(layers, state_dir);
+    let (layers, _) = over_stored(layers, state_dir);
     first_policy(&layers, &Changes::load(state_dir)?.0)?;
     Kernel::unpinned()
         .and_then(|kernel| kernel.verify_programs())

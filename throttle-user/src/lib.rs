@@ -11,7 +11,7 @@ mod shapes;
 #[doc(hidden)]
 pub mod policy;
 
-pub mod control;
+pub use throttle_control as control;
 
 #[doc(hidden)]
 pub mod replay;

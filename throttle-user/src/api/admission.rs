@@ -102,6 +102,8 @@ impl Pool {
 pub enum Confidence {
     #[default]
     Unknown,
+    /// What the processor would allow. The work mostly sleeps, so something else may run out first.
+    AtMost,
     /// A first estimate, from a server that has not been overloaded.
     Low,
     /// An estimate that further traffic has borne out.

@@ -7,7 +7,7 @@ use plotters::{coord::Shift, prelude::*};
 
 use super::compare::{Contender, UNLIMITED};
 use crate::{
-    control::simulation::{Period, TICK},
+    control::{TICK, simulation::Period},
     text::printable,
 };
 

@@ -22,21 +22,15 @@ pub struct Contender {
 
 /// One algorithm or all of them, and then no limit at all.
 pub fn run(workload: &Workload, only: Option<Algorithm>) -> Vec<Contender> {
-    let unprotected = Settings {
-        fixed_limit: Some(UNLIMITED),
-        ..Settings::default()
-    };
+    let mut unprotected = Settings::default();
+    unprotected.fixed_limit = Some(UNLIMITED);
     Algorithm::ALL
         .into_iter()
         .filter(|&algorithm| only.is_none_or(|only| only == algorithm))
         .map(|algorithm| {
-            (
-                algorithm.name(),
-                Settings {
-                    algorithm,
-                    ..Settings::default()
-                },
-            )
+            let mut settings = Settings::default();
+            settings.algorithm = algorithm;
+            (algorithm.name(), settings)
         })
         .chain([("no limit", unprotected)])
         .map(|(name, settings)| Contender {

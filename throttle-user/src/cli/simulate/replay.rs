@@ -10,7 +10,7 @@ use throttle_common::admission::slots::MAX_SLOTS;
 
 use super::samples::{COLUMNS, Row};
 use crate::control::{
-    Algorithm, Controller, Outcome, Reference, Sample, Settings, Window, simulation::TICK,
+    Algorithm, ClassCounts, Controller, Outcome, Pending, Reference, Sample, Settings, TICK, Window,
 };
 
 pub fn print(rows: &[Row], algorithm: Algorithm) -> Result<()> {
@@ -58,41 +58,37 @@ impl Windowed {
 
     fn observe(&mut self, latency: Duration, in_flight: u32, dropped: bool) -> u32 {
         self.now += latency / in_flight.max(1);
-        self.samples.push(Sample {
-            latency,
-            in_flight,
-            outcome: if dropped {
-                Outcome::Abandoned
-            } else {
-                Outcome::Answered
-            },
-            ..Sample::default()
-        });
+        let mut sample = Sample::new(0, latency, in_flight);
+        // Until the window closes, this is the time at which it ended.
+        sample.ago = self.now;
+        if dropped {
+            sample.outcome = Outcome::Abandoned;
+        }
+        self.samples.push(sample);
         if self.now >= self.began + TICK {
-            self.close_window(in_flight);
+            self.close_window(latency, in_flight);
         }
         self.limit()
     }
 
-    fn close_window(&mut self, in_flight: u32) {
-        let completed = self.samples.len() as u64;
-        let limit = self.limit();
-        self.controller.update(&Window {
-            now: self.now,
-            admitted: (completed + u64::from(in_flight))
-                .saturating_sub(self.in_flight_before.into()),
-            refused: self
-                .samples
-                .iter()
-                .filter(|sample| sample.in_flight >= limit)
-                .count() as u64,
-            completed,
-            in_flight,
-            waiting: in_flight,
-            samples: &self.samples,
-            retry_after: None,
-        });
-        self.samples.clear();
+    /// Those in flight are taken to have come evenly, during the latest `latency`.
+    fn close_window(&mut self, latency: Duration, in_flight: u32) {
+        let (mut window, limit) = (Window::new(self.now), self.limit());
+        window.samples = std::mem::take(&mut self.samples);
+        (window.samples.iter_mut()).for_each(|it| it.ago = self.now.saturating_sub(it.ago));
+        let completed = window.samples.len() as u64;
+        let admitted =
+            (completed + u64::from(in_flight)).saturating_sub(self.in_flight_before.into());
+        window.refused = window
+            .samples
+            .iter()
+            .filter(|it| it.in_flight >= limit)
+            .count() as u64;
+        window.classes = vec![ClassCounts::new(0, [admitted, window.refused, completed])];
+        window.in_flight = in_flight.min(MAX_SLOTS as u32);
+        let pending = |place| Pending::new(0, latency / window.in_flight * place);
+        window.pending = (0..window.in_flight).map(pending).collect();
+        self.controller.update(&window);
         self.began = self.now;
         self.in_flight_before = in_flight;
     }

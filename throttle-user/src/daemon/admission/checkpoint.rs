@@ -16,7 +16,7 @@ use crate::control::sharing::Levels;
 use crate::store::{ids, versioned};
 
 const LEARNED_FILE: &str = "learned.json";
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// Kept by name, so it also serves after an upgrade that makes new maps.
 #[derive(Default, Serialize, Deserialize)]

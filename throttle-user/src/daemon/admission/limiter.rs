@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::admission::Unit;
 use crate::control::{
-    self, Confidence, Controller, Detail, Insight, RateController, RateWindow, Settings, Window,
+    self, Confidence, Controller, Decision, RateController, RateWindow, Settings, Window,
 };
 use crate::policy::{self, Algorithm, Limit};
 
@@ -14,22 +14,6 @@ use crate::policy::{self, Algorithm, Limit};
 pub enum Limiter {
     InFlight(Box<Controller>),
     PerSecond(Box<RateController>),
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Decision {
-    /// None is wide open.
-    pub limit: Option<f64>,
-    /// Zero for the programs' defaults.
-    pub lease: Duration,
-    pub short_lease: Duration,
-    pub pause: Option<Duration>,
-    pub baseline: Option<Duration>,
-    pub latency: Option<Duration>,
-    /// In requests, whatever their cost.
-    pub capacity_per_second: Option<f64>,
-    pub load: f64,
-    pub insight: Insight,
 }
 
 impl Default for Limiter {
@@ -72,54 +56,39 @@ impl Limiter {
     }
 
     /// `latencies` are those probed or reported.
-    pub fn update(&mut self, window: &Window<'_>, detail: &Detail<'_>, latencies: &[Duration]) {
+    pub fn update(&mut self, window: &Window, latencies: &[Duration]) {
         match self {
             Self::InFlight(controller) => {
-                controller.update_detailed(window, detail);
+                controller.update(window);
             }
             Self::PerSecond(controller) => {
                 controller.update(&RateWindow {
                     now: window.now,
-                    offered: window.admitted + window.refused,
-                    admitted: window.admitted,
+                    offered: window.admitted() + window.refused,
+                    admitted: window.admitted(),
                     latencies,
                 });
             }
         }
     }
 
-    pub fn decision(&self) -> Decision {
+    /// The limit in its own unit, and the rest. A rate has zero for its leases, which are the
+    /// programs' defaults.
+    pub fn decision(&self) -> (Option<f64>, Decision) {
         match self {
             Self::InFlight(controller) => {
                 let decision = controller.decision();
-                Decision {
-                    limit: decision.limit.map(f64::from),
-                    lease: decision.lease,
-                    short_lease: decision.short_lease,
-                    pause: decision.pause,
-                    baseline: decision.baseline,
-                    latency: decision.latency,
-                    capacity_per_second: decision.capacity_per_second,
-                    load: decision.load,
-                    insight: controller.insight(),
-                }
+                (decision.limit.map(f64::from), decision)
             }
             Self::PerSecond(controller) => {
-                let decision = controller.decision();
-                let mut insight = Insight::default();
-                if decision.capacity_per_second.is_some() {
-                    (insight.confidence, insight.utilisation) =
-                        (Confidence::Measured, Some(decision.load.min(1.0)));
+                let (rate, mut decision) = (controller.decision(), Decision::default());
+                (decision.baseline, decision.latency) = (rate.baseline, rate.latency);
+                (decision.capacity_per_second, decision.load) =
+                    (rate.capacity_per_second, rate.load);
+                if rate.capacity_per_second.is_some() {
+                    decision.confidence = Confidence::Measured;
                 }
-                Decision {
-                    insight,
-                    limit: decision.per_second,
-                    baseline: decision.baseline,
-                    latency: decision.latency,
-                    capacity_per_second: decision.capacity_per_second,
-                    load: decision.load,
-                    ..Decision::default()
-                }
+                (rate.per_second, decision)
             }
         }
     }
@@ -133,19 +102,18 @@ pub fn fixed_limit(config: &policy::Pool) -> Option<u32> {
 }
 
 fn settings(config: &policy::Pool, outbound: bool) -> Settings {
-    Settings {
-        algorithm: match config.algorithm {
-            Algorithm::Auto => control::Algorithm::Auto,
-            Algorithm::Gradient => control::Algorithm::Gradient,
-            Algorithm::Gradient2 => control::Algorithm::Gradient2,
-            Algorithm::Vegas => control::Algorithm::Vegas,
-            Algorithm::Aimd => control::Algorithm::Aimd,
-        },
-        fixed_limit: fixed_limit(config),
-        min_limit: config.min_limit,
-        max_limit: config.max_limit,
-        queue_allowance: config.queue_allowance,
-        latency_target: config.latency_target,
-        outbound,
-    }
+    let mut settings = Settings::default();
+    settings.algorithm = match config.algorithm {
+        Algorithm::Auto => control::Algorithm::Auto,
+        Algorithm::Gradient => control::Algorithm::Gradient,
+        Algorithm::Gradient2 => control::Algorithm::Gradient2,
+        Algorithm::Vegas => control::Algorithm::Vegas,
+        Algorithm::Aimd => control::Algorithm::Aimd,
+    };
+    settings.fixed_limit = fixed_limit(config);
+    (settings.min_limit, settings.max_limit) = (config.min_limit, config.max_limit);
+    settings.queue_allowance = config.queue_allowance;
+    settings.latency_target = config.latency_target;
+    settings.outbound = outbound;
+    settings
 }

@@ -2,12 +2,14 @@
 //! the counts of requests in flight against the slots that are held.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use throttle_common::admission::layout::rules::{MAX_POOLS, MAX_TENANTS};
-use throttle_common::admission::slots::{self, Slot};
+use throttle_common::admission::slots::{self, Slot, Stage};
 use throttle_common::atomic::Word;
 
 use super::pool::Pools;
+use crate::control::Pending;
 use crate::kernel::admission::Budgets;
 
 /// A count goes wrong only when a daemon dies in the middle of freeing a slot.
@@ -93,10 +95,11 @@ fn visit_slots(
             continue;
         }
         held(ticket);
-        if lease.is_waiting()
+        if (lease.is_waiting() || lease.stage() == Stage::Abandoned)
             && let Some(pool) = pools.get_mut(&(ticket.pool() as u16))
         {
-            pool.still_waiting();
+            let age = Duration::from_nanos(lease.age_ns(now_ns));
+            pool.still_waiting(Pending::new(ticket.class().into(), age));
         }
     }
 }

@@ -69,7 +69,7 @@ const POOL_GAUGES: [Metric<Pool, Option<f64>>; 22] = [
     ("pool_capacity_per_second", "Work that the pool can answer", |it| it.capacity_per_second),
     ("pool_workers", "Requests that the server works on at once", |it| it.workers.map(f64::from)),
     ("pool_utilisation", "The share of capacity in use", |it| it.utilisation),
-    ("pool_capacity_confidence", "0 unknown, 1 low, 2 high, 3 measured", |it| Some((it.confidence as u8).into())),
+    ("pool_capacity_confidence", "0 unknown or an upper bound, 1 low, 2 high, 3 measured", |it| Some((it.confidence as u8).saturating_sub(1).into())),
     ("pool_fair_share_per_second", "What a client of weight 1 may have while the pool sheds", |it| it.fair_share_per_second),
     ("pool_demand_over_capacity", "At 2, twice the servers are needed", |it| Some(it.demand_over_capacity)),
     ("pool_soft_limit", "The demand over capacity at which hooks are told", |it| Some(it.soft_limit)),

@@ -24,8 +24,6 @@ pub struct Classes {
     /// The pool's services: ids and names.
     services: Vec<(u16, Arc<str>)>,
     by_id: BTreeMap<u16, Class>,
-    /// Since the last tick.
-    counts: Vec<ClassCounts>,
     report: Arc<[api::Class]>,
 }
 
@@ -64,8 +62,8 @@ impl Classes {
         budgets: &Budgets,
         (controller, keys): (&mut Controller, &mut Keys),
         is_dry_run: bool,
-    ) -> &[ClassCounts] {
-        self.counts.clear();
+    ) -> Vec<ClassCounts> {
+        let mut counts = Vec::new();
         for (service, name) in &self.services {
             for learned in budgets.classes_of(*service) {
                 let class =
@@ -78,16 +76,14 @@ impl Classes {
                     [0, 1, 2].map(|it| class.counted[it].saturating_sub(earlier[it]));
                 let logins = std::mem::take(&mut class.logins);
                 if class.counted != earlier {
-                    self.counts.push(ClassCounts {
-                        class: learned.id.into(),
-                        admitted: admitted.saturating_sub(logins + refused * u64::from(is_dry_run)),
-                        refused,
-                        completed: completed.saturating_sub(logins),
-                    });
+                    let admitted =
+                        admitted.saturating_sub(logins + refused * u64::from(is_dry_run));
+                    let new = [admitted, refused, completed.saturating_sub(logins)];
+                    counts.push(ClassCounts::new(learned.id.into(), new));
                 }
             }
         }
-        &self.counts
+        counts
     }
 
     /// With no controller, every class is treated alike.

@@ -68,7 +68,6 @@ pub struct Traffic {
     pub completed: f64,
     pub switched_off_cost: f64,
     pub admitted: f64,
-    #[serde(default)]
     pub offered: f64,
     admitted_cost: f64,
 }

@@ -6,6 +6,7 @@ use throttle_common::admission::layout::budgets::{Pool as Budget, RANKS};
 
 use super::{Pool, nanoseconds};
 use crate::api::admission::Unit;
+use crate::control::SPARED_BURST;
 use crate::control::sharing::{Limit, ceilings};
 use crate::kernel::admission::Budgets;
 
@@ -15,9 +16,6 @@ const MAX_SAMPLES_PER_SECOND: f64 = 10_000.0;
 /// The burst that an adaptive rate lets through: short, since all of it queues in the server.
 const BURST: Duration = Duration::from_millis(50);
 const MIN_BURST: f64 = 4.0;
-
-/// Balancers that check in step send a few seconds' worth of cheap requests at once.
-const SPARED_BURST_S: f64 = 2.0;
 
 /// A limit of zero is written as a pause, which each tick renews.
 const CLOSED_FOR: Duration = Duration::from_secs(1);
@@ -29,16 +27,17 @@ impl Pool {
         if with_classes {
             (self.classes).enforce(budgets, self.state.limiter.controller(), self.weighs_work);
         }
-        let spared = Some(decision.insight.spared_per_second).filter(|it| *it > 0.0);
+        let spared = Some(decision.spared_per_second).filter(|it| *it > 0.0);
         (budget.spared_interval_ns).store(spared.map_or(0, interval_ns));
-        (budget.spared_burst).store(spared.map_or(0, |it| (it * SPARED_BURST_S).ceil() as u64));
-        (budget.abandoned_lease_ns).store(nanoseconds(decision.insight.abandoned_lease));
+        (budget.spared_burst)
+            .store(spared.map_or(0, |it| (it * SPARED_BURST.as_secs_f64()).ceil() as u64));
+        (budget.abandoned_lease_ns).store(nanoseconds(decision.abandoned_lease));
         budget.lease_ns.store(nanoseconds(decision.lease));
         (budget.short_lease_ns).store(nanoseconds(decision.short_lease));
         let excess = self.state.traffic.completed / MAX_SAMPLES_PER_SECOND;
         budget.sample_shift.store(excess.log2().ceil() as u64);
 
-        let is_closed = decision.limit == Some(0.0);
+        let is_closed = self.limit == Some(0.0);
         let pause = decision.pause.or(is_closed.then_some(CLOSED_FOR));
         (budget.paused_until_ns).store(pause.map_or(0, |it| now_ns + nanoseconds(it)));
 
@@ -53,9 +52,9 @@ impl Pool {
     fn enforce_limit(&self, budget: &Budget) {
         let is_fixed = self.fixed_limit().is_some();
         let (limit, per_second) = match self.state.limiter.unit() {
-            Unit::InFlight => (self.decision.limit.map(|it| self.slots(it)), None),
+            Unit::InFlight => (self.limit.map(|it| self.slots(it)), None),
             Unit::PerSecond => {
-                let per_second = self.decision.limit;
+                let per_second = self.limit;
                 (per_second.map(|it| burst(it, is_fixed)), per_second)
             }
         };

@@ -21,11 +21,11 @@ use self::classes::{Classes, Keys};
 use self::counts::{Counts, RecentMean, Traffic};
 pub use self::enforce::open_wide;
 use self::logins::Logins;
-use super::limiter::{Decision, Limiter};
+use super::limiter::Limiter;
 use super::retry_after;
 use crate::api::admission::Unit;
 use crate::control::sharing::{Demand, FairRate, Signal, Signals};
-use crate::control::{Confidence, Detail, Ending, Outcome, Sample, Window};
+use crate::control::{ClassCounts, Confidence, Decision, Outcome, Pending, Sample, Window};
 use crate::kernel::admission::Budgets;
 use crate::policy::tables::admission::Ids;
 use crate::policy::{self, Direction, Policy};
@@ -48,7 +48,6 @@ pub struct PoolState {
     signals: Signals,
     logins: Logins,
     traffic: Traffic,
-    #[serde(default)]
     class_keys: Keys,
 }
 
@@ -64,6 +63,8 @@ pub struct Pool {
     first_byte: RecentMean,
     last_byte: RecentMean,
     state: PoolState,
+    /// In the unit of the limiter. None is wide open.
+    limit: Option<f64>,
     decision: Decision,
     /// Requests that finished before this belong to an earlier daemon.
     since_ns: u64,
@@ -71,9 +72,7 @@ pub struct Pool {
     counts: Counts,
     counted_ns: u64,
     // Gathered for the next tick.
-    endings: Vec<Ending>,
-    logins: u64,
-    waiting: u32,
+    window: Window,
     latencies: Vec<Duration>,
 }
 
@@ -96,13 +95,12 @@ impl Pool {
             first_byte: RecentMean::default(),
             last_byte: RecentMean::default(),
             state: state.unwrap_or_default(),
+            limit: None,
             decision: Decision::default(),
             since_ns: now_ns,
             counts: Counts::read(&budgets.pools[usize::from(id)]),
             counted_ns: now_ns,
-            endings: Vec::new(),
-            logins: 0,
-            waiting: 0,
+            window: Window::default(),
             latencies: Vec::new(),
         }
     }
@@ -129,7 +127,7 @@ impl Pool {
         self.classes.configure(named.collect(), budgets);
         self.config = config.clone();
         (self.state.limiter).configure(unit, config, self.is_outbound);
-        self.decision = self.state.limiter.decision();
+        (self.limit, self.decision) = self.state.limiter.decision();
         self.enforce(budgets, true, now_ns);
     }
 
@@ -141,30 +139,25 @@ impl Pool {
         let is_late = sample.has(records::Sample::LATE);
         if (self.state.logins).take(sample.has(records::Sample::OPENING)) {
             let logins = u64::from(!is_late) << budgets.pools[self.id].sample_shift.load();
-            self.logins += logins;
             return self.classes.count_login(sample.class, logins);
         }
         self.first_byte.add(sample.first_byte_ns);
         self.last_byte.add(sample.last_byte_ns);
-        self.endings.push(Ending {
-            sample: Sample {
-                latency: Duration::from_nanos(sample.latency_ns),
-                in_flight: sample.in_flight.into(),
-                class: sample.class.into(),
-                outcome: match sample.outcome {
-                    outcome::FAILED => Outcome::Failed,
-                    outcome::ABANDONED => Outcome::Abandoned,
-                    _ => Outcome::Answered,
-                },
-                outlived_lease: sample.has(records::Sample::OUTLIVED_LEASE),
-            },
-            ago: Duration::from_nanos(now_ns.saturating_sub(sample.finished_ns)),
-            is_late,
-        });
+        let latency = Duration::from_nanos(sample.latency_ns);
+        let mut ended = Sample::new(sample.class.into(), latency, sample.in_flight.into());
+        ended.outcome = match sample.outcome {
+            outcome::FAILED => Outcome::Failed,
+            outcome::ABANDONED => Outcome::Abandoned,
+            _ => Outcome::Answered,
+        };
+        ended.outlived_lease = sample.has(records::Sample::OUTLIVED_LEASE);
+        ended.ago = Duration::from_nanos(now_ns.saturating_sub(sample.finished_ns));
+        ended.is_late = is_late;
+        self.window.samples.push(ended);
     }
 
-    pub fn still_waiting(&mut self) {
-        self.waiting += 1;
+    pub fn still_waiting(&mut self, request: Pending) {
+        self.window.pending.push(request);
     }
 
     pub fn measured(&mut self, latency: Duration) {
@@ -208,7 +201,7 @@ impl Pool {
 
     /// The same, unless the capacity is a mere estimate: nothing may be refused on the strength of one.
     pub fn measured_load(&self) -> f64 {
-        match self.decision.insight.confidence {
+        match self.decision.confidence {
             Confidence::Measured => self.load(),
             _ => 0.0,
         }
@@ -266,43 +259,29 @@ impl Pool {
     ) -> u64 {
         let budget = &budgets.pools[self.id];
         self.state.clock += elapsed;
-        let logins = mem::take(&mut self.logins);
         // A dry run admits what it refuses, and counts it twice.
         let admitted = new
             .admitted
             .saturating_sub(new.refused * u64::from(self.is_dry_run));
-        let window = Window {
-            now: self.state.clock,
-            admitted: admitted.saturating_sub(logins),
-            refused: new.refused,
-            completed: new.completed.saturating_sub(logins),
-            in_flight: in_flight(budget) as u32,
-            samples: &[],
-            waiting: mem::take(&mut self.waiting),
-            retry_after: (new.retry_afters > 0)
-                .then(|| retry_after::read(budget))
-                .flatten(),
-        };
-        let classes = match &mut self.state.limiter {
-            Limiter::InFlight(controller) if has_news => (self.classes).read(
+        let mut window = mem::take(&mut self.window);
+        (window.now, window.refused) = (self.state.clock, new.refused);
+        window.in_flight = in_flight(budget) as u32;
+        window.retry_after = (new.retry_afters > 0)
+            .then(|| retry_after::read(budget))
+            .flatten();
+        window.classes = match &mut self.state.limiter {
+            Limiter::InFlight(_) if !has_news => Vec::new(),
+            Limiter::InFlight(controller) => (self.classes).read(
                 budgets,
                 (controller, &mut self.state.class_keys),
                 self.is_dry_run,
             ),
-            _ => &[],
+            Limiter::PerSecond(_) => vec![ClassCounts::new(0, [admitted, new.refused, 0])],
         };
         // Each CPU reports in its own order, and a response's end may be known only later.
-        self.endings.sort_by_key(|it| Reverse(it.ago));
-        let endings = &self.endings;
-        (self.state.limiter).update(&window, &Detail { endings, classes }, &self.latencies);
-        self.decision = self.state.limiter.decision();
-        // All that the controller saw, so that a run can be replayed in virtual time.
-        log::trace!(
-            "{}: {window:?} {classes:?} {endings:?} {:?}",
-            self.name,
-            self.decision
-        );
-        self.endings.clear();
+        window.samples.sort_by_key(|it| Reverse(it.ago));
+        self.state.limiter.update(&window, &self.latencies);
+        (self.limit, self.decision) = self.state.limiter.decision();
         self.latencies.clear();
         admitted + new.refused
     }

@@ -14,7 +14,6 @@ use crate::policy::Algorithm;
 impl Pool {
     pub fn report(&self, budget: &Budget) -> api::Pool {
         let (state, unit) = (&self.state, self.state.limiter.unit());
-        let insight = &self.decision.insight;
         let (offered, admitted) = if self.weighs_work {
             (state.traffic.offered, state.traffic.admitted)
         } else {
@@ -34,7 +33,7 @@ impl Pool {
             name: Arc::clone(&self.name),
             algorithm: (self.fixed_limit().map_or(algorithm.as_str(), |_| "fixed")).into(),
             unit,
-            limit: self.decision.limit.map(rounded),
+            limit: self.limit.map(rounded),
             in_flight: in_flight(budget),
             latency_ms: self.decision.latency.map(milliseconds),
             baseline_ms: self.decision.baseline.map(milliseconds),
@@ -54,16 +53,17 @@ impl Pool {
             }),
             first_byte_ms: self.first_byte.get().map(milliseconds),
             last_byte_ms: self.last_byte.get().map(milliseconds),
-            workers: insight.workers,
-            utilisation: insight.utilisation.map(rounded),
-            confidence: match insight.confidence {
+            workers: self.decision.workers,
+            utilisation: self.decision.utilisation().map(rounded),
+            confidence: match self.decision.confidence {
                 Confidence::Unknown => api::Confidence::Unknown,
+                Confidence::AtMost => api::Confidence::AtMost,
                 Confidence::Low => api::Confidence::Low,
                 Confidence::High => api::Confidence::High,
                 Confidence::Measured => api::Confidence::Measured,
             },
             // A dry run relieves nothing, and says so already.
-            overload_unrelieved: insight.is_unrelieved && !self.is_dry_run,
+            overload_unrelieved: self.decision.is_unrelieved && !self.is_dry_run,
             classes: self.classes.report(),
         }
     }

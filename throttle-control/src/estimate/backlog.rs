@@ -1,0 +1,291 @@
+//! Who stands in the server's queue, and how long the next request would wait there.
+
+use super::Baselines;
+use crate::{
+    observe::{Class, Front, Observation, Traffic},
+    stats::{LIKELY, Moments, SURE, TINY},
+};
+
+/// A request is slow at this many times its typical latency, and demand has leapt at this many times
+/// the usual.
+pub(crate) const SLOW: f64 = 2.0;
+/// No delay under this part of the patience is worth a look.
+const NOTICED: f64 = 0.025;
+/// What is known of the throughput counts for this many answers of even work.
+const PRIOR_ANSWERS: f64 = 4.0;
+/// A class passes the queue if this share of its requests are answered while others wait.
+const PASSING: f64 = 0.8;
+/// Chance does not keep this many answers away.
+const MISSING_ANSWERS: f64 = 12.0;
+
+/// The requests of the classes that are delayed, and what the server did while they gathered.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Backlog {
+    /// The classes with slow answers. With none, the server is silent.
+    pub(super) slow: Vec<u32>,
+    /// Those, and the classes with overdue requests.
+    pub(super) delayed: Vec<u32>,
+    /// The classes that stay prompt meanwhile.
+    pub(super) passing: Vec<u32>,
+    /// Requests that no later one has overtaken, and those that one has.
+    pub(super) in_line: f64,
+    pub(super) overtaken: f64,
+    pub(super) unread: f64,
+    /// The longest wait that has been seen, and the baseline that it is beyond.
+    pub(super) seen_s: f64,
+    pub(super) cost: Moments,
+    /// For how long they have been gathering, and the counts of that span.
+    pub(super) span_s: f64,
+    pub(super) admitted: f64,
+    pub(super) answered: f64,
+    /// Requests a second that are usually answered.
+    pub(super) usual: f64,
+    /// Whether demand has risen so much that it, and not slower work, must be the cause.
+    pub(super) has_leapt: bool,
+    /// Whether it still is that high, while answers that were due stay away. A burst is not.
+    pub(super) is_flood: bool,
+    dispersion: f64,
+}
+
+/// The requests of one class and age.
+struct Entry {
+    class: u32,
+    age_s: f64,
+    count: f64,
+    is_unread: bool,
+    is_overtaken: bool,
+}
+
+/// The latency from which a request counts as delayed.
+pub(super) fn slow_s(baseline: &Moments, patience_s: f64) -> f64 {
+    let typical_s = baseline.typical_s();
+    (SLOW * typical_s).max(typical_s + NOTICED * patience_s)
+}
+
+impl Backlog {
+    /// `None` while every class is prompt. Requests count as unread only if `sees_reads`.
+    pub(super) fn find(
+        seen: &Observation,
+        (traffic, baselines): (&Traffic, &Baselines),
+        patience_s: f64,
+        sees_reads: bool,
+    ) -> Option<Self> {
+        let mut backlog = Self {
+            dispersion: traffic.dispersion(),
+            ..Self::default()
+        };
+        let front = backlog.find_slow(traffic, baselines, patience_s);
+        let mut entries = entries(seen, traffic, &backlog.slow, front, sees_reads);
+        let newest_s = traffic.work().filter_map(|it| Some(it.1.front?.arrived_s));
+        let silent_s = seen.now_s - newest_s.fold(f64::MIN, f64::max);
+        for entry in entries.iter().filter(|it| !it.is_overtaken) {
+            let baseline = (baselines.own(entry.class)).filter(|_| !traffic.has_polls(entry.class));
+            if entry.is_unread && entry.age_s > NOTICED * patience_s {
+                backlog.delay(entry.class, entry.age_s);
+            } else if let Some(own) = baseline.filter(|it| entry.age_s > slow_s(it, patience_s)) {
+                // While others are answered, it may be at work.
+                let has_waited = entry.age_s < silent_s || backlog.slow.contains(&entry.class);
+                let wait_s = f64::from(has_waited) * (entry.age_s - own.typical_s());
+                backlog.delay(entry.class, wait_s);
+            }
+        }
+        if backlog.delayed.is_empty() {
+            return None;
+        }
+        backlog.find_passing(traffic);
+        entries.retain(|it| !backlog.passing.contains(&it.class));
+        backlog.count(&mut entries);
+        backlog.look_back(traffic, baselines);
+        Some(backlog)
+    }
+
+    pub(super) fn length(&self) -> f64 {
+        self.in_line + self.overtaken
+    }
+
+    /// The backlog over the throughput, which is at least `known`. Unless it `is_sure` to be a queue,
+    /// chance may have made the arrivals many and the answers few.
+    pub(super) fn wait_s(&self, known: f64, is_sure: bool, is_shared: bool) -> f64 {
+        let unevenness = self.cost.variability();
+        let (prior, usual) = (
+            PRIOR_ANSWERS * (1.0 + unevenness),
+            self.usual.max(self.answered / self.span_s),
+        );
+        let most_answered = self.answered + prior + (self.answered * unevenness + 1.0).sqrt();
+        let throughput = most_answered / (self.span_s + prior / usual.max(TINY));
+
+        let at_work = if is_shared {
+            f64::MAX
+        } else {
+            throughput * self.cost.mean_s()
+        };
+        let length = self.in_line + self.overtaken.min(at_work);
+        let error = |count: f64| f64::from(!is_sure) * LIKELY * (count * self.dispersion).sqrt();
+        let throughput = (throughput + error(self.answered) / self.span_s)
+            .max(known)
+            .max(TINY);
+        ((length - error(length)) / throughput - self.cost.mean_s()).max(self.seen_s)
+    }
+
+    fn delay(&mut self, class: u32, wait_s: f64) {
+        self.seen_s = self.seen_s.max(wait_s);
+        if !self.delayed.contains(&class) {
+            self.delayed.push(class);
+        }
+    }
+
+    /// Returns the newest answer of the slow classes. On shared cores that may be a lucky one, so a class
+    /// is also slow by its recent latency.
+    fn find_slow(
+        &mut self,
+        traffic: &Traffic,
+        baselines: &Baselines,
+        patience_s: f64,
+    ) -> Option<Front> {
+        let mut newest: Option<(Front, f64)> = None;
+        for (&id, class) in &traffic.classes {
+            let Some((front, baseline)) = class.front.zip(baselines.of(id)) else {
+                continue;
+            };
+            let is_known = baselines.is_established(id) && class.is_work();
+            let latency_s = front
+                .latency_s
+                .max(f64::from(is_known) * class.inside.typical_s());
+            // An answer speaks for as long as it took.
+            if latency_s > slow_s(baseline, patience_s)
+                && traffic.now_s - front.arrived_s < SLOW * latency_s
+            {
+                self.slow.push(id);
+                if newest.is_none_or(|it| it.0.arrived_s < front.arrived_s) {
+                    newest = Some((front, baseline.typical_s()));
+                }
+            }
+        }
+        self.delayed.clone_from(&self.slow);
+        let (front, typical_s) = newest?;
+        self.seen_s = (front.latency_s - typical_s).max(0.0);
+        Some(front)
+    }
+
+    fn find_passing(&mut self, traffic: &Traffic) {
+        let tallies: Vec<_> = traffic.since(traffic.now_s - self.seen_s).collect();
+        for (&id, class) in &traffic.classes {
+            let is_prompt =
+                (class.front).is_some_and(|it| SLOW * (traffic.now_s - it.arrived_s) < self.seen_s);
+            if is_prompt && !self.delayed.contains(&id) {
+                let own = tallies.iter().filter(|it| it.class == id);
+                let (admitted, answered) = own.fold((0.0, 0.0), |sum, it| {
+                    (sum.0 + it.admitted, sum.1 + it.answered)
+                });
+                if answered >= (PASSING * admitted).max(PRIOR_ANSWERS) {
+                    self.passing.push(id);
+                }
+            }
+        }
+    }
+
+    fn count(&mut self, entries: &mut [Entry]) {
+        entries.sort_by(|a, b| a.age_s.total_cmp(&b.age_s));
+        for entry in entries.iter() {
+            self.unread += f64::from(entry.is_unread);
+            if entry.is_overtaken {
+                self.overtaken += entry.count;
+            } else {
+                self.in_line += entry.count;
+            }
+        }
+        // A few that are far older than the rest were at work before the queue began.
+        let mut younger = 0.0;
+        let median = entries.iter().find(|it| {
+            younger += it.count;
+            2.0 * younger >= self.length()
+        });
+        let oldest_s = entries.last().map_or(self.seen_s, |it| it.age_s);
+        self.span_s = median
+            .map_or(oldest_s, |it| oldest_s.min(2.0 * it.age_s))
+            .max(TINY);
+    }
+
+    /// A class with no baseline may be long polls, so it is no demand until something is slow.
+    fn look_back(&mut self, traffic: &Traffic, baselines: &Baselines) {
+        let is_member = |id: u32, class: &Class| {
+            (class.is_work() || self.slow.contains(&id)) && !self.passing.contains(&id)
+        };
+        let is_demand =
+            |id| !traffic.has_polls(id) && (baselines.own(id).is_some() || !self.slow.is_empty());
+        let (mut cost, mut usual, mut offered) = (Moments::default(), 0.0, 0.0);
+        for (&id, class) in traffic.classes.iter().filter(|it| is_member(*it.0, it.1)) {
+            usual += class.served.mean();
+            offered += f64::from(is_demand(id)) * class.offered.mean();
+            if let Some(baseline) = baselines.of(id) {
+                cost.merge(baseline, class.offered.mean().max(TINY));
+            }
+        }
+        let sums = |span_s: f64| {
+            let tallies = traffic.since(traffic.now_s - span_s);
+            let own = tallies.filter(|it| {
+                traffic
+                    .classes
+                    .get(&it.class)
+                    .is_some_and(|class| is_member(it.class, class))
+            });
+            let (admitted, demand, answered) = own.fold((0.0, 0.0, 0.0), |sum, it| {
+                let demand = f64::from(is_demand(it.class)) * it.admitted;
+                (sum.0 + it.admitted, sum.1 + demand, sum.2 + it.answered)
+            });
+            let usual = offered * span_s;
+            let is_leap =
+                demand > SLOW * usual && demand - usual > SURE * (demand * self.dispersion).sqrt();
+            (admitted, answered, is_leap)
+        };
+        let (whole, later_half) = (sums(self.span_s), sums(self.span_s / 2.0));
+        (self.admitted, self.answered, self.has_leapt) = whole;
+        self.is_flood = later_half.2 && usual * self.span_s > MISSING_ANSWERS;
+        (self.cost, self.usual) = (cost, usual);
+    }
+}
+
+/// Those that may be long polls are left out once they are overtaken. Requests of a slow class that
+/// takes no slots are known only by their count.
+fn entries(
+    seen: &Observation,
+    traffic: &Traffic,
+    slow: &[u32],
+    front: Option<Front>,
+    sees_reads: bool,
+) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for request in &seen.pending {
+        let own = traffic.classes.get(&request.class).and_then(|it| it.front);
+        let is_unread = request.is_unread && sees_reads;
+        let is_overtaken = !is_unread
+            && own
+                .iter()
+                .chain(&front)
+                .any(|it| seen.now_s - request.age_s < it.arrived_s);
+        if !(is_overtaken && (own.is_none() || traffic.has_polls(request.class))) {
+            entries.push(Entry {
+                class: request.class,
+                age_s: request.age_s,
+                count: 1.0,
+                is_unread,
+                is_overtaken,
+            });
+        }
+    }
+    for (&class, known) in traffic
+        .classes
+        .iter()
+        .filter(|it| !it.1.is_work() && slow.contains(it.0))
+    {
+        let tallies = traffic.since(known.front.map_or(seen.now_s, |it| it.arrived_s));
+        entries.extend(tallies.filter(|it| it.class == class).map(|it| Entry {
+            class,
+            age_s: seen.now_s - it.end_s,
+            count: it.admitted,
+            is_unread: false,
+            is_overtaken: false,
+        }));
+    }
+    entries
+}

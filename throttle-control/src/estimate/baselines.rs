@@ -1,0 +1,165 @@
+//! Each class's latency with no queue.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    observe::{Ended, Observation, Traffic},
+    stats::{Average, LIKELY, Moments, RECENT_SAMPLES, TINY, USUAL_S},
+};
+
+/// Two latencies, or two counts of workers, that differ by less than this factor are alike.
+pub(crate) const ALIKE: f64 = 1.2;
+/// A baseline remembers this many requests, or twice [`USUAL_S`] if that is more. Even a mild
+/// overload outruns it.
+pub(super) const MEMORY: f64 = 200.0;
+/// With fewer samples, the slow ones of a class may not have ended yet.
+const ESTABLISHED: f64 = 12.0;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Baselines {
+    classes: BTreeMap<u32, Moments>,
+    /// Of all work. It stands in for a class that has not been seen without a queue.
+    all: Moments,
+    /// The most in flight that a request may have found to be learned from, and the recent mean.
+    calm: f64,
+    found: Average,
+    /// When the newest answer arrived that could be compared with its baseline.
+    compared_s: f64,
+    /// The logarithm of recent times inside the server, over their baselines.
+    slowdown: Average,
+}
+
+impl Baselines {
+    pub(crate) fn own(&self, class: u32) -> Option<&Moments> {
+        self.classes.get(&class)
+    }
+
+    pub(crate) fn of(&self, class: u32) -> Option<&Moments> {
+        self.own(class).or(self.all.get())
+    }
+
+    pub(crate) fn is_established(&self, class: u32) -> bool {
+        self.own(class).is_some_and(|it| it.count >= ESTABLISHED)
+    }
+
+    /// Of the requests on offer that need a worker.
+    pub(crate) fn mix(&self, traffic: &Traffic) -> Option<Moments> {
+        let mut mix = Moments::default();
+        for (id, class) in traffic.work() {
+            mix.merge(self.of(id)?, class.offered.mean().max(TINY));
+        }
+        mix.get().copied()
+    }
+
+    /// The mean and the variance of a request's cost. While samples are few, the variance errs high.
+    pub(super) fn cost(&self, class: u32) -> (f64, f64) {
+        let Some(own) = self.of(class) else {
+            return (0.0, 0.0);
+        };
+        let variability = if self.is_established(class) {
+            own.variability()
+        } else {
+            own.variability().max(self.all.variability()) + (1.0 + self.all.count).recip()
+        };
+        (own.mean_s(), own.mean_s().powi(2) * variability)
+    }
+
+    /// How many times its baseline a request has lately spent inside the server.
+    pub(super) fn slowdown(&self) -> f64 {
+        self.slowdown.mean().exp()
+    }
+
+    /// Whether they were learned while a server with so many workers cannot have had a queue.
+    pub(super) fn had_room(&self, workers: f64) -> bool {
+        self.calm * ALIKE < workers.max(2.0)
+    }
+
+    /// Learns from the requests that found few in flight. "Few" rises only while latency does not.
+    pub(super) fn learn(&mut self, seen: &Observation, traffic: &Traffic) {
+        for answer in &seen.answers {
+            self.compare(answer);
+            let is_first = self.all.count < ESTABLISHED;
+            let error = f64::from(is_first) * self.all.spread() / self.all.count.max(1.0).sqrt();
+            let is_clear = self.slowdown.mean() < ALIKE.ln() / 2.0 + LIKELY * error;
+            if self.all.count < 1.0 || is_first && is_clear {
+                self.calm = self.calm.max(answer.found);
+            } else if is_clear && self.compared_s >= answer.arrived_s
+                || self.found.mean() < self.calm
+            {
+                self.calm += (self.found.mean() - self.calm) / RECENT_SAMPLES;
+            }
+            // A new class has met no queue if known work that came after it has met none.
+            let has_witness = is_clear && self.compared_s > answer.arrived_s;
+            let is_calm = answer.found <= self.calm.round()
+                || has_witness && !self.is_established(answer.class);
+            // Polls are as long as their clients like, and are no guide to the work.
+            if is_calm || !answer.is_work && !self.is_established(answer.class) {
+                self.add(answer, traffic);
+            }
+        }
+        for (id, baseline) in &mut self.classes {
+            // Quicker work needs no calm to show.
+            if let Some(recent) = traffic.classes.get(id).map(|it| it.inside)
+                && recent.count >= RECENT_SAMPLES
+                && recent.typical_s() * ALIKE.powf(1.0 + LIKELY * recent.spread())
+                    < baseline.typical_s()
+            {
+                *baseline = recent;
+            }
+        }
+    }
+
+    /// Under a limit. With `is_pure`, time inside the server is known to hold no waiting.
+    pub(super) fn follow(&mut self, seen: &Observation, traffic: &Traffic, is_pure: bool) {
+        for answer in &seen.answers {
+            self.compare(answer);
+            if is_pure {
+                self.add(answer, traffic);
+            }
+        }
+    }
+
+    /// The work has changed. Each value stands only until a new sample replaces it.
+    pub(super) fn relearn(&mut self) {
+        (self.classes.values_mut().chain([&mut self.all])).for_each(|it| it.fade_to(TINY));
+        (self.calm, self.found, self.slowdown) = Default::default();
+    }
+
+    /// All work has been found to take `factor` times as long as was thought.
+    pub(super) fn stretch(&mut self, factor: f64) {
+        (self.classes.values_mut().chain([&mut self.all])).for_each(|it| it.stretch(factor));
+        self.slowdown = Average::default();
+    }
+
+    pub(crate) fn forget(&mut self, class: u32) {
+        self.classes.remove(&class);
+    }
+
+    /// Slow classes weigh more: a wait of 20 ms makes a health check twenty times slower, and is no
+    /// long queue.
+    fn compare(&mut self, answer: &Ended) {
+        let own = self.own(answer.class).filter(|it| it.count >= 1.0);
+        let Some(typical_s) = own.map(Moments::typical_s) else {
+            return;
+        };
+        if answer.is_work {
+            let log = (answer.work_s().max(TINY) / typical_s).ln();
+            let memory = RECENT_SAMPLES * self.all.mean_s().max(typical_s);
+            self.slowdown.add(typical_s * log, typical_s, memory);
+            self.found.add(answer.found, 1.0, RECENT_SAMPLES);
+            self.compared_s = self.compared_s.max(answer.arrived_s);
+        }
+    }
+
+    fn add(&mut self, answer: &Ended, traffic: &Traffic) {
+        let memory = |per_second: f64| (2.0 * USUAL_S * per_second).max(MEMORY);
+        let rate = (traffic.classes.get(&answer.class)).map_or(0.0, |it| it.served.mean());
+        let own = self.classes.entry(answer.class).or_default();
+        own.add(answer.work_s(), memory(rate));
+        if answer.is_work {
+            self.all.add(answer.work_s(), memory(rate));
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! What a request costs in processor time, and whether the processor is what requests wait for.
+
+use std::collections::BTreeMap;
+
+use super::baselines::{ALIKE, MEMORY};
+use crate::{
+    observe::Observation,
+    stats::{Average, BRIEF_S, RECENT_SAMPLES, TINY, USUAL_S},
+};
+
+/// A processor with less idle time than this is full.
+const FULL: f64 = 0.1;
+/// Interrupts take this share of a full one, and are charged to nobody.
+const UNCOUNTED: f64 = 0.015;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Processor {
+    /// Zero while nothing is known.
+    cores: f64,
+    /// Cores in use, and the share of the time in which the server had none.
+    used: Average,
+    starved: Average,
+    /// Cores in use while no request was in flight. The cgroup may hold more than the server.
+    background: Average,
+    /// For each answer: processor time, and the rest of its time inside the server.
+    cost: Average,
+    asleep: Average,
+    /// For each class: the part of its time inside the server that it computes.
+    shares: BTreeMap<u32, Average>,
+    /// In an overload that the processor explains, the cores that the server can use.
+    ceiling: Option<f64>,
+    /// The idle share while plenty of requests were in flight.
+    unexplained: Average,
+    /// Of the latest window.
+    idle_s: f64,
+}
+
+impl Processor {
+    pub(super) fn update(&mut self, seen: &Observation) {
+        let Some(cpu) = seen.cpu.filter(|it| it.cores > 0.0 && it.cores.is_finite()) else {
+            *self = Self::default();
+            return;
+        };
+        let (elapsed_s, used_s) = (seen.elapsed_s, cpu.used.as_secs_f64());
+        self.cores = cpu.cores;
+        self.used.add(used_s, elapsed_s, BRIEF_S / 2.0);
+        (self.starved).add(cpu.starved.as_secs_f64(), elapsed_s, BRIEF_S / 2.0);
+        if seen.in_flight + seen.admitted == 0.0 && seen.answers.is_empty() {
+            self.background.add(used_s, elapsed_s, USUAL_S);
+        }
+        let own_s = used_s - self.background.mean() * elapsed_s;
+        let answered = seen.work().count() as f64 * seen.weight;
+        self.cost.add(own_s, answered, MEMORY);
+        if self.idle() > 0.5 {
+            let inside_s = seen.work().map(|it| it.work_s() * seen.weight).sum::<f64>();
+            self.asleep.add(inside_s - own_s, answered, MEMORY);
+        }
+        self.share_out(own_s.max(0.0), seen);
+
+        if let Some(ceiling) = self.ceiling {
+            self.idle_s =
+                elapsed_s * (1.0 - UNCOUNTED) - used_s / ceiling - cpu.starved.as_secs_f64();
+            if seen.pending.len() as f64 > 2.0 * (self.workers().unwrap_or(0.0) + 1.0) {
+                self.unexplained.add(self.idle_s, elapsed_s, USUAL_S);
+            }
+            // Something else has become the bottleneck, or the server has more cores.
+            let is_idle = self.unexplained.weight > 1.0 && self.unexplained.mean() > 2.0 * FULL;
+            self.ceiling =
+                Some(ceiling).filter(|it| !is_idle && self.used.mean() < ALIKE * it + 0.5);
+        }
+    }
+
+    /// Whether the requests take all that there is.
+    pub(super) fn is_full(&self) -> bool {
+        self.idle() < FULL && 2.0 * self.background.mean() < self.used.mean()
+    }
+
+    /// Called while a backlog stands. One thread, or an interpreter's lock, fills just one core.
+    pub(super) fn find_ceiling(&mut self) {
+        let has_one_core = (1.0 - FULL..ALIKE).contains(&(self.used.mean() + self.starved.mean()));
+        if self.is_full() {
+            self.ceiling = Some(self.cores);
+        } else if has_one_core && 2.0 * self.background.mean() < self.used.mean() {
+            self.ceiling.get_or_insert(1.0);
+        }
+        self.unexplained = Average::default();
+    }
+
+    pub(super) fn forget_ceiling(&mut self) {
+        self.ceiling = None;
+    }
+
+    /// In an overload that it explains: the requests that keep it busy, with those that sleep meanwhile.
+    pub(super) fn workers(&self) -> Option<f64> {
+        let ceiling = self.ceiling?;
+        let asleep = self.asleep.mean().max(0.0) * ceiling / self.cost_s().unwrap_or(f64::MAX);
+        Some((ceiling - self.background.mean()).max(1.0) + asleep)
+    }
+
+    pub(super) fn idle_s(&self) -> f64 {
+        self.idle_s
+    }
+
+    pub(super) fn cost_s(&self) -> Option<f64> {
+        (self.cost.weight >= 1.0).then(|| self.cost.mean().max(TINY))
+    }
+
+    /// Requests a second that it would allow, and whether they mostly compute.
+    pub(super) fn capacity(&self) -> Option<(f64, bool)> {
+        let cost_s = self
+            .cost_s()
+            .filter(|_| self.cost.weight > RECENT_SAMPLES / 2.0)?;
+        let cores = self.ceiling.unwrap_or(self.cores);
+        let idle = (cores * (1.0 - self.starved.mean()) - self.used.mean()).max(0.0);
+        let cores = self.used.mean().min(cores) + idle - self.background.mean();
+        (cores > 0.0).then(|| (cores / cost_s, self.asleep.mean() < cost_s))
+    }
+
+    /// The part of its time inside the server that a request of this class computes.
+    pub(super) fn share(&self, class: u32) -> Option<f64> {
+        self.shares.get(&class)?.get()
+    }
+
+    fn idle(&self) -> f64 {
+        1.0 - self.used.mean() / self.cores.max(TINY) - self.starved.mean()
+    }
+
+    /// Each window's time goes to the classes that were inside the server, by what they are known to
+    /// compute. As the mix changes from window to window, that finds each one's own share.
+    fn share_out(&mut self, used_s: f64, seen: &Observation) {
+        let mut present = BTreeMap::<u32, f64>::new();
+        for answer in &seen.answers {
+            let in_window_s = answer.arrived_s + answer.latency_s - (seen.now_s - seen.elapsed_s);
+            *present.entry(answer.class).or_default() +=
+                seen.weight * in_window_s.min(answer.work_s()).max(0.0);
+        }
+        for request in seen.pending.iter().filter(|it| !it.is_unread) {
+            *present.entry(request.class).or_default() += request.age_s.min(seen.elapsed_s);
+        }
+        let claim = |(&class, seconds): (&u32, &f64)| {
+            seconds * self.share(class).unwrap_or(1.0).max(UNCOUNTED)
+        };
+        let claims: Vec<_> = present.iter().map(claim).collect();
+        let whole = claims.iter().sum::<f64>().max(TINY);
+        for ((class, seconds), claim) in present.into_iter().zip(claims) {
+            let memory_s = RECENT_SAMPLES * seconds.max(seen.elapsed_s / 2.0);
+            (self.shares.entry(class).or_default()).add(used_s * claim / whole, seconds, memory_s);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What the server did over a stretch of time, and how precisely that is known.
+
+use serde::{Deserialize, Serialize};
+
+use super::Baselines;
+use crate::{observe::Observation, stats::TINY};
+
+/// No search makes a latency more than this many baselines.
+const MOST_SLOWDOWN: f64 = 8.0;
+
+/// A throughput in busy workers, and its relative standard error.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Busy {
+    pub(super) workers: f64,
+    pub(super) error: f64,
+}
+
+/// What the server did over a stretch of time.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Epoch {
+    seconds: f64,
+    idle_s: f64,
+    request_seconds: f64,
+    answers: f64,
+    work_s: f64,
+    variance: f64,
+}
+
+impl Epoch {
+    pub(super) fn new(seconds: f64) -> Self {
+        Self {
+            seconds,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn add_answers(&mut self, count: f64, (cost_s, variance): (f64, f64)) {
+        self.answers += count;
+        self.work_s += count * cost_s;
+        self.variance += count * variance;
+    }
+
+    pub(super) fn add(&mut self, seen: &Observation, baselines: &Baselines, idle_s: f64) {
+        self.seconds += seen.elapsed_s;
+        self.idle_s += idle_s;
+        self.request_seconds += seen.occupancy.request_seconds();
+        for answer in seen.work() {
+            self.add_answers(seen.weight, baselines.cost(answer.class));
+        }
+    }
+
+    /// What it would have done with no idle workers. `edge_s` is how far its ends may be off.
+    pub(super) fn busy(&self, edge_s: f64) -> Busy {
+        let seconds = (self.seconds - self.idle_s)
+            .max(self.seconds / 2.0)
+            .max(TINY);
+        let by_work = self.variance.sqrt() / self.work_s.max(TINY);
+        Busy {
+            workers: (self.work_s / seconds).max(TINY),
+            error: by_work
+                .hypot(edge_s / seconds)
+                .hypot(self.answers.max(1.0).recip()),
+        }
+    }
+
+    pub(super) fn latency_s(&self) -> f64 {
+        self.request_seconds / self.answers.max(1.0)
+    }
+
+    /// Latency over baseline.
+    pub(super) fn slowdown(&self) -> f64 {
+        (self.request_seconds / self.work_s.max(TINY)).max(TINY)
+    }
+
+    pub(super) fn in_flight(&self) -> f64 {
+        self.request_seconds / self.seconds.max(TINY)
+    }
+
+    /// The number in flight at which `workers` that do this work have a queue of `wait_s`.
+    pub(super) fn in_flight_for(&self, workers: f64, wait_s: f64) -> f64 {
+        let cost_s = (self.work_s / self.answers.max(TINY)).max(TINY);
+        workers * (1.0 + wait_s / cost_s).min(MOST_SLOWDOWN)
+    }
+}

@@ -1,0 +1,215 @@
+//! Under overload: finds the fewest requests in flight at which the server does all that it can.
+//!
+//! Work is counted in baselines, so its rate is a number of busy workers. By Little's law that is
+//! the knee, if the baselines are right and the server is a pool. Where either is in doubt, the knee
+//! is lowered until throughput falls, and raised for as long as throughput follows.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Baselines,
+    backlog::SLOW,
+    baselines::ALIKE,
+    epoch::{Busy, Epoch},
+};
+use crate::{
+    observe::Observation,
+    stats::{SURE, TINY},
+};
+
+/// An epoch ends when it knows the throughput to this share, or sooner if that is plainly off.
+const PRECISION: f64 = 0.03;
+/// A smaller loss of throughput is not worth a longer queue.
+const TOLERANCE: f64 = 0.04;
+/// Requests that are half done at either end of an epoch blur it by this part of one latency.
+const EDGE: f64 = 0.35;
+/// A knee that has been found stands for about this many epochs. Probes that far apart cost 0.2%.
+const EPOCHS_PROVEN: f64 = 300.0;
+
+/// What the next epoch is to show.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+enum Trial {
+    #[default]
+    None,
+    /// That the last one's lack of throughput was no mere pause.
+    Recheck,
+    /// That throughput has held at a lower knee.
+    Lowered,
+    /// That it has risen at a higher one.
+    Raised { from: f64, busy: Busy },
+    /// That it goes on rising, as when workers have been added.
+    Growing,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Knee {
+    pub(super) in_flight: f64,
+    /// The most that the server has been seen to do.
+    pub(super) most: Busy,
+    trial: Trial,
+    /// Whether the baselines are known to hold no waiting.
+    is_trusted: bool,
+    /// Until the next probe.
+    epochs_left: f64,
+    #[serde(skip)]
+    epoch: Epoch,
+    /// An epoch begins when a request that came after this has been answered.
+    #[serde(skip)]
+    changed_s: Option<f64>,
+}
+
+impl Knee {
+    pub(super) fn new(in_flight: f64, most: Busy, is_trusted: bool) -> Self {
+        Self {
+            in_flight,
+            most,
+            trial: Trial::Lowered,
+            is_trusted,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn is_probing(&self) -> bool {
+        !matches!(self.trial, Trial::None | Trial::Recheck)
+    }
+
+    /// A measurement has given the knee. Should it fail, the search goes on from there.
+    pub(super) fn adopt(&mut self, in_flight: f64, busy: f64, now_s: f64) {
+        (self.in_flight, self.most.workers, self.is_trusted) = (in_flight, busy, true);
+        self.begin(Trial::Lowered, now_s);
+    }
+
+    pub(super) fn restart(&mut self, now_s: f64) {
+        (self.epoch, self.changed_s) = (Epoch::default(), Some(now_s));
+    }
+
+    /// Takes a window in which the limit was in use.
+    pub(super) fn update(
+        &mut self,
+        seen: &Observation,
+        baselines: &mut Baselines,
+        idle_s: f64,
+        longest_wait_s: f64,
+    ) {
+        if let Some(changed_s) = self.changed_s {
+            let has_settled = seen.work().any(|it| it.arrived_s > changed_s);
+            self.changed_s = Some(changed_s).filter(|_| !has_settled);
+            return;
+        }
+        self.epoch.add(seen, baselines, idle_s);
+        let mut busy = self.epoch.busy(EDGE * self.epoch.latency_s());
+        let gap = (busy.workers / self.most.workers).ln();
+        let is_plainly_off = gap.abs() > TOLERANCE + SURE * busy.error.hypot(self.most.error);
+        if busy.error > PRECISION && !is_plainly_off || busy.error > 0.5 {
+            return;
+        }
+        let epoch = std::mem::take(&mut self.epoch);
+        let margin = TOLERANCE + busy.error.hypot(self.most.error);
+        // Nothing takes less than its baseline. And where a lower knee has cost much, nothing waited.
+        let is_quicker = epoch.slowdown() * ALIKE * (1.0 + busy.error) < 1.0;
+        let is_below = gap < -margin - ALIKE.ln() && matches!(self.trial, Trial::Lowered);
+        if is_quicker || is_below {
+            baselines.stretch(epoch.slowdown());
+            busy.workers *= epoch.slowdown();
+            self.most.workers *= epoch.slowdown();
+            self.is_trusted = is_below;
+        }
+        if gap > margin {
+            self.gain(busy, &epoch, seen.now_s);
+        } else if gap < -margin {
+            self.make_up(busy, &epoch, longest_wait_s, seen.now_s);
+        } else {
+            self.keep(busy, seen);
+        }
+    }
+
+    /// The server has done more than it was known to.
+    fn gain(&mut self, busy: Busy, epoch: &Epoch, now_s: f64) {
+        let is_prompt = epoch.slowdown() < ALIKE.sqrt() * (1.0 + busy.error);
+        let haste = match self.trial {
+            Trial::Growing if is_prompt => SLOW,
+            _ => 1.0,
+        };
+        self.most = busy;
+        self.in_flight = self.in_flight.max(haste * busy.workers);
+        self.epochs_left = 0.0;
+        self.begin(Trial::Growing, now_s);
+    }
+
+    /// It has done less.
+    fn make_up(&mut self, busy: Busy, epoch: &Epoch, longest_wait_s: f64, now_s: f64) {
+        let from = self.in_flight;
+        let needed = epoch.in_flight().max(from) * self.most.workers / busy.workers;
+        match self.trial {
+            Trial::None | Trial::Growing => self.begin(Trial::Recheck, now_s),
+            // Workers were lost or the work is slower. Only a lower knee can tell which.
+            Trial::Recheck => {
+                self.most = busy;
+                self.in_flight = busy.workers.max(from / SLOW / SLOW).min(from);
+                self.begin(Trial::Lowered, now_s);
+            }
+            Trial::Lowered => {
+                self.in_flight = needed;
+                self.begin(Trial::Raised { from, busy }, now_s);
+            }
+            Trial::Raised {
+                from: lower,
+                busy: before,
+            } => {
+                let highest = epoch.in_flight_for(self.most.workers, longest_wait_s);
+                let has_followed = busy.workers > before.workers * (1.0 + TOLERANCE);
+                if has_followed && from < highest {
+                    self.in_flight = needed.max(ALIKE * ALIKE * from).min(highest);
+                    return self.begin(Trial::Raised { from, busy }, now_s);
+                }
+                if busy.workers < before.workers * (1.0 + TOLERANCE / 2.0) {
+                    self.in_flight = lower;
+                }
+                self.most = busy;
+                self.settle(now_s);
+            }
+        }
+    }
+
+    /// It has done as much as ever, so a lower knee may do.
+    fn keep(&mut self, busy: Busy, seen: &Observation) {
+        if matches!(self.trial, Trial::Raised { .. }) {
+            return self.settle(seen.now_s);
+        }
+        if busy.error < self.most.error || matches!(self.trial, Trial::None) {
+            let weight = self.most.error.powi(2) / self.most.error.hypot(busy.error).powi(2);
+            self.most.workers += weight * (busy.workers - self.most.workers);
+            self.most.error = self.most.error.min(busy.error);
+        }
+        self.epochs_left -= 1.0;
+        let floor = if self.is_trusted {
+            self.most.workers
+        } else {
+            1.0
+        };
+        if self.epochs_left > 0.0 {
+            self.trial = Trial::None;
+            self.in_flight = self.in_flight.max(self.most.workers);
+        } else if self.in_flight > ALIKE * floor.max(1.0) {
+            self.in_flight = floor.max(self.in_flight / SLOW);
+            self.begin(Trial::Lowered, seen.now_s);
+        } else {
+            self.in_flight = self.most.workers;
+            self.settle(seen.now_s);
+        }
+        if self.epochs_left > 0.0 && self.epochs_left <= 1.0 {
+            self.is_trusted = false;
+        }
+    }
+
+    /// Replicas that were surged together must not probe together. No two have the same error.
+    fn settle(&mut self, now_s: f64) {
+        self.epochs_left = EPOCHS_PROVEN * (1.0 + (self.most.error / TINY).fract());
+        self.begin(Trial::None, now_s);
+    }
+
+    fn begin(&mut self, trial: Trial, now_s: f64) {
+        self.trial = trial;
+        self.restart(now_s);
+    }
+}

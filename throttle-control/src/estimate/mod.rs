@@ -1,0 +1,294 @@
+//! The second step: what is known of the server. Nothing else writes it.
+//!
+//! | question | measured | inferred |
+//! |---|---|---|
+//! | is it a queue, and not slower work? | requests lie unread, or the [`cpu`] is full | latency's [`trend`], or demand has leapt |
+//! | how many workers, before an overload? | [`socket`], [`cpu`] | the [`bend`] in latency |
+//! | and in one? | the same | the [`knee`] in throughput |
+//!
+//! The wait is the same sum either way: the [`backlog`] over the throughput.
+
+mod backlog;
+mod baselines;
+mod bend;
+mod cpu;
+mod drain;
+mod epoch;
+mod harm;
+mod knee;
+mod socket;
+mod trend;
+
+use serde::{Deserialize, Serialize};
+
+use self::{
+    backlog::Backlog,
+    bend::Bend,
+    cpu::Processor,
+    drain::Drain,
+    harm::{Measured, Watch},
+    knee::Knee,
+    socket::Socket,
+};
+pub(crate) use self::{
+    backlog::SLOW,
+    baselines::{ALIKE, Baselines},
+};
+use crate::{
+    Confidence, Harm, Settings, Signal,
+    observe::{Observation, Traffic},
+    stats::{Average, Moments, RECENT_SAMPLES, TINY},
+};
+
+/// Under a limit, no queue is made longer than this part of the patience.
+pub(crate) const LONGEST_WAIT: f64 = 0.3;
+
+/// What the limit did in the window that is being judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Open,
+    /// The backlog from before the limit is still there.
+    Draining,
+    /// It has lately refused requests, at the level that the estimate gave.
+    Binding,
+    /// It stands, but demand or a trial of its own sets the number in flight.
+    Slack,
+}
+
+/// All that the limit goes by.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Estimate {
+    /// What the next request would wait with no limit, and what clients accept.
+    pub(crate) wait_s: f64,
+    pub(crate) patience_s: f64,
+    pub(crate) harm: Option<Harm>,
+    /// For how long requests have been waiting with no answer to any.
+    pub(crate) silence_s: f64,
+    /// Demand is as it was, and the server has only stopped answering.
+    pub(crate) may_be_pause: bool,
+    /// The mean baseline of the requests on offer.
+    pub(crate) cost_s: Option<f64>,
+    /// How many requests it works on at once, and how many in flight it takes to keep it at that.
+    pub(crate) workers: Option<f64>,
+    pub(crate) knee: f64,
+    pub(crate) is_probing: bool,
+    /// For how long each worker had nothing to do, in this window.
+    pub(crate) idle_s: f64,
+    /// Requests a second.
+    pub(crate) capacity: Option<f64>,
+    pub(crate) confidence: Confidence,
+    pub(crate) signal: Signal,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Estimator {
+    pub(crate) baselines: Baselines,
+    pub(crate) estimate: Estimate,
+    knee: Knee,
+    /// The workers that the last overload showed, or more if more have been busy since.
+    overloaded: Option<f64>,
+    #[serde(skip)]
+    watch: Watch,
+    #[serde(skip)]
+    socket: Socket,
+    #[serde(skip)]
+    cpu: Processor,
+    #[serde(skip)]
+    bend: Bend,
+    /// Busy workers of late, and since the backlog began.
+    #[serde(skip)]
+    busy: Average,
+    #[serde(skip)]
+    drain: Drain,
+}
+
+impl Estimator {
+    pub(crate) fn update(
+        &mut self,
+        seen: &Observation,
+        traffic: &mut Traffic,
+        phase: Phase,
+        settings: &Settings,
+    ) {
+        let cost_s = self.estimate.cost_s;
+        self.socket.update(seen, cost_s.unwrap_or_default());
+        self.cpu.update(seen);
+        let patience_s = self.watch.patience_s(settings, cost_s, seen.now_s);
+        let sees_reads = self.socket.sees_reads() != Some(false);
+        let backlog = Backlog::find(seen, (traffic, &self.baselines), patience_s, sees_reads);
+        let is_silent = seen.work().next().is_none() && !seen.pending.is_empty();
+        self.estimate = Estimate {
+            wait_s: 0.0,
+            patience_s,
+            harm: None,
+            silence_s: f64::from(is_silent) * (self.estimate.silence_s + seen.elapsed_s),
+            ..self.estimate
+        };
+        match &backlog {
+            Some(backlog) => self.judge(seen, traffic, backlog, phase),
+            None => self.watch.start_over(),
+        }
+        if phase == Phase::Open {
+            self.baselines.learn(seen, traffic);
+        } else {
+            let is_pure = self.estimate.signal == Signal::Socket;
+            self.baselines.follow(seen, traffic, is_pure);
+        }
+        self.estimate.cost_s = self.baselines.mix(traffic).as_ref().map(Moments::mean_s);
+        let work_s = seen
+            .work()
+            .map(|it| self.baselines.cost(it.class).0)
+            .sum::<f64>();
+        let memory = 2.0 * RECENT_SAMPLES * self.estimate.cost_s.unwrap_or_default();
+        self.busy
+            .count(work_s * seen.weight, seen.elapsed_s, memory);
+
+        if phase == Phase::Open && self.estimate.harm.is_none() {
+            self.in_calm(seen);
+        } else {
+            self.in_overload(seen, phase);
+        }
+    }
+
+    /// Under a limit that is not `auto`'s, which never drains a backlog for it.
+    pub(crate) fn watch_only(&mut self, seen: &Observation, traffic: &Traffic) {
+        self.socket
+            .update(seen, self.estimate.cost_s.unwrap_or_default());
+        self.cpu.update(seen);
+        self.baselines.learn(seen, traffic);
+        self.estimate.cost_s = self.baselines.mix(traffic).as_ref().map(Moments::mean_s);
+        self.overloaded = None;
+        self.in_calm(seen);
+    }
+
+    /// The processor time of a request: of the average one, or of a class's that takes `inside_s`.
+    pub(crate) fn cpu_s(&self, class: Option<(u32, f64)>) -> Option<f64> {
+        match class {
+            Some((class, inside_s)) => Some(self.cpu.share(class)? * inside_s),
+            None => self.cpu.cost_s(),
+        }
+    }
+
+    fn judge(
+        &mut self,
+        seen: &Observation,
+        traffic: &mut Traffic,
+        backlog: &Backlog,
+        phase: Phase,
+    ) {
+        let measured = Measured {
+            full_cpu: (self.cpu.is_full()).then(|| self.cpu.capacity().map_or(0.0, |it| it.0)),
+            has_seen_reads: self.socket.sees_reads() == Some(true),
+        };
+        let known = (&*traffic, &self.baselines);
+        let finding = (self.watch).judge(seen, known, backlog, measured, &mut self.estimate);
+        if finding.is_queue_inside {
+            self.socket.forget();
+        }
+        // While a backlog drains from shared cores, its last requests are its quickest.
+        if finding.is_slower_work && (phase == Phase::Open || finding.is_queue_unread) {
+            self.baselines.relearn();
+            self.watch.start_over();
+        }
+        if self.estimate.harm.is_some() {
+            traffic.note_queue(&backlog.slow, &backlog.passing);
+            if phase == Phase::Open {
+                self.drain = Drain::new(backlog, (traffic, &self.baselines), finding.has_leapt);
+            }
+        }
+    }
+
+    fn in_overload(&mut self, seen: &Observation, phase: Phase) {
+        let longest_wait_s = LONGEST_WAIT * self.estimate.patience_s;
+        if matches!(phase, Phase::Open | Phase::Draining) {
+            if phase == Phase::Draining {
+                self.drain.add(seen, &self.baselines);
+            }
+            self.knee = self
+                .drain
+                .knee(&self.baselines, longest_wait_s)
+                .unwrap_or_else(|| self.knee.clone());
+            self.knee.restart(seen.now_s);
+            self.cpu.find_ceiling();
+        }
+        let counted = (self.socket.workers()).filter(|_| self.baselines.slowdown() < ALIKE * ALIKE);
+        let measured = (self.cpu.workers().map(|it| (it, Signal::Cpu)))
+            .or(counted.map(|it| (it, Signal::Socket)));
+        let workers = measured.map_or(self.knee.most.workers.min(self.knee.in_flight), |it| it.0);
+        self.estimate.signal = measured.map_or(Signal::Inferred, |it| it.1);
+        self.estimate.idle_s = match self.estimate.signal {
+            Signal::Cpu => self.cpu.idle_s(),
+            _ => seen.occupancy.idle_s(workers.round().max(1.0)),
+        };
+        if measured.is_some() {
+            self.knee.adopt(workers, workers, seen.now_s);
+        } else if phase == Phase::Binding {
+            (self.knee).update(
+                seen,
+                &mut self.baselines,
+                self.estimate.idle_s,
+                longest_wait_s,
+            );
+        } else if phase == Phase::Slack {
+            self.knee.restart(seen.now_s);
+        }
+        let workers = self.knee.most.workers;
+        self.overloaded = Some(workers);
+        self.estimate.knee = self.knee.in_flight;
+        self.estimate.is_probing = measured.is_none() && self.knee.is_probing();
+        self.set_workers(Some((workers, Confidence::Measured)));
+        if let Some((capacity, _)) = self
+            .cpu
+            .capacity()
+            .filter(|_| self.estimate.signal == Signal::Cpu)
+        {
+            self.estimate.capacity = Some(capacity);
+            // The baselines follow, should the work have changed.
+            let factor = workers / capacity / self.estimate.cost_s.unwrap_or(f64::MAX);
+            if phase == Phase::Binding && factor.ln().abs() > SLOW.ln() && factor > TINY {
+                self.baselines.stretch(factor);
+            }
+        }
+    }
+
+    fn in_calm(&mut self, seen: &Observation) {
+        self.cpu.forget_ceiling();
+        if let Some(cost_s) = self.estimate.cost_s {
+            self.bend.update(seen, &self.baselines, cost_s);
+        }
+        self.overloaded = self.overloaded.map(|it| it.max(self.busy.mean() / ALIKE));
+        let sureness = [Confidence::Low, Confidence::High][usize::from(self.socket.is_sure())];
+        let counted = self.socket.workers().map(|it| (it, sureness));
+        let workers = match (counted.or(self.bend.workers), self.overloaded) {
+            (Some((count, _)), Some(known)) if (count / known).ln().abs() < ALIKE.ln() => {
+                Some((count, Confidence::Measured))
+            }
+            (Some((_, Confidence::Low)) | None, Some(known)) => Some((known, Confidence::Measured)),
+            (workers, _) => workers,
+        };
+        self.set_workers(workers);
+        self.estimate.signal = counted.map_or(Signal::Inferred, |_| Signal::Socket);
+        let Some((capacity, computes)) = self.cpu.capacity() else {
+            return;
+        };
+        // An event loop has one worker, however many cores there are.
+        if self.estimate.capacity.is_none_or(|it| {
+            capacity < it || computes && counted.is_none() && capacity < ALIKE * ALIKE * it
+        }) {
+            self.estimate.capacity = Some(capacity);
+            if computes || workers.is_some() {
+                self.estimate.signal = Signal::Cpu;
+                self.estimate.confidence = self.estimate.confidence.max(Confidence::Low);
+            } else {
+                self.estimate.confidence = Confidence::AtMost;
+            }
+        }
+    }
+
+    fn set_workers(&mut self, workers: Option<(f64, Confidence)>) {
+        let known = workers.zip(self.estimate.cost_s);
+        self.estimate.workers = known.map(|((workers, _), _)| workers);
+        self.estimate.capacity = known.map(|((workers, _), cost_s)| workers / cost_s);
+        self.estimate.confidence = known.map_or(Confidence::Unknown, |((_, it), _)| it);
+    }
+}

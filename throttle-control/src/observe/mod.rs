@@ -1,0 +1,251 @@
+//! The first step: from a window to an observation, class by class.
+
+mod class;
+mod occupancy;
+mod treatment;
+
+use std::collections::{BTreeMap, VecDeque};
+
+pub(crate) use self::{
+    class::{Class, Findings, Front},
+    occupancy::Occupancy,
+    treatment::{FINDING_S, LONGEST_LEASE_S},
+};
+use crate::{
+    Cpu, Window,
+    estimate::Baselines,
+    stats::{Average, BRIEF_S, RECENT_SAMPLES, USUAL_S},
+};
+
+/// Bounds the memory. Further classes count as the last one.
+const MAX_CLASSES: usize = 1024;
+/// Likewise: ten seconds of twenty busy classes.
+const MAX_TALLIES: usize = 4096;
+
+/// One window, in seconds on the controller's own clock.
+#[derive(Debug, Default)]
+pub(crate) struct Observation {
+    pub(crate) now_s: f64,
+    pub(crate) elapsed_s: f64,
+    pub(crate) in_flight: f64,
+    /// Of the classes that need a worker, as are `occupancy` and `pending`.
+    pub(crate) admitted: f64,
+    pub(crate) refused: f64,
+    /// Requests that did their work, and those whose clients gave up.
+    pub(crate) answers: Vec<Ended>,
+    pub(crate) abandoned: Vec<Ended>,
+    /// How many requests each of those stands for.
+    pub(crate) weight: f64,
+    pub(crate) pending: Vec<Waiting>,
+    pub(crate) occupancy: Occupancy,
+    pub(crate) cpu: Option<Cpu>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ended {
+    pub(crate) class: u32,
+    pub(crate) arrived_s: f64,
+    pub(crate) latency_s: f64,
+    /// The part of its latency before the server read it.
+    pub(crate) unread_s: Option<f64>,
+    /// How many it found in flight, itself included.
+    pub(crate) found: f64,
+    /// A request of its class that came later was answered before it.
+    pub(crate) is_overtaken: bool,
+    /// Its class needs a worker.
+    pub(crate) is_work: bool,
+}
+
+impl Ended {
+    /// Its time inside the server.
+    pub(crate) fn work_s(&self) -> f64 {
+        self.latency_s - self.unread_s.unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Waiting {
+    pub(crate) class: u32,
+    pub(crate) age_s: f64,
+    pub(crate) is_unread: bool,
+}
+
+/// What one class did in one window.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tally {
+    pub(crate) class: u32,
+    pub(crate) end_s: f64,
+    elapsed_s: f64,
+    pub(crate) admitted: f64,
+    pub(crate) answered: f64,
+}
+
+impl Observation {
+    /// The answers that took a worker.
+    pub(crate) fn work(&self) -> impl Iterator<Item = &Ended> {
+        self.answers.iter().filter(|it| it.is_work)
+    }
+}
+
+/// What the clients have been asking for, and getting.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Traffic {
+    pub(crate) now_s: f64,
+    pub(crate) classes: BTreeMap<u32, Class>,
+    history: VecDeque<Tally>,
+    /// Requests a second that need a worker, admitted or not.
+    pub(crate) demand: Average,
+    previous_offered: Option<f64>,
+    dispersion: Average,
+    /// Until then, the server is known to finish requests whose clients have left.
+    answers_late_until_s: f64,
+}
+
+impl Traffic {
+    pub(crate) fn resume(now_s: f64, classes: Vec<(u32, Findings)>) -> Self {
+        Self {
+            now_s,
+            classes: classes
+                .into_iter()
+                .map(|(id, it)| (id, it.into()))
+                .collect(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn observe(
+        &mut self,
+        window: &Window,
+        elapsed_s: f64,
+        baselines: &Baselines,
+    ) -> Observation {
+        self.now_s += elapsed_s;
+        let mut seen = Observation {
+            now_s: self.now_s,
+            elapsed_s,
+            in_flight: window.in_flight.into(),
+            refused: window.refused as f64,
+            weight: window.sample_weight(),
+            cpu: window.cpu,
+            ..Observation::default()
+        };
+        for counts in &window.classes {
+            self.entry(counts.class).count(counts);
+        }
+        for sample in &window.samples {
+            self.entry(sample.class).samples.push(*sample);
+            if sample.is_late {
+                self.answers_late_until_s = self.now_s + LONGEST_LEASE_S;
+            }
+        }
+        for (&id, class) in &mut self.classes {
+            let (admitted, answered) = class.observe(id, baselines.own(id), &mut seen);
+            if admitted + answered > 0.0 {
+                self.history.push_back(Tally {
+                    class: id,
+                    end_s: self.now_s,
+                    elapsed_s,
+                    admitted,
+                    answered,
+                });
+            }
+        }
+        let end_s = |it: &Ended| it.arrived_s + it.latency_s;
+        seen.answers.sort_by(|a, b| end_s(a).total_cmp(&end_s(b)));
+        let pending = window.pending.iter().filter(|it| self.is_work(it.class));
+        seen.pending.extend(pending.map(|it| Waiting {
+            class: it.class,
+            age_s: it.age.as_secs_f64(),
+            is_unread: it.is_unread,
+        }));
+        seen.occupancy = Occupancy::new(window, &seen, |class| self.is_work(class));
+        self.follow_demand(seen.admitted + seen.refused, elapsed_s);
+        self.trim_history(&seen);
+        seen
+    }
+
+    /// The tallies since `start_s`, the first of them in part.
+    pub(crate) fn since(&self, start_s: f64) -> impl Iterator<Item = Tally> {
+        let tallies = self.history.iter().rev();
+        tallies
+            .take_while(move |it| it.end_s > start_s)
+            .map(move |it| {
+                let part = ((it.end_s - start_s) / it.elapsed_s).min(1.0);
+                Tally {
+                    admitted: part * it.admitted,
+                    answered: part * it.answered,
+                    ..*it
+                }
+            })
+    }
+
+    /// The variance of the arrivals over their mean: 1 if they come singly, and else about the size
+    /// of a clump.
+    pub(crate) fn dispersion(&self) -> f64 {
+        self.dispersion.mean().max(1.0)
+    }
+
+    /// Whether requests whose clients have left still stand in the server's queue.
+    pub(crate) fn answers_late(&self) -> bool {
+        self.now_s < self.answers_late_until_s
+    }
+
+    /// The classes that need a worker.
+    pub(crate) fn work(&self) -> impl Iterator<Item = (u32, &Class)> {
+        let classes = self.classes.iter().map(|(&id, class)| (id, class));
+        classes.filter(|it| it.1.is_work())
+    }
+
+    /// The mean over those classes, each by its rate.
+    pub(crate) fn mean(&self, figure: impl Fn(&Class) -> Option<f64>) -> Option<f64> {
+        let mut mean = Average::default();
+        for (_, class) in self.work() {
+            if let Some(value) = figure(class) {
+                let rate = class.served.mean().max(crate::stats::TINY);
+                mean.add(rate * value, rate, f64::INFINITY);
+            }
+        }
+        mean.get()
+    }
+
+    pub(crate) fn has_polls(&self, class: u32) -> bool {
+        self.classes.get(&class).is_some_and(Class::has_polls)
+    }
+
+    pub(crate) fn is_work(&self, class: u32) -> bool {
+        self.classes.get(&class).is_none_or(Class::is_work)
+    }
+
+    fn entry(&mut self, id: u32) -> &mut Class {
+        let is_full = self.classes.len() >= MAX_CLASSES && !self.classes.contains_key(&id);
+        let last = self.classes.keys().next_back().filter(|_| is_full);
+        let id = last.copied().unwrap_or(id);
+        self.classes.entry(id).or_default()
+    }
+
+    /// The difference between two windows shows the clumps, whatever the trend.
+    fn follow_demand(&mut self, offered: f64, elapsed_s: f64) {
+        self.demand.count(offered, elapsed_s, RECENT_SAMPLES);
+        if let Some(previous) = self.previous_offered.replace(offered) {
+            let memory = 2.0 * (self.demand.mean() * USUAL_S).max(RECENT_SAMPLES);
+            // One step of demand is no clump.
+            let most = RECENT_SAMPLES * self.dispersion() * (offered + previous) / 2.0;
+            (self.dispersion).add(
+                (offered - previous).powi(2).min(most),
+                offered + previous,
+                memory,
+            );
+        }
+    }
+
+    /// Keeps what has happened in the life of any request that is still in the server.
+    fn trim_history(&mut self, seen: &Observation) {
+        let slotless = self.classes.values().filter(|it| !it.is_work());
+        let fronts = slotless.filter_map(|it| Some(self.now_s - it.front?.arrived_s));
+        let ages = seen.pending.iter().map(|it| it.age_s);
+        let start_s = self.now_s - ages.chain(fronts).fold(BRIEF_S, f64::max);
+        while self.history.pop_front_if(|it| it.end_s < start_s).is_some() {}
+        let excess = self.history.len().saturating_sub(MAX_TALLIES);
+        self.history.drain(..excess);
+    }
+}

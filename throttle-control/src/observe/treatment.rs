@@ -1,0 +1,134 @@
+//! How the limit applies to each class, and for how long its requests keep their slots.
+
+use super::{Class, Traffic};
+use crate::{
+    Treatment,
+    estimate::Baselines,
+    stats::{Moments, TINY},
+};
+
+/// A request may be waiting for an event if it takes longer than a slow page does, and so many times
+/// as long as others that they cannot have stood in one queue.
+pub(super) const LONG_S: f64 = 1.5;
+pub(super) const LONG_RATIO: f64 = 10.0;
+/// Once a class is known to hold polls, this many times its typical latency is enough.
+pub(super) const POLL_RATIO: f64 = 5.0;
+/// More long requests than this, or than twice the workers, are not all at work.
+const CROWD: f64 = 16.0;
+/// How long it is remembered that a class stood in a queue, or passed one.
+pub(crate) const FINDING_S: f64 = 600.0;
+/// A cheap class costs at most this part of the average request, so that sparing it is not felt.
+const CHEAP_COST: f64 = 0.1;
+/// All cheap classes together may have this part of the capacity, and this many requests a second:
+/// enough for health checks from a few dozen balancers.
+const SPARED_SHARE: f64 = 0.05;
+const SPARED_PER_SECOND: f64 = 30.0;
+/// A lease goes by the last window, and two more may pass before the next is set.
+const LEASE_LAG_S: f64 = 0.1;
+/// By then most clients have given up.
+pub(crate) const LONGEST_LEASE_S: f64 = 10.0;
+
+impl Traffic {
+    /// Takes note of who stands in a queue, and who passes it.
+    pub(crate) fn note_queue(&mut self, queued: &[u32], passing: &[u32]) {
+        let until_s = self.now_s + FINDING_S;
+        for (id, class) in &mut self.classes {
+            if queued.contains(id) {
+                (class.queues_until_s, class.passes_until_s) = (until_s, 0.0);
+            } else if passing.contains(id) && class.queues_until_s <= self.now_s {
+                class.passes_until_s = until_s;
+            }
+        }
+    }
+
+    /// While `has_queue`, a class that was not long before is only delayed.
+    pub(crate) fn treat(&mut self, baselines: &Baselines, workers: Option<f64>, has_queue: bool) {
+        let (now_s, quickest_s) = (self.now_s, self.quickest_s());
+        let work = |class: &Class| class.offered.mean() * class.duration.mean();
+        let all_work: f64 = self.classes.values().map(work).sum();
+        let cost_s = baselines.mix(self).map(|it| it.mean_s());
+        let spared = self.spared_per_second(baselines, workers);
+        for (&id, class) in &mut self.classes {
+            let baseline = baselines.own(id);
+            let silent_s = class.silent_since_s.map_or(0.0, |it| now_s - it);
+            let takes_s = match baseline {
+                Some(_) => class.duration.mean(),
+                None => class.duration.mean().max(silent_s),
+            };
+            let is_crowd = class.outstanding > workers.map_or(CROWD, |it| 2.0 * it)
+                || class.treatment == Treatment::Waits && class.is_long;
+            // Beside nothing but health checks, a few long requests are what the server is for.
+            let is_main = work(class) > LONG_RATIO * (all_work - work(class)) && baseline.is_some();
+            let stands_out =
+                takes_s > LONG_RATIO * quickest_s && !(has_queue && baseline.is_some());
+            class.is_long = takes_s > LONG_S
+                && class.queues_until_s <= now_s
+                && (class.is_long || stands_out && (is_crowd || !is_main));
+            // A health check must not be refused for one stray measurement.
+            let leeway = 1.0 + f64::from(class.treatment == Treatment::Cheap);
+            let is_cheap = baseline.zip(cost_s).is_some_and(|(own, cost_s)| {
+                own.typical_s() < leeway * CHEAP_COST * cost_s && own.mean_s() < cost_s / 2.0
+            });
+            class.treatment = if class.is_long && is_crowd || now_s < class.passes_until_s {
+                Treatment::Waits
+            } else if is_cheap && class.offered.mean() < leeway * spared / 2.0 {
+                Treatment::Cheap
+            } else {
+                Treatment::Queues
+            };
+        }
+    }
+
+    /// For a rule that makes no exceptions.
+    pub(crate) fn treat_alike(&mut self) {
+        for class in self.classes.values_mut() {
+            (class.treatment, class.is_long) = (Treatment::Queues, false);
+        }
+    }
+
+    pub(crate) fn spared_per_second(&self, baselines: &Baselines, workers: Option<f64>) -> f64 {
+        let cost_s = baselines.mix(self).map_or(0.0, |it| it.mean_s());
+        let costs = self.classes.keys().filter_map(|&id| baselines.own(id));
+        let cheap = (costs.map(Moments::typical_s)).filter(|it| *it < CHEAP_COST * cost_s);
+        (SPARED_SHARE * workers.unwrap_or(1.0) / cheap.fold(TINY, f64::max)).min(SPARED_PER_SECOND)
+    }
+
+    /// A request gives up its slot when it has been overtaken and is far overdue.
+    pub(crate) fn lease_s(&self, class: &Class, baseline: Option<&Moments>) -> Option<f64> {
+        let others_s = || self.mean(|it| Some(it.front?.latency_s));
+        if !class.is_work() && class.is_long {
+            return Some(LEASE_LAG_S + others_s()?);
+        }
+        let Some((front, baseline)) = class.front.zip(baseline) else {
+            return self.first_lease_s();
+        };
+        let slowdown = (class.inside.typical_s() / baseline.typical_s()).max(1.0);
+        let front_age_s = (self.now_s - front.arrived_s).min(LONGEST_LEASE_S);
+        Some(if class.has_polls() {
+            LEASE_LAG_S + front.latency_s + POLL_RATIO * baseline.typical_s() * slowdown
+        } else {
+            LEASE_LAG_S + front_age_s + LONG_RATIO * baseline.horizon_s() * slowdown
+        })
+    }
+
+    /// For a class that nothing is known of.
+    pub(crate) fn first_lease_s(&self) -> Option<f64> {
+        Some(LONG_S + 2.0 * self.mean(|it| Some(it.front?.latency_s))?)
+    }
+
+    /// For a rule that treats all classes alike.
+    pub(crate) fn common_lease_s(&self) -> Option<f64> {
+        let horizon_s = self.mean(|it| Some(it.inside.get()?.horizon_s() + it.unread.mean()))?;
+        Some((LONG_RATIO * horizon_s).max(POLL_RATIO * LEASE_LAG_S))
+    }
+
+    /// The latency of the quickest class that the server is still answering.
+    fn quickest_s(&self) -> f64 {
+        let is_answered = |it: &&Class| {
+            it.front
+                .is_some_and(|it| self.now_s - it.arrived_s < LONG_S)
+        };
+        let answered = self.classes.values().filter(is_answered);
+        (answered.filter_map(|it| it.latency.get())).fold(f64::INFINITY, f64::min)
+    }
+}

@@ -29,6 +29,9 @@ pub mod api;
 pub mod store;
 
 #[doc(hidden)]
+pub mod recording;
+
+#[doc(hidden)]
 pub mod fleet;
 
 #[doc(hidden)]

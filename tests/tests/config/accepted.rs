@@ -89,6 +89,10 @@ fn a_value_means_the_same_however_it_is_typed() {
             &["'50%'", "'50 %'", "0.5"],
         ),
         (
+            "[[service]]\nport = 80\npatience = @",
+            &["'2500ms'", "'2.5s'"],
+        ),
+        (
             "[[service]]\nport = 80\nlatency_target = @",
             &["'1500ms'", "'1.5s'", "'1s 500ms'", "'1.5 S'"],
         ),

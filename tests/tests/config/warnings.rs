@@ -9,6 +9,8 @@ use crate::check;
 /// A config with `@` where the fix goes, what the warning must name, and the fixes.
 #[rustfmt::skip]
 const SURPRISES: &[(&str, &[&str], &[&str])] = &[
+    ("[[service]]\nport = 80\npatience = '2s'\n@latency_target = '1s'", &["`patience`", "`latency_target`"], &["#"]),
+    ("[[pool]]\nname = 'p'\npatience = '2s'\n@limit = 9\n[[service]]\nport = 80\npool = 'p'", &["`patience`", "`limit`"], &["max_"]),
     ("[[service]]\nport = 80\n@\n[[tenant]]\nname = 'gold'\nkeys = ['k']", &["`gold`", "`tenant_header`"], &["tenant_header = 'X-Key'"]),
     ("[[service]]\nport = 80\nprotocol = 'opaque'\n@", &["`opaque-80`", "`probe`"], &["probe = { path = '/' }", "probe = 'none'", "limit = 9"]),
     ("[[service]]\nport = 80\nprobe = { path = '/' }\n@", &["`http-80`", "`probe`", "timed"], &["protocol = 'opaque'"]),

@@ -4,5 +4,7 @@
 mod capacity;
 mod classes;
 mod live;
+mod recording;
 mod simulate;
 mod site;
+mod traces;

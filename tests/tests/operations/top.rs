@@ -40,6 +40,7 @@ fn top_shows_an_overload_outlives_the_daemon_and_quits() {
     let overload = [
         "shedding",
         "protected",
+        "the limit is fixed at 2",
         "limit, in flight",
         "REQUESTS/s",
         "198.19.1.7",

@@ -40,7 +40,7 @@ fn hooks_hear_of_an_overload_and_its_end_beside_ones_that_hang_or_fail() {
         command = ["false"]
         [[hook]]
         on = ["shedding", "recovered"]
-        command = ["sh", "-c", "echo $THROTTLE_EVENT $THROTTLE_SUBJECT >> {}"]
+        command = ["sh", "-c", "echo $THROTTLE_EVENT $THROTTLE_SUBJECT $THROTTLE_STATE >> {}"]
         [[hook]]
         on = ["soft_limit"]
         url = "http://127.0.0.1:9000/scale""#,
@@ -50,10 +50,12 @@ fn hooks_hear_of_an_overload_and_its_end_beside_ones_that_hang_or_fail() {
     let surge = site.offer([stream("surge", 2.0, 1, 100)]);
     let posted = answer_webhook(&listener);
     assert_eq!(posted["kind"], "soft_limit");
+    assert_eq!(posted["reason"]["message"], "the limit is fixed at 12");
     assert!(posted["figures"]["demand_over_capacity"].as_f64().unwrap() > 0.8);
     drop(surge);
     wait_until("the command to hear both events", || {
-        fs::read_to_string(&heard).is_ok_and(|it| it.starts_with("shedding api\nrecovered api\n"))
+        fs::read_to_string(&heard)
+            .is_ok_and(|it| it.starts_with("shedding api fixed\nrecovered api fixed\n"))
     });
     let warnings = site.events(EventKind::Warning);
     assert!(warnings.iter().any(|it| it.subject == "hook false"));

@@ -8,6 +8,7 @@ use std::{fmt, net::IpAddr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::protection::Protection;
+use crate::control;
 use crate::policy::Pod;
 
 /// Admission's part of the status.
@@ -52,10 +53,19 @@ pub struct Pool {
     pub unit: Unit,
     /// None while the pool is wide open.
     pub limit: Option<f64>,
+    /// Why the limit is what it is.
+    #[serde(default)]
+    pub reason: Grounds,
+    /// The reason with which the latest limit began, which may have been lifted since.
+    pub cause: Option<Grounds>,
+    #[serde(default)]
+    pub signal: Signal,
     pub in_flight: u64,
     pub latency_ms: Option<f64>,
     /// The latency without queueing.
     pub baseline_ms: Option<f64>,
+    #[serde(flatten)]
+    pub times: Times,
     /// Recent mean times from a request's last byte to its response's first and last.
     pub first_byte_ms: Option<f64>,
     pub last_byte_ms: Option<f64>,
@@ -96,6 +106,76 @@ impl Pool {
     }
 }
 
+/// The reason for a limit, or for there being none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grounds {
+    /// A word for programs, such as `draining`.
+    pub state: Arc<str>,
+    /// A sentence for people, with its figures.
+    pub message: Arc<str>,
+}
+
+/// What tells of a server's queue and its workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Signal {
+    #[default]
+    Inferred,
+    Socket,
+    Cpu,
+}
+
+impl From<control::Signal> for Signal {
+    fn from(signal: control::Signal) -> Self {
+        match signal {
+            control::Signal::Inferred => Self::Inferred,
+            control::Signal::Socket => Self::Socket,
+            control::Signal::Cpu => Self::Cpu,
+        }
+    }
+}
+
+impl Signal {
+    pub fn sentence(self) -> &'static str {
+        match self {
+            Self::Inferred => "load is inferred from latency",
+            Self::Socket => "load is measured in the socket",
+            Self::Cpu => "load is measured by CPU use",
+        }
+    }
+}
+
+/// Means for one request. Each is None where it cannot be measured.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Times {
+    /// Until the server read it.
+    pub queue_ms: Option<f64>,
+    /// From then until its end.
+    pub work_ms: Option<f64>,
+    pub cpu_ms: Option<f64>,
+}
+
+impl Times {
+    /// In the order of the fields, as `from` takes them.
+    pub fn each(self) -> [Option<f64>; 3] {
+        [self.queue_ms, self.work_ms, self.cpu_ms]
+    }
+
+    pub fn is_known(self) -> bool {
+        self != Self::default()
+    }
+}
+
+impl From<[Option<f64>; 3]> for Times {
+    fn from([queue_ms, work_ms, cpu_ms]: [Option<f64>; 3]) -> Self {
+        Self {
+            queue_ms,
+            work_ms,
+            cpu_ms,
+        }
+    }
+}
+
 /// How far a pool's capacity can be trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -123,6 +203,8 @@ pub struct Class {
     pub per_second: f64,
     pub latency_ms: Option<f64>,
     pub baseline_ms: Option<f64>,
+    #[serde(flatten)]
+    pub times: Times,
     /// Requests counted under this name. What a dry run would have refused is in both.
     pub admitted: u64,
     pub refused: u64,
@@ -152,7 +234,7 @@ pub enum Treatment {
     Cheap,
 }
 
-display_as_in_json!(Confidence, Treatment);
+display_as_in_json!(Confidence, Signal, Treatment);
 
 /// What a limit counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::admission::{Grounds, Signal};
 use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -52,6 +53,11 @@ pub struct Event {
     pub message: String,
     /// Named with their units, such as `latency_ms`.
     pub figures: BTreeMap<String, f64>,
+    /// Of a pool's limit, as in the status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Grounds>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<Signal>,
 }
 
 impl Event {
@@ -63,6 +69,8 @@ impl Event {
             subject: subject.into(),
             message: message.into(),
             figures: BTreeMap::new(),
+            reason: None,
+            signal: None,
         }
     }
 

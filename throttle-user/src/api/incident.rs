@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::admission::Unit;
+use super::admission::{Grounds, Signal, Times, Unit};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -33,6 +33,12 @@ pub struct Summary {
     pub more_instances: Option<u32>,
     pub latency_ms: Option<f64>,
     pub baseline_ms: Option<f64>,
+    #[serde(flatten)]
+    pub times: Times,
+    /// What set its first limit. None if none was set, or in a record that is older than this field.
+    pub cause: Option<Grounds>,
+    /// When the pool was last overloaded.
+    pub signal: Option<Signal>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,6 +69,8 @@ pub struct Point {
     pub in_flight: f64,
     pub latency_ms: Option<f64>,
     pub baseline_ms: Option<f64>,
+    #[serde(flatten)]
+    pub times: Times,
 }
 
 /// What a class, a client or a tenant asked for during an incident.
@@ -74,6 +82,9 @@ pub struct Party {
     pub during_per_second: f64,
     pub requests: u64,
     pub refused: u64,
+    /// Only a class has them.
+    #[serde(flatten)]
+    pub times: Times,
 }
 
 impl Summary {

@@ -111,7 +111,7 @@ enum Command {
     Doctor(doctor::Args),
     /// Print what `run --auto` would find now, as a config
     Discover,
-    /// Try the algorithms on recorded samples or a described workload
+    /// Try the algorithms on a recording, on samples or on a described workload
     Simulate(simulate::Args),
     /// Run many hosts under one policy and one quota, through etcd
     Fleet(fleet::Args),

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Global, output};
 use crate::api::Status;
-use crate::api::admission::{Class, Pool, Refusals, Report, Service, Unit};
+use crate::api::admission::{Class, Confidence, Pool, Refusals, Report, Service, Unit};
 use crate::api::protection::{Reason, State};
 use crate::text::{excerpt, printable};
 
@@ -138,6 +138,9 @@ fn classes(report: &Report) -> String {
         "SERVICE",
         "RATE",
         "LATENCY",
+        "QUEUE",
+        "WORK",
+        "CPU",
         "BASELINE",
         "TREATMENT",
         "CLASS",
@@ -146,29 +149,43 @@ fn classes(report: &Report) -> String {
 }
 
 fn class_row(class: &Class) -> Vec<String> {
+    let [queue, work, cpu] = class.times.each().map(milliseconds);
     vec![
         printable(&class.service).into_owned(),
         format!("{:.1}/s", class.per_second),
         milliseconds(class.latency_ms),
+        queue,
+        work,
+        cpu,
         milliseconds(class.baseline_ms),
         class.treatment.to_string(),
         excerpt(&class.name, MAX_CLASS_CHARACTERS).into_owned(),
     ]
 }
 
+/// What a request's time is made of, and how the queue is seen, in a sentence.
+pub(super) fn queueing(pool: &Pool) -> String {
+    let times = pool.times.each().into_iter().zip(["queue", "work", "CPU"]);
+    let known = times.filter_map(|(ms, name)| Some(format!("{name} {}", milliseconds(Some(ms?)))));
+    match known.collect::<Vec<_>>().join(", ").as_str() {
+        "" => pool.signal.sentence().to_owned(),
+        times => format!("{times}; {}", pool.signal.sentence()),
+    }
+}
+
 /// What is known of the pool's capacity, in a sentence.
 pub(super) fn capacity(pool: &Pool) -> Option<String> {
+    let (most, least, ground) = match pool.confidence {
+        Confidence::AtMost => ("at most ", "at least ", "what its CPU would allow".into()),
+        confidence => ("", "", format!("confidence: {confidence}")),
+    };
     let parts = [
-        Some(format!("capacity {:.1}/s", pool.capacity_per_second?)),
+        Some(format!("capacity {most}{:.1}/s", pool.capacity_per_second?)),
         pool.workers.map(|count| format!("{count} at once")),
-        (pool.utilisation).map(|share| format!("{:.0}% in use", share * 100.0)),
+        (pool.utilisation).map(|share| format!("{least}{:.0}% in use", share * 100.0)),
     ];
     let parts: Vec<_> = parts.into_iter().flatten().collect();
-    Some(format!(
-        "{} (confidence: {})",
-        parts.join(", "),
-        pool.confidence
-    ))
+    Some(format!("{} ({ground})", parts.join(", ")))
 }
 
 pub(super) fn response_times(pool: &Pool) -> Option<String> {
@@ -321,6 +338,9 @@ fn service_remarks(service: &Service, report: &Report, dry_run: bool) -> Vec<Str
         (refused.filter(|(_, count)| *count > 0))
             .map(|(reason, count)| format!("{verb} {count} because {reason}")),
     );
+    if let Some(pool) = pool.filter(|_| service.requests() > 0) {
+        lines.extend([printable(&pool.reason.message).into_owned(), queueing(pool)]);
+    }
     lines.extend(pool.and_then(capacity));
     // Where responses come in one piece, `LATENCY` says it all.
     let streams = |it: &&Pool| it.last_byte_ms > it.first_byte_ms.map(|first| first * 2.0);

@@ -23,6 +23,7 @@ use crate::api::gate::Sources;
 use crate::api::{Event, EventKind, Explanation, Status, fleet};
 use crate::kernel::{self, Interface, Kernel};
 use crate::policy::Policy;
+use crate::recording::Recorder;
 
 /// Twenty corrections within the second in which a surge must be met, at a negligible idle cost.
 const TICK: Duration = Duration::from_millis(50);
@@ -93,11 +94,12 @@ impl Engine {
         state_dir: &Path,
         policy: Arc<Policy>,
         events: broadcast::Sender<Event>,
+        recorder: Option<Recorder>,
     ) -> Result<Self> {
         let mut engine = Self {
             queue: Queue::new(&kernel, events.clone())?,
             gate: Gate::open(&kernel)?,
-            admission: Admission::open(&kernel, run_dir, events.clone())?,
+            admission: Admission::open(&kernel, run_dir, events.clone())?.recording_to(recorder),
             metering: Metering::start(&kernel, run_dir, state_dir, events.clone())?,
             metrics: Metrics::default(),
             protection: Assessor::start(events.clone())?,

@@ -127,9 +127,17 @@ async fn run_command(words: &[String], payload: &Payload<'_>) -> Result<()> {
         let name = format!("THROTTLE_{}", name.to_uppercase());
         (name, value.to_string())
     });
+    let grounds = (event.reason.iter().zip(event.signal)).flat_map(|(reason, signal)| {
+        [
+            ("THROTTLE_STATE", reason.state.to_string()),
+            ("THROTTLE_REASON", reason.message.to_string()),
+            ("THROTTLE_SIGNAL", signal.to_string()),
+        ]
+    });
     let child = Command::new(program)
         .args(arguments)
         .envs(figures)
+        .envs(grounds)
         .env("THROTTLE_EVENT", event.kind.to_string())
         .env("THROTTLE_SUBJECT", &event.subject)
         .env("THROTTLE_MESSAGE", &event.message)

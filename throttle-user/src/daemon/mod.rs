@@ -30,7 +30,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::stat::{Mode, umask};
 use tokio::runtime::Runtime;
 use tokio::sync::broadcast;
@@ -45,7 +45,8 @@ use self::policy_manager::PolicyManager;
 use self::server::{Backend, Server};
 use crate::api::{Event, EventKind};
 use crate::kernel::{self, Kernel};
-use crate::policy::{Discovered, Flags, FleetLayer, Layers, OwnNetworks, Policy};
+use crate::policy::{Discovered, Flags, FleetLayer, Layers, OwnNetworks, Policy, parse};
+use crate::recording::{Recorder, RecordingFile};
 use crate::store::changes::Changes;
 use crate::store::lists;
 
@@ -64,6 +65,12 @@ pub struct Options {
     /// Log each step that admission takes with this client's requests
     #[arg(long, value_name = "ADDRESS")]
     trace: Option<IpAddr>,
+    /// Append all that the controllers are given, and decide, to this file, for `simulate --trace`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// At this size the recording loses its older half
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", requires = "record", value_parser = record_size)]
+    record_size: u64,
     /// Where run-time changes and metered usage are kept
     #[arg(
         long,
@@ -83,11 +90,24 @@ impl Options {
         }
         Ok(layers)
     }
+
+    fn recording(&self) -> Result<Option<RecordingFile>> {
+        let open = |path| RecordingFile::open(path, self.record_size);
+        self.record.as_deref().map(open).transpose()
+    }
+}
+
+fn record_size(text: &str) -> Result<u64> {
+    let bytes = parse::amount(text, parse::Unit::Bytes)?;
+    let sizes = RecordingFile::MIN_BYTES..=RecordingFile::MAX_BYTES;
+    ensure!(sizes.contains(&bytes), "use from 20kB to 1GiB");
+    Ok(bytes)
 }
 
 /// Runs until told to detach or restart. A failure leaves whatever was in force before.
 pub fn run(options: &Options, run_dir: &Path) -> Result<()> {
     if env::var_os(restart::TRIAL_VARIABLE).is_some() {
+        options.recording()?;
         return trial_start(options.layers()?, &options.state_dir);
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -244,6 +264,10 @@ fn start_engine(
     policy: &Arc<Policy>,
     events: &broadcast::Sender<Event>,
 ) -> Result<Engine> {
+    let recorder = options
+        .recording()?
+        .map(|it| Recorder::spawn(it, events.clone()));
+    let recorder = recorder.transpose()?;
     let kernel = Kernel::open(run_dir, options.trace)?;
     let (adopted, state_dir) = (kernel.adopted(), &options.state_dir);
     let started = Engine::start(
@@ -252,6 +276,7 @@ fn start_engine(
         state_dir,
         Arc::clone(policy),
         events.clone(),
+        recorder,
     );
     if started.is_err() && !adopted {
         admission::forget(run_dir);

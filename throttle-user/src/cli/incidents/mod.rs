@@ -120,19 +120,34 @@ fn describe(incident: &Incident) -> String {
     let lines: Vec<_> = lines.iter().map(|it| printable(it)).collect();
     let mut sections = vec![lines.join("\n")];
     for (kind, parties) in words::parties(incident) {
-        let (kind, refused) = (kind.to_uppercase(), words::refused(summary).to_uppercase());
-        let header = [&*kind, "BEFORE", "DURING", "REQUESTS", &*refused];
-        sections.push(output::table(&header, parties.iter().map(party_row)));
+        let times = words::time_columns(parties);
+        let header = [
+            &[
+                kind,
+                "Before",
+                "During",
+                "Requests",
+                words::refused(summary),
+            ],
+            times,
+        ]
+        .concat();
+        let header: Vec<_> = header.iter().map(|it| it.to_uppercase()).collect();
+        let header: Vec<_> = header.iter().map(String::as_str).collect();
+        let rows = parties.iter().map(|it| party_row(it, times));
+        sections.push(output::table(&header, rows));
     }
     sections.join("\n\n")
 }
 
-fn party_row(party: &Party) -> Vec<String> {
-    vec![
+fn party_row(party: &Party, times: &[&str]) -> Vec<String> {
+    let mut row = vec![
         printable(&party.name).into_owned(),
         words::rate(party.before_per_second),
         words::rate(Some(party.during_per_second)),
         party.requests.to_string(),
         party.refused.to_string(),
-    ]
+    ];
+    row.extend(words::time_cells(party.times, times).map(|it| it.replace(' ', "")));
+    row
 }

@@ -15,9 +15,11 @@ const WIDE: f64 = 1006.0;
 const NARROW: f64 = 478.0;
 
 #[rustfmt::skip]
-const LATENCY: [Series; 2] = [
+const LATENCY: [Series; 4] = [
     Series { name: "without a queue", style: "reference", value: |it| it.baseline_ms },
-    Series { name: "admitted requests", style: "latency", value: |it| it.latency_ms },
+    Series { name: "admitted", style: "latency", value: |it| it.latency_ms },
+    Series { name: "queue", style: "refused", value: |it| it.times.queue_ms },
+    Series { name: "CPU", style: "demand", value: |it| it.times.cpu_ms },
 ];
 #[rustfmt::skip]
 const IN_FLIGHT: [Series; 2] = [
@@ -150,10 +152,22 @@ fn charts(out: &mut Formatter<'_>, incident: &Incident) -> fmt::Result {
 }
 
 fn table(out: &mut Formatter<'_>, kind: &str, parties: &[Party], summary: &Summary) -> fmt::Result {
+    let times = words::time_columns(parties);
+    let header = [
+        &[kind, "Before", "During"],
+        times,
+        &[words::refused(summary)],
+    ]
+    .concat();
+    let width = if times.is_empty() {
+        ""
+    } else {
+        r#" class="wide""#
+    };
     writeln!(
         out,
-        "<section><table><tr><th>{kind}<th>Before<th>During<th>{}<th>",
-        words::refused(summary)
+        "<section{width}><table><tr><th>{}<th>",
+        header.join("<th>")
     )?;
     let most = parties.iter().map(|it| it.requests).fold(1, u64::max) as f64;
     for party in parties {
@@ -161,12 +175,14 @@ fn table(out: &mut Formatter<'_>, kind: &str, parties: &[Party], summary: &Summa
         let has_doubled =
             (party.before_per_second).is_some_and(|before| party.during_per_second > 2.0 * before);
         let emphasis = if has_doubled { r#" class="grew""# } else { "" };
+        let cells = [words::rate(Some(party.during_per_second))].into_iter();
+        let cells = cells.chain(words::time_cells(party.times, times));
         writeln!(
             out,
             r#"<tr><td><bdi>{}</bdi><td>{}<td{emphasis}>{}<td title="{} of {}">{}<td class="bar"><i class="answered" style="width:{:.1}%"></i><i class="refused" style="width:{:.1}%"></i>"#,
             html(&party.name),
             words::rate(party.before_per_second),
-            words::rate(Some(party.during_per_second)),
+            cells.collect::<Vec<_>>().join("<td>"),
             words::count(party.refused),
             words::count(party.requests),
             words::percent(party.refused as f64 / party.requests.max(1) as f64),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::api::admission::Times;
 use crate::api::incident::{Incident, Party, Summary};
 
 pub fn title(it: &Summary) -> String {
@@ -35,11 +36,25 @@ pub fn findings(it: &Summary) -> Vec<String> {
     } else {
         format!("The host refused {share}.")
     });
+    if let Some((cause, signal)) = it.cause.as_ref().zip(it.signal) {
+        let (cause, seen) = (&cause.message, signal.sentence());
+        sentences.push(format!("What set the limit: {cause} ({seen})."));
+    }
     if let (Some(latency), Some(baseline)) = (it.latency_ms, it.baseline_ms) {
         let [latency, baseline] = [latency, baseline].map(milliseconds);
         sentences.push(format!(
             "Admitted requests took {latency}, against {baseline} without a queue."
         ));
+    }
+    let parts = it
+        .times
+        .each()
+        .into_iter()
+        .zip(["in the queue", "at work", "of CPU"]);
+    let parts: Vec<_> =
+        (parts.filter_map(|(ms, what)| Some(format!("{} {what}", milliseconds(ms?))))).collect();
+    if !parts.is_empty() {
+        sentences.push(format!("Each spent {}.", parts.join(", ")));
     }
     if it.overload_unrelieved {
         sentences.push("For some of that time, no limit relieved the server.".to_owned());
@@ -60,6 +75,20 @@ pub fn parties(it: &Incident) -> impl Iterator<Item = (&'static str, &[Party])> 
         ("Client", &it.clients[..]),
     ];
     all.into_iter().filter(|(_, parties)| !parties.is_empty())
+}
+
+/// The headings of further columns, if any of `parties` has a time to show.
+pub fn time_columns(parties: &[Party]) -> &'static [&'static str] {
+    if parties.iter().any(|it| it.times.is_known()) {
+        &["Queue", "Work", "CPU"]
+    } else {
+        &[]
+    }
+}
+
+pub fn time_cells(times: Times, columns: &[&str]) -> impl Iterator<Item = String> + use<> {
+    let cells = times.each().into_iter().take(columns.len());
+    cells.map(|ms| ms.map_or_else(|| "-".to_owned(), milliseconds))
 }
 
 pub fn refused(it: &Summary) -> &'static str {

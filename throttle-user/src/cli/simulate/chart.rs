@@ -1,4 +1,4 @@
-//! Limit, goodput and latency over time, as SVG.
+//! Figures over time, as SVG.
 
 use std::{fs, path::Path};
 
@@ -23,11 +23,15 @@ const COLOURS: [RGBColor; 6] = [
     RGBColor(213, 94, 0),
 ];
 
-/// A figure that is not finite leaves a gap in its line.
+pub const LIMIT_TITLE: &str = "limit (no line while wide open)";
+
+/// A title, and named lines of seconds and figures. A figure that is not finite leaves a gap.
+pub type Panel = (&'static str, Vec<(&'static str, Vec<(f64, f64)>)>);
+
 type Measure = fn(Period<'_>) -> f64;
 
 const PANELS: [(&str, Measure); 3] = [
-    ("limit (no line while wide open)", |period| {
+    (LIMIT_TITLE, |period| {
         let limit = period.limits().last().filter(|&limit| limit != UNLIMITED);
         limit.map_or(f64::NAN, f64::from)
     }),
@@ -37,13 +41,26 @@ const PANELS: [(&str, Measure); 3] = [
     }),
 ];
 
-pub fn write(path: &Path, contenders: &[Contender], seconds: f64) -> Result<()> {
+pub fn compare(contenders: &[Contender], seconds: f64) -> [Panel; 3] {
+    let step_s = (seconds / POINTS).max(TICK.as_secs_f64());
+    PANELS.map(|(title, measure)| {
+        let lines = contenders.iter().map(|contender| {
+            let points = (1..=(seconds / step_s).round() as u32)
+                .map(|index| f64::from(index) * step_s)
+                .map(|at_s| (at_s, measure(contender.trace.between(at_s - step_s..at_s))));
+            (contender.name, points.collect())
+        });
+        (title, lines.collect())
+    })
+}
+
+pub fn write(path: &Path, panels: &[Panel], seconds: f64) -> Result<()> {
     let mut svg = String::new();
     {
         let page = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
         page.fill(&WHITE)?;
-        for (area, panel) in page.split_evenly((PANELS.len(), 1)).iter().zip(PANELS) {
-            draw(area, panel, contenders, seconds)?;
+        for (area, panel) in page.split_evenly((panels.len(), 1)).iter().zip(panels) {
+            draw(area, panel, seconds)?;
         }
         page.present()?;
     }
@@ -52,24 +69,13 @@ pub fn write(path: &Path, contenders: &[Contender], seconds: f64) -> Result<()> 
 
 fn draw(
     area: &DrawingArea<SVGBackend<'_>, Shift>,
-    (title, measure): (&str, Measure),
-    contenders: &[Contender],
+    (title, lines): &Panel,
     seconds: f64,
 ) -> Result<()> {
-    let step_s = (seconds / POINTS).max(TICK.as_secs_f64());
-    let lines: Vec<Vec<_>> = contenders
-        .iter()
-        .map(|contender| {
-            (1..=(seconds / step_s).round() as u32)
-                .map(|index| f64::from(index) * step_s)
-                .map(|at_s| (at_s, measure(contender.trace.between(at_s - step_s..at_s))))
-                .collect()
-        })
-        .collect();
     let figures = || {
         lines
             .iter()
-            .flatten()
+            .flat_map(|(_, points)| points)
             .map(|point| point.1)
             .filter(|y| y.is_finite() && *y > 0.0)
     };
@@ -87,7 +93,7 @@ fn draw(
         .x_desc("seconds")
         .max_light_lines(0)
         .draw()?;
-    for ((contender, line), colour) in contenders.iter().zip(&lines).zip(COLOURS) {
+    for ((name, line), colour) in lines.iter().zip(COLOURS) {
         let style = colour.stroke_width(2);
         let pieces = line
             .split(|point| !point.1.is_finite())
@@ -103,7 +109,7 @@ fn draw(
         });
         chart
             .draw_series(paths)?
-            .label(contender.name)
+            .label(*name)
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
     }
     let mut legend = chart.configure_series_labels();

@@ -172,7 +172,7 @@ impl FromStr for Load {
     }
 }
 
-fn duration(text: &str) -> Result<Duration> {
+pub(super) fn duration(text: &str) -> Result<Duration> {
     let duration = parse::duration(text)?;
     ensure!(
         (Duration::from_micros(1)..=MAX_DURATION).contains(&duration),

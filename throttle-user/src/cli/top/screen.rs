@@ -6,17 +6,21 @@ use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
-use ratatui::widgets::TableState;
+use ratatui::widgets::{Paragraph, TableState, Wrap};
 
 use super::history::{History, Reading};
 use super::{charts, tables};
 use crate::api::admission::Pool;
 use crate::api::protection::State;
-use crate::cli::status::{capacity, gap, headline, protection, remarks, response_times};
+use crate::cli::status::{capacity, gap, headline, protection, queueing, remarks, response_times};
 use crate::text::printable;
 
 const MAX_POOL_ROWS: usize = 6;
 const MAX_REMARKS: usize = 3;
+/// In fewer columns the longest reasons take two lines.
+const REASON_WIDTH: u16 = 110;
+/// In fewer, classes have no room for tenants beside them.
+const WIDE: u16 = 163;
 
 pub struct Screen {
     history: History,
@@ -56,10 +60,12 @@ impl Screen {
         let heading = self.heading();
         let pools = &self.history.status().admission.pools;
         let has_pools = u16::from(!pools.is_empty());
-        let [top, pool_rows, details, middle, bottom] = Layout::vertical([
+        let reason_rows = 1 + u16::from(frame.area().width < REASON_WIDTH);
+        let [top, pool_rows, reason, details, middle, bottom] = Layout::vertical([
             Constraint::Length(heading.len() as u16 + 1),
             Constraint::Length(has_pools * (1 + pools.len().min(MAX_POOL_ROWS) as u16)),
-            Constraint::Length(has_pools),
+            Constraint::Length(has_pools * reason_rows),
+            Constraint::Length(has_pools * 2),
             match has_pools {
                 0 => Constraint::Length(0),
                 _ => Constraint::Fill(2),
@@ -73,7 +79,10 @@ impl Screen {
         let table = tables::pools(&self.history, pool_rows.width);
         frame.render_stateful_widget(table, pool_rows, &mut self.pools);
         if let Some(pool) = pools.get(chosen) {
-            frame.render_widget(self.details(pool), details);
+            let sentence = Paragraph::new(printable(&pool.reason.message));
+            frame.render_widget(sentence.wrap(Wrap { trim: true }), reason);
+            let lines = vec![Line::from(queueing(pool)).dim(), self.details(pool)];
+            frame.render_widget(Paragraph::new(lines), details);
             charts::draw(frame, middle, &self.history, pool);
         }
         self.draw_tables(frame, bottom, pools.get(chosen));
@@ -106,23 +115,19 @@ impl Screen {
         Line::from(parts.join("; ")).dim()
     }
 
-    /// Classes beside tenants, above clients beside sources. What is absent leaves its room to the rest.
+    /// Classes and tenants, above clients beside sources. What is absent leaves its room to the rest.
     fn draw_tables(&self, frame: &mut Frame<'_>, area: Rect, pool: Option<&Pool>) {
         let history = &self.history;
         let with_classes = pool.filter(|it| !it.classes.is_empty());
         let has_tenants = !history.status().admission.tenants.is_empty();
-        let [upper, lower] = split(
-            Layout::vertical,
-            area,
-            [with_classes.is_some() || has_tenants, true],
-            1,
-        );
-        let [classes, tenants] = split(
-            Layout::horizontal,
-            upper,
-            [with_classes.is_some(), has_tenants],
-            3,
-        );
+        let wanted = [with_classes.is_some(), has_tenants];
+        let [classes, tenants, lower] = if wanted == [true; 2] && area.width < WIDE {
+            Layout::vertical([Constraint::Fill(1); 3]).areas(area)
+        } else {
+            let [upper, lower] = split(Layout::vertical, area, [wanted.contains(&true), true], 1);
+            let [classes, tenants] = split(Layout::horizontal, upper, wanted, 3);
+            [classes, tenants, lower]
+        };
         let [clients, sources] = split(Layout::horizontal, lower, [pool.is_some(), true], 3);
         if let Some(pool) = with_classes {
             frame.render_widget(tables::classes(pool, classes.width), classes);
@@ -153,7 +158,7 @@ mod tests {
     use ratatui::backend::TestBackend;
 
     use super::*;
-    use crate::api::admission::{Class, Tenant};
+    use crate::api::admission::{Class, Confidence, Signal, Tenant};
     use crate::api::{Senders, Status};
 
     fn reading() -> Reading {
@@ -171,6 +176,38 @@ mod tests {
         status.admission.tenants = [Tenant::default()].into();
         let senders = Senders::default();
         Reading { status, senders }
+    }
+
+    #[test]
+    fn eighty_columns_hold_the_reason_the_times_and_the_capacity() {
+        let mut reading = reading();
+        let pool = &mut reading.status.admission.pools[0];
+        pool.reason.message = "draining the first backlog of 1200: the wait had reached 900 ms, and clients accept 1.0 s".into();
+        pool.times = [1120.0, 470.0, 12.5].map(Some).into();
+        (pool.signal, pool.confidence) = (Signal::Socket, Confidence::AtMost);
+        (pool.capacity_per_second, pool.utilisation) = (Some(800.0), Some(0.25));
+        pool.classes = [Class {
+            name: "POST /api/v2/order-items/*/lines/*".into(),
+            times: [1120.0, 47.0, 1.25].map(Some).into(),
+            ..Class::default()
+        }]
+        .into();
+        let mut screen = Screen::new(History::new(reading));
+        let mut terminal = Terminal::new(TestBackend::new(80, 24)).unwrap();
+        terminal.draw(|frame| screen.draw(frame)).unwrap();
+        let shown = terminal.backend().to_string();
+        for phrase in [
+            "draining the first backlog",
+            "accept 1.0 s",
+            "queue 1120.0ms, work 470.0ms, CPU 12.5ms; load is measured in the socket",
+            "capacity at most 800.0/s, at least 25% in use",
+            "1120ms  47.0ms  1.25ms",
+            "TREATMENT",
+            "TENANT",
+            "CLIENT",
+        ] {
+            assert!(shown.contains(phrase), "{phrase} is not in:\n{shown}");
+        }
     }
 
     #[test]

@@ -5,7 +5,7 @@ use ratatui::text::Span;
 use ratatui::widgets::{Row, Table};
 
 use super::history::History;
-use crate::api::admission::Pool;
+use crate::api::admission::{Class, Pool};
 use crate::api::protection::State;
 use crate::cli::status::{limit, milliseconds, protection, state};
 use crate::text::excerpt;
@@ -65,17 +65,49 @@ fn weakest_protection(history: &History, pool: &Pool) -> String {
 }
 
 pub fn classes(pool: &Pool, width: u16) -> Table<'static> {
-    let header = ["CLASS", "RATE/s", "LATENCY", "BASELINE", "TREATMENT"];
-    let rows = pool.busiest_classes().into_iter().map(|class| {
+    let classes = pool.busiest_classes().into_iter().take(MAX_ROWS);
+    let name = |it: &Class| {
+        excerpt(&it.name_in(pool), usize::from(width.saturating_sub(2)) / 3).into_owned()
+    };
+    // The latency is the sum of the first two, and 80 columns have no room for it as well.
+    if pool.times.queue_ms.is_some() {
+        let header = [
+            "CLASS",
+            "RATE/s",
+            "QUEUE",
+            "WORK",
+            "CPU",
+            "BASELINE",
+            "TREATMENT",
+        ];
+        let rows = classes.map(|it| {
+            let [queue, work, cpu] = it.times.each().map(brief);
+            let (rate, baseline) = (short(it.per_second), brief(it.baseline_ms));
+            [
+                name(it),
+                rate,
+                queue,
+                work,
+                cpu,
+                baseline,
+                it.treatment.to_string(),
+            ]
+        });
+        return table(header, rows.collect(), width);
+    }
+    let header = ["CLASS", "RATE/s", "LATENCY", "CPU", "BASELINE", "TREATMENT"];
+    let rows = classes.map(|it| {
+        let [latency, cpu, baseline] = [it.latency_ms, it.times.cpu_ms, it.baseline_ms].map(brief);
         [
-            excerpt(&class.name_in(pool), usize::from(width) / 3).into_owned(),
-            short(class.per_second),
-            milliseconds(class.latency_ms),
-            milliseconds(class.baseline_ms),
-            class.treatment.to_string(),
+            name(it),
+            short(it.per_second),
+            latency,
+            cpu,
+            baseline,
+            it.treatment.to_string(),
         ]
     });
-    table(header, rows.take(MAX_ROWS).collect(), width)
+    table(header, rows.collect(), width)
 }
 
 pub fn clients(history: &History, width: u16) -> Table<'static> {
@@ -114,6 +146,17 @@ pub fn short(value: f64) -> String {
         ..1e7 => format!("{:.0}k", value / 1e3),
         ..1e10 => format!("{:.0}M", value / 1e6),
         _ => format!("{:.0}G", value / 1e9),
+    }
+}
+
+/// At most six characters, below a day.
+fn brief(ms: Option<f64>) -> String {
+    match ms {
+        None => "-".to_owned(),
+        Some(ms @ ..9.99) => format!("{ms:.2}ms"),
+        Some(ms @ ..99.9) => format!("{ms:.1}ms"),
+        Some(ms @ ..9999.0) => format!("{ms:.0}ms"),
+        Some(ms) => format!("{:.0}s", ms / 1e3),
     }
 }
 

@@ -5,6 +5,7 @@ mod clients;
 mod degradation;
 mod escalation;
 mod explain;
+mod grounds;
 mod limiter;
 mod pool;
 mod probe;
@@ -31,6 +32,7 @@ pub use self::checkpoint::forget;
 use self::checkpoint::{Checkpoint, Learned};
 use self::degradation::Degradation;
 use self::escalation::Escalation;
+pub use self::limiter::Limiter;
 use self::pool::{Pool, Pools};
 use self::reaper::Reaper;
 use self::remotes::Remotes;
@@ -45,6 +47,7 @@ use crate::kernel::admission::{Budgets, Flows, Rulebook, Samples};
 use crate::kernel::{Kernel, monotonic_ns};
 use crate::policy::Policy;
 use crate::policy::tables::admission::{Ids, Tables};
+use crate::recording::Recorder;
 
 /// Work that grows with the number of tenants or sources is done once a round, not every tick.
 const ROUND: Duration = Duration::from_millis(250);
@@ -70,6 +73,7 @@ pub struct Admission {
     escalation: Escalation,
     reaper: Reaper,
     checkpoint: Checkpoint,
+    recorder: Option<Recorder>,
     /// What an earlier daemon learned, until the first policy's pools take it.
     inherited: HashMap<Arc<str>, pool::PoolState>,
 
@@ -103,11 +107,19 @@ impl Admission {
             escalation: Escalation::default(),
             reaper: Reaper::spawn(Flows::open(kernel)?)?,
             checkpoint,
+            recorder: None,
             inherited: pools,
             last_tick_ns: now_ns,
             last_round_ns: now_ns,
             tick_us: 0,
         })
+    }
+
+    /// Before the first policy.
+    #[must_use]
+    pub fn recording_to(mut self, recorder: Option<Recorder>) -> Self {
+        self.recorder = recorder;
+        self
     }
 
     /// Does all that can fail in applying `policy`, and leaves the running one in force.
@@ -239,7 +251,17 @@ impl Admission {
             let kept = earlier.remove(&id).filter(|it| *it.name == *config.name);
             let mut pool = kept.unwrap_or_else(|| {
                 let state = inherited.remove(config.name.as_str());
-                Pool::new(&config.name, id, state, &self.budgets, now_ns)
+                let is_resumed = state.is_some();
+                let mut pool = Pool::new(&config.name, id, state, &self.budgets, now_ns);
+                if let Some(recorder) = &self.recorder {
+                    let port = self
+                        .policy
+                        .services_in(config)
+                        .next()
+                        .map_or(0, |it| it.port);
+                    pool.record(recorder.track(id, port), is_resumed);
+                }
+                pool
             });
             pool.configure(config, (&self.policy, &self.ids), &self.budgets, now_ns);
             self.pools.insert(id, pool);

@@ -1,6 +1,7 @@
 //! Records each overload, on a thread of its own, since the disk may be slow.
 
 mod archive;
+mod class_times;
 mod parties;
 #[cfg(test)]
 mod tests;

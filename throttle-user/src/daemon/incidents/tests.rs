@@ -6,7 +6,7 @@ use super::archive::KEPT;
 use super::timeline::MAX_POINTS;
 use super::*;
 use crate::api::Status;
-use crate::api::admission::{ClientRequests, Pool, Service};
+use crate::api::admission::{Class, ClientRequests, Grounds, Pool, Service, Signal};
 
 const CAPACITY: u64 = 100;
 const REGULAR_PER_SECOND: u64 = 20;
@@ -109,6 +109,35 @@ fn a_surge_becomes_one_record_of_its_size_and_its_cause() {
     ];
     assert_eq!(rates, expected);
     assert!(points[0].second < -10.0 && points.last().unwrap().second > 25.0);
+}
+
+#[test]
+fn an_incident_keeps_its_first_cause_and_the_times_of_its_pool_and_classes() {
+    let mut rig = Rig::new();
+    for (second, queue_ms) in (1..).zip([0.0, 0.0, 900.0, 30.0, 30.0]) {
+        let (pool, times) = (
+            &mut rig.status.admission.pools[0],
+            [queue_ms, 20.0, 5.0].map(Some).into(),
+        );
+        let class = Class {
+            admitted: 100 * second,
+            times,
+            ..Class::default()
+        };
+        (pool.times, pool.signal, pool.classes) = (times, Signal::Socket, [class].into());
+        pool.cause = Some(Grounds {
+            message: format!("in second {second}").into(),
+            ..Grounds::default()
+        });
+        rig.run(1, if queue_ms > 0.0 { 200 } else { 0 });
+    }
+    let Incident {
+        summary, classes, ..
+    } = &rig.run(11, 0).ended[0];
+    assert_eq!(&*summary.cause.as_ref().unwrap().message, "in second 3");
+    assert_eq!(summary.signal, Some(Signal::Socket));
+    assert_eq!(summary.times, [30.0, 20.0, 5.0].map(Some).into());
+    assert_eq!(classes[0].times, [320.0, 20.0, 5.0].map(Some).into());
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! An incident's points: keeping them few, and the figures that sum them up.
 
+use crate::api::admission::Times;
 use crate::api::incident::{Point, Summary};
 
 /// About as many as a chart can show.
@@ -27,6 +28,11 @@ pub fn sum_up(points: &[Point], summary: &mut Summary) {
     summary.capacity_per_second = median(&within, |it| it.capacity_per_second);
     summary.latency_ms = median(&within, |it| it.latency_ms);
     summary.baseline_ms = median(&within, |it| it.baseline_ms);
+    summary.times = Times {
+        queue_ms: median(&within, |it| it.times.queue_ms),
+        work_ms: median(&within, |it| it.times.work_ms),
+        cpu_ms: median(&within, |it| it.times.cpu_ms),
+    };
     summary.more_instances =
         (summary.demand_over_capacity()).map(|ratio| (ratio.ceil() as u32).saturating_sub(1));
 }
@@ -78,5 +84,10 @@ fn merged(first: &Point, second: &Point) -> Point {
         in_flight: mean(|it| it.in_flight),
         latency_ms: known(|it| it.latency_ms),
         baseline_ms: known(|it| it.baseline_ms),
+        times: Times {
+            queue_ms: known(|it| it.times.queue_ms),
+            work_ms: known(|it| it.times.work_ms),
+            cpu_ms: known(|it| it.times.cpu_ms),
+        },
     }
 }

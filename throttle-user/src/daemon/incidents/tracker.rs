@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::class_times::ClassTimes;
 use super::parties::{Counts, Rates, Tally};
 use super::timeline::{self, rounded};
 use crate::api::Status;
-use crate::api::admission::{ClientRequests, Pool};
+use crate::api::admission::{ClientRequests, Confidence, Pool};
 use crate::api::incident::{Incident, Point, Summary};
 
 /// Waves that come closer together than this are one incident.
@@ -41,6 +42,7 @@ struct Ongoing {
     seconds: f64,
     total: Counts,
     classes: Tally,
+    class_times: ClassTimes,
     clients: Tally,
     tenants: Tally,
 }
@@ -180,6 +182,7 @@ impl Ongoing {
             seconds,
             total: counts(incident.summary.requests, incident.summary.refused),
             classes: Tally::new(&incident.classes),
+            class_times: ClassTimes::default(),
             clients: Tally::new(&incident.clients),
             tenants: Tally::new(&incident.tenants),
             incident,
@@ -202,9 +205,15 @@ impl Ongoing {
         let summary = &mut incident.summary;
         summary.seconds = rounded(seconds);
         summary.overload_unrelieved |= pool.overload_unrelieved;
+        summary.signal = Some(pool.signal);
+        // A degradation level alone sets no limit, and the pool's cause is then an earlier overload's.
+        if summary.cause.is_none() && (pool.shedding || pool.overload_unrelieved) {
+            summary.cause.clone_from(&pool.cause);
+        }
         (summary.requests, summary.refused) = (self.total.requests, self.total.refused);
         timeline::sum_up(&incident.points, summary);
         incident.classes = self.classes.list(seconds);
+        self.class_times.update(pool, &mut incident.classes);
         incident.clients = self.clients.list(seconds);
         incident.tenants = self.tenants.list(seconds);
     }
@@ -254,11 +263,14 @@ fn point(pool: &Pool, new: Counts, seconds: f64) -> Point {
         offered_per_second: pool.offered_per_second,
         goodput_per_second: pool.goodput_per_second,
         refused_per_second: rounded(new.refused as f64 / seconds),
-        capacity_per_second: pool.capacity_per_second,
+        // A mere bound may be a hundred times the capacity.
+        capacity_per_second: (pool.capacity_per_second)
+            .filter(|_| pool.confidence != Confidence::AtMost),
         limit: pool.limit,
         in_flight: pool.in_flight as f64,
         latency_ms: pool.latency_ms,
         baseline_ms: pool.baseline_ms,
+        times: pool.times,
     }
 }
 

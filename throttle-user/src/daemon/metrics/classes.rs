@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::api::admission::{Class, Pool};
 
-/// Five series each.
+/// Eight series each.
 const MAX_CLASSES: usize = 200;
 const MAX_CLASSES_OF_POOL: usize = 20;
 /// To get a place, a class must have this share of its pool's requests.

@@ -55,12 +55,15 @@ const DROP_COUNTERS: [Metric<Traffic, u64>; 2] = [
 ];
 
 #[rustfmt::skip]
-const POOL_GAUGES: [Metric<Pool, Option<f64>>; 22] = [
+const POOL_GAUGES: [Metric<Pool, Option<f64>>; 25] = [
     ("pool_limit", "Requests allowed in flight", |it| it.limit.filter(|_| it.unit == Unit::InFlight)),
     ("pool_limit_per_second", "New connections or packets allowed", |it| it.limit.filter(|_| it.unit == Unit::PerSecond)),
     ("pool_in_flight", "Requests in flight", |it| Some(it.in_flight as f64)),
     ("pool_latency_seconds", "Recent mean latency", |it| Some(it.latency_ms? / 1e3)),
     ("pool_baseline_seconds", "Latency without queueing", |it| Some(it.baseline_ms? / 1e3)),
+    ("pool_queue_time_seconds", "Recent mean time until the server reads a request", |it| Some(it.times.queue_ms? / 1e3)),
+    ("pool_work_time_seconds", "Recent mean time from then until the request ends", |it| Some(it.times.work_ms? / 1e3)),
+    ("pool_cpu_time_seconds", "Recent mean CPU time of a request", |it| Some(it.times.cpu_ms? / 1e3)),
     ("pool_first_byte_seconds", "Recent mean time to a response's first byte", |it| Some(it.first_byte_ms? / 1e3)),
     ("pool_last_byte_seconds", "Recent mean time to a response's last byte", |it| Some(it.last_byte_ms? / 1e3)),
     ("pool_offered_per_second", "Work offered", |it| Some(it.offered_per_second)),
@@ -93,9 +96,12 @@ const SERVICE_COUNTERS: [Metric<Service, u64>; 8] = [
 ];
 
 #[rustfmt::skip]
-const CLASS_GAUGES: [Metric<Class, Option<f64>>; 2] = [
+const CLASS_GAUGES: [Metric<Class, Option<f64>>; 5] = [
     ("class_latency_seconds", "Recent mean latency", |it| Some(it.latency_ms? / 1e3)),
     ("class_baseline_seconds", "Latency without queueing", |it| Some(it.baseline_ms? / 1e3)),
+    ("class_queue_time_seconds", "Recent mean time until the server reads a request", |it| Some(it.times.queue_ms? / 1e3)),
+    ("class_work_time_seconds", "Recent mean time from then until the request ends", |it| Some(it.times.work_ms? / 1e3)),
+    ("class_cpu_time_seconds", "Recent mean CPU time of a request", |it| Some(it.times.cpu_ms? / 1e3)),
 ];
 
 #[rustfmt::skip]
@@ -159,6 +165,11 @@ fn pools(sheet: &mut Sheet, pools: &[Pool], pods: &Pods<'_>) {
     };
     let pools: Vec<_> = pools.iter().map(|it| (names(it), it)).collect();
     sheet.gauges(&POOL_GAUGES, &pools);
+    let reasons = pools.iter().map(|(labels, it)| {
+        let labels = with(labels, "state", &it.reason.state);
+        (with(&labels, "signal", it.signal), 1.0)
+    });
+    sheet.gauge("pool_reason", "1 for the state of its limit", reasons);
 }
 
 fn services(sheet: &mut Sheet, all: &[Service]) {
@@ -244,6 +255,25 @@ fn unix(time: Timestamp) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn times_are_in_seconds_by_pool_and_by_class() {
+        let (mut status, mut pool, mut class) = <(Status, Pool, Class)>::default();
+        pool.times = [1500.0, 250.0, 125.0].map(Some).into();
+        class.times = [Some(500.0), Some(750.0), None].into();
+        status.admission.pools.push(pool);
+        let text = render(&status, &[(&status.admission.pools[0], &class)]).unwrap();
+        let times = text.lines().filter_map(|line| {
+            let (name, rest) = line
+                .strip_prefix("throttle_")?
+                .split_once("_time_seconds{")?;
+            Some(format!("{name} {}", rest.rsplit_once(' ')?.1))
+        });
+        assert_eq!(
+            times.collect::<Vec<_>>().join(", "),
+            "pool_queue 1.5, pool_work 0.25, pool_cpu 0.125, class_queue 0.5, class_work 0.75"
+        );
+    }
 
     #[test]
     fn a_pods_series_carry_its_name_and_a_clients_text_stays_in_its_label() {

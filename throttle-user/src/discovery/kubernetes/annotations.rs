@@ -17,8 +17,9 @@ const PREFIX: &str = "throttle/";
 const PROTECT: &str = "protect";
 // Whoever may create a pod chooses these, so none may reach past that pod.
 #[rustfmt::skip]
-const POOL_KEYS: [&str; 7] = [
-    "limit", "algorithm", "min_limit", "max_limit", "queue_allowance", "latency_target", "soft_limit",
+const POOL_KEYS: [&str; 8] = [
+    "limit", "algorithm", "min_limit", "max_limit", "queue_allowance", "patience", "latency_target",
+    "soft_limit",
 ];
 const SERVICE_KEYS: [&str; 4] = ["strict", "cors", "tenant_header", "route"];
 /// A node's tables are shared by all of its pods.

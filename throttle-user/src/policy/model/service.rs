@@ -84,6 +84,7 @@ pub struct Pool {
     pub min_limit: Option<u32>,
     pub max_limit: Option<u32>,
     pub queue_allowance: Option<u32>,
+    pub patience: Option<Duration>,
     pub latency_target: Option<Duration>,
     /// A share of the limit.
     pub soft_limit: Option<f64>,

@@ -1,6 +1,8 @@
 //! Services with their routes, pools and levels.
 
 use std::fmt::Write;
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use super::node::{Node, Read, for_each_key};
 use super::required_name;
@@ -10,18 +12,21 @@ use crate::policy::limits::{self, MAX_CONCURRENCY};
 use crate::policy::{Error, Limit, Matching, Pool, Probe, Queue, Route, parse};
 
 /// What a `[[pool]]` holds, and so does a service that is in none.
-const LIMIT_KEYS: [&str; 8] = [
+const LIMIT_KEYS: [&str; 9] = [
     "limit",
     "algorithm",
     "min_limit",
     "max_limit",
     "queue_allowance",
+    "patience",
     "latency_target",
     "soft_limit",
     "queue",
 ];
 /// Demand is rarely measurable beyond a hundred times capacity.
 const MAX_DEMAND: f64 = 100.0;
+/// A wait shorter than a control tick cannot be held, and proxies give up after a minute.
+const PATIENCE: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_mins(1);
 
 pub fn services(list: Node<'_>, services: &mut Vec<ServiceDraft>) -> Read<()> {
     let most = limits::MAX_SERVICES;
@@ -140,6 +145,7 @@ fn limit_key(node: Node<'_>, pool: &mut Pool) -> Read<()> {
         "min_limit" => pool.min_limit = count()?,
         "max_limit" => pool.max_limit = count()?,
         "queue_allowance" => pool.queue_allowance = count()?,
+        "patience" => pool.patience = node.optional(patience)?,
         "latency_target" => pool.latency_target = node.optional(Node::duration)?,
         "soft_limit" => {
             pool.soft_limit = node.optional(|node| node.parse(|text| parse::share(text, 1.0)))?;
@@ -162,6 +168,17 @@ fn limit(node: Node<'_>) -> Read<Limit> {
     } else {
         node.count(MAX_CONCURRENCY).map(Limit::Fixed)
     }
+}
+
+fn patience(node: Node<'_>) -> Read<Duration> {
+    let patience = node.parse(parse::duration)?;
+    if PATIENCE.contains(&patience) {
+        return Ok(patience);
+    }
+    Err(node.mistake(format!(
+        "{} is out of range; write the wait that clients accept, from \"50ms\" to \"60s\"",
+        quoted(&node.text()?)
+    )))
 }
 
 fn queue(table: Node<'_>, lower: Option<Queue>) -> Read<Queue> {

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 
 use super::first_few;
 use crate::policy::error::quoted;
-use crate::policy::{Direction, Limit, Matching, Policy, Protocol, Route, Service};
+use crate::policy::{Algorithm, Direction, Limit, Matching, Policy, Protocol, Route, Service};
 
 pub(super) fn warnings(policy: &Policy) -> Vec<String> {
     let kinds = [
         unlimited,
         unused_probe,
         unused_queue,
+        unused_patience,
         unread_header,
         all_exempt,
         exempt_with_rules,
@@ -59,6 +60,30 @@ fn unused_queue(service: &Service, policy: &Policy) -> Option<String> {
     services.all(|it| it.protocol == Protocol::Http2).then(|| {
         "does not use its `queue`, since a gRPC or HTTP/2 call that waited would hold up its whole connection; remove it".into()
     })
+}
+
+fn unused_patience(service: &Service, policy: &Policy) -> Option<String> {
+    let pool = policy.pool_of(service);
+    pool.patience?;
+    let causes = [
+        (
+            !service.protocol.takes_turns(),
+            "its requests cannot be timed",
+        ),
+        (pool.limit != Limit::Adaptive, "its `limit` is fixed"),
+        (
+            pool.algorithm != Algorithm::Auto,
+            "its `algorithm` is not `auto`",
+        ),
+        (
+            pool.latency_target.is_some(),
+            "`latency_target` takes its place",
+        ),
+    ];
+    let (_, cause) = causes.into_iter().find(|(holds, _)| *holds)?;
+    Some(format!(
+        "does not use its `patience`, since {cause}; remove it"
+    ))
 }
 
 fn unread_header(service: &Service, policy: &Policy) -> Option<String> {

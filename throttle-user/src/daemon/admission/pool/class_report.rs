@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::rounded;
-use crate::api::admission::Class;
+use crate::api::admission::{Class, Times};
 
 /// One for each name. Each of `classes` has the requests that came since the `earlier` report, so
 /// what was counted under a name stays there, and no total falls, when a class gets another.
@@ -34,6 +34,11 @@ fn merge(alike: &[Class], earlier: Option<&Class>) -> Option<Class> {
         per_second: rounded(alike.iter().map(|it| it.per_second).sum()),
         latency_ms: mean(|it| it.latency_ms),
         baseline_ms: mean(|it| it.baseline_ms),
+        times: Times {
+            queue_ms: mean(|it| it.times.queue_ms),
+            work_ms: mean(|it| it.times.work_ms),
+            cpu_ms: mean(|it| it.times.cpu_ms),
+        },
         admitted: total(|it| it.admitted),
         refused: total(|it| it.refused),
         ..busiest.clone()
@@ -50,6 +55,7 @@ mod tests {
             admitted,
             per_second,
             latency_ms: Some(latency_ms),
+            times: [0.5, 0.25, 0.125].map(|it| Some(it * latency_ms)).into(),
             ..Class::default()
         }
     }

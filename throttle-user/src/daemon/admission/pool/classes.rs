@@ -6,9 +6,11 @@ use std::sync::Arc;
 use throttle_common::admission::layout::classes::{Class as Words, USUAL_WORK_MILLI, treatment};
 use throttle_common::atomic::Word;
 
+use super::report::times;
 use super::{class_report, milliseconds, nanoseconds, rounded};
 use crate::api::admission as api;
 use crate::control::{ClassCounts, Controller, Treatment};
+use crate::daemon::admission::limiter::Tracked;
 use crate::kernel::admission::Budgets;
 
 /// No request is free, or a client could have any number of them. Nor does one use up a fair share.
@@ -60,7 +62,7 @@ impl Classes {
     pub fn read(
         &mut self,
         budgets: &Budgets,
-        (controller, keys): (&mut Controller, &mut Keys),
+        (controller, keys): (&mut Tracked<Controller>, &mut Keys),
         is_dry_run: bool,
     ) -> Vec<ClassCounts> {
         let mut counts = Vec::new();
@@ -120,6 +122,7 @@ impl Classes {
                 per_second: rounded(decision.per_second),
                 latency_ms: decision.latency.map(milliseconds),
                 baseline_ms: decision.baseline.map(milliseconds),
+                times: times(decision.times),
                 admitted: class.counted[0].saturating_sub(reported[0]),
                 refused: class.counted[1].saturating_sub(reported[1]),
             }

@@ -1,4 +1,4 @@
-//! A pool's figures, for the status and for events.
+//! A pool's figures, for the status, for events and for a recording.
 
 use std::sync::Arc;
 
@@ -7,11 +7,17 @@ use throttle_common::admission::layout::budgets::Pool as Budget;
 use super::{Pool, in_flight, milliseconds, rounded};
 use crate::api::admission::{self as api, Unit};
 use crate::api::{Event, EventKind};
-use crate::control::Confidence;
 use crate::control::sharing::Signal;
+use crate::control::{self, Confidence};
 use crate::policy::Algorithm;
+use crate::recording::Track;
 
 impl Pool {
+    /// Before it is configured.
+    pub fn record(&mut self, track: Track, is_resumed: bool) {
+        self.state.limiter.record(track, is_resumed);
+    }
+
     pub fn report(&self, budget: &Budget) -> api::Pool {
         let (state, unit) = (&self.state, self.state.limiter.unit());
         let (offered, admitted) = if self.weighs_work {
@@ -29,14 +35,19 @@ impl Pool {
             }
             Unit::PerSecond => (Algorithm::Auto, admitted),
         };
+        let reasons = state.limiter.reasons();
         api::Pool {
             name: Arc::clone(&self.name),
             algorithm: (self.fixed_limit().map_or(algorithm.as_str(), |_| "fixed")).into(),
             unit,
             limit: self.limit.map(rounded),
+            reason: reasons.current.clone(),
+            cause: reasons.cause.clone(),
+            signal: self.decision.signal.into(),
             in_flight: in_flight(budget),
             latency_ms: self.decision.latency.map(milliseconds),
             baseline_ms: self.decision.baseline.map(milliseconds),
+            times: times(self.decision.times),
             offered_per_second: rounded(offered),
             admitted_per_second: rounded(admitted),
             goodput_per_second: rounded(goodput),
@@ -83,14 +94,27 @@ impl Pool {
             ("in_flight", Some(pool.in_flight as f64)),
             ("latency_ms", pool.latency_ms),
             ("baseline_ms", pool.baseline_ms),
+            ("queue_ms", pool.times.queue_ms),
+            ("work_ms", pool.times.work_ms),
+            ("cpu_ms", pool.times.cpu_ms),
             ("offered_per_second", Some(pool.offered_per_second)),
             ("capacity_per_second", pool.capacity_per_second),
             ("demand_over_capacity", Some(pool.demand_over_capacity)),
         ];
         let known = (figures.into_iter()).filter_map(|(name, value)| Some((name, value?)));
-        known.fold(
-            Event::new(kind, &*self.name, message),
-            |event, (name, value)| event.figure(name, value),
-        )
+        let (reason, seen) = (&pool.reason.message, pool.signal.sentence());
+        let message = format!("{message} ({reason}; {seen})");
+        let event = Event {
+            reason: Some(pool.reason),
+            signal: Some(pool.signal),
+            ..Event::new(kind, &*self.name, message)
+        };
+        known.fold(event, |event, (name, value)| event.figure(name, value))
     }
+}
+
+pub fn times(it: control::Times) -> api::Times {
+    [it.queue, it.work, it.cpu]
+        .map(|it| it.map(milliseconds))
+        .into()
 }

@@ -1,9 +1,11 @@
 //! Classes that are learned from traffic, and what the daemon can have done with each.
 
 use throttle::kernel::admission::LearnedClass;
+use throttle_common::admission::layout::budgets::{Standing, rank};
 use throttle_common::admission::layout::classes::{
     CLASSES_PER_SERVICE, REQUESTS_TO_SHOW, treatment,
 };
+use throttle_common::admission::layout::rules::priority;
 
 use crate::rig::{GET, Rig};
 
@@ -173,9 +175,8 @@ fn a_fair_share_is_used_up_by_work_and_not_by_requests() {
     rig.pool().quiet_debt_ns.store(20 * hour_ns);
     rig.pool().share_debt_ns.store(20 * hour_ns);
     let _other = rig.connect_from(throttle_tests::client4(1, 1)).send(GET);
-    for over_share in rig.pool().ranks.iter().skip(2).step_by(3) {
-        over_share.ceiling.store(1);
-    }
+    let over_share = rank(priority::NORMAL, Standing::OverShare);
+    rig.pool().ranks[over_share].ceiling.store(1);
     assert_eq!([(); 10].map(|()| ask(&rig, "GET /page")), [200; 10]);
     assert_eq!([(); 2].map(|()| ask(&rig, "GET /report")), [200, 503]);
 }

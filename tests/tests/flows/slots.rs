@@ -178,11 +178,30 @@ fn an_upload_that_arrives_out_of_order_is_still_timed() {
 fn without_a_heartbeat_the_limit_lapses() {
     let rig = Rig::serving("http", "");
     let _other = rig.fill();
+    rig.pool().unattended_ceiling.store(1);
     assert_eq!(rig.connect().ask(GET), 503);
     let lapse_ns = throttle_common::admission::layout::settings::HEARTBEAT_LAPSE_NS;
     let long_ago = throttle::kernel::monotonic_ns().wrapping_sub(lapse_ns);
     rig.budgets.settings().heartbeat_ns.store(long_ago);
     assert_eq!(rig.connect().ask(GET), 200);
+}
+
+#[test]
+fn a_late_heartbeat_leaves_only_the_unattended_limit() {
+    let route = "route = [{ path = \"/extra\", off_at = \"lean\" }]";
+    let level = "[[level]]\nname = \"lean\"\nenter = \"110%\"";
+    let rig = Rig::serving("http", &format!("{route}\n{level}"));
+    let _other = rig.fill();
+    rig.budgets.settings().level.store(1);
+    let statuses = |unattended_limit| {
+        rig.pool().unattended_ceiling.store(unattended_limit);
+        [GET, "GET /extra HTTP/1.1\r\n\r\n"].map(|request| rig.connect().ask(request))
+    };
+    assert_eq!(statuses(2), [503; 2]);
+    let late_ns = throttle_common::admission::layout::budgets::UNATTENDED_NS;
+    let last_tick_ns = throttle::kernel::monotonic_ns() - late_ns;
+    rig.budgets.settings().heartbeat_ns.store(last_tick_ns);
+    assert_eq!([2, 1, 0].map(statuses), [[200; 2], [503; 2], [200; 2]]);
 }
 
 #[test]

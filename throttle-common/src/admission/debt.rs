@@ -4,8 +4,10 @@
 const TIME_SHIFT: u32 = 14;
 /// Another CPU may have written a later time than this one has read, but not by a second.
 const MAX_SKEW: u32 = 1 << 16;
-/// The allowance is this many bits of the amount, which leaves room for 256 times as much.
+/// The allowance is this many bits of the amount.
 const ALLOWANCE_BITS: u32 = 24;
+/// Sixteen allowances: more than the longest visit.
+const MOST_AMOUNT: u64 = 16 << ALLOWANCE_BITS;
 
 /// A time, and the amount owed then as a part of the allowance.
 ///
@@ -19,7 +21,7 @@ impl Debt {
     #[inline(always)]
     pub fn new(owed_ns: u64, now_ns: u64, allowed_ns: u64) -> Self {
         let amount = owed_ns.checked_div(grain_ns(allowed_ns)).unwrap_or(0);
-        Self(now_ns >> TIME_SHIFT << 32 | amount.min(u32::MAX.into()))
+        Self(now_ns >> TIME_SHIFT << 32 | amount.min(MOST_AMOUNT))
     }
 
     /// The nanoseconds that are still owed.

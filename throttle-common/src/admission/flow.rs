@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::layout::budgets::ClientKeys;
 use super::layout::flow::FlowHead;
 use super::layout::records::Refusal;
 use super::layout::rules::{ClassRules, Origin};
@@ -152,6 +153,7 @@ pub struct InFlight {
     pub(super) first_byte_ns: u64,
     /// When the server was last seen to work on it; 0 if it was not.
     pub(super) worked_ns: u64,
+    pub(super) client: ClientKeys,
     pub(super) class: u16,
     pub(super) tenant: u16,
     pub(super) pool: u16,

@@ -21,6 +21,9 @@ pub mod protocol;
 
 pub mod debt;
 pub mod flow;
+pub mod retry;
+pub mod visit;
+pub mod work;
 
 pub mod memory;
 

@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::flow::Link;
+use super::layout::budgets::UNATTENDED_NS;
 use super::layout::flow::FlowKey;
 use super::layout::rules::port_kind::{INBOUND_TCP, INBOUND_UDP, OUTBOUND_TCP, OUTBOUND_UDP};
 use super::layout::settings::HostRules;
@@ -21,6 +22,8 @@ pub struct Moment {
     pub generation: u32,
     /// Whether its heartbeat is recent enough for its limits to hold.
     pub is_daemon_alive: bool,
+    /// Whether it is so recent that they still fit the load.
+    pub is_attended: bool,
 }
 
 impl Moment {
@@ -236,5 +239,7 @@ fn assign_roles(kernel: &impl Kernel, segment: &mut Segment) -> Option<()> {
         kernel.coarse_now_ns()
     };
     segment.at.is_daemon_alive = settings.is_daemon_alive(segment.at.now_ns);
+    segment.at.is_attended =
+        segment.at.now_ns < settings.heartbeat_ns.load().wrapping_add(UNATTENDED_NS);
     Some(())
 }

@@ -4,11 +4,17 @@ use std::ops::Range;
 
 use throttle_common::admission::layout::budgets::{RANKS, STANDINGS};
 
-use super::demand::{AT_SHARE, Demand, OVER_SHARE, QUIET};
+use super::demand::{AT_SHARE, Demand, OVER_SHARE, QUIET, VISITING};
+use super::visits::Visits;
 
 /// Ranks that fit in capacity drain their own queue, so their headroom is seldom used. Four
 /// slots turn away under 1% of a rank that needs a third of a small server.
 const MIN_HEADROOM: f64 = 4.0;
+
+/// Light requests pile up while heavy ones have every worker. They get room for this many seconds
+/// of them, if they are lighter by more than chance.
+const LIGHT_WAIT_S: f64 = 0.75;
+const LIGHTER: f64 = 2.0;
 
 /// How far below the limit the ranks that cannot fit are held, at least and at most. The least
 /// leaves a small gap, so that they still fill the lulls of a rank that only just overflows.
@@ -19,35 +25,55 @@ const CUT: Range<f64> = 0.1..0.5;
 pub struct Limit {
     /// What the pool should hold when it is overloaded.
     pub target: f64,
+    /// The most that it can hold before clients wait too long.
+    pub harmless: f64,
     /// What no rank may exceed: a fixed limit, or `max_limit`.
     pub hard: f64,
+    /// How many the server works on at once, if that is known.
+    pub workers: Option<f64>,
 }
 
 /// The marginal rank is held to the limit, better ranks get headroom above it, and worse ones are
-/// held below it. Unused share is thereby lent out with no bookkeeping.
+/// held below it. Unused share is thereby lent out with no bookkeeping. A visit that has begun may
+/// go on for as long as its requests would be answered in time.
 ///
 /// Under a hard limit, headroom can only be had by keeping slots from the marginal rank. That
 /// happens only while `shedding`, so no slot stands idle on a pool that refuses nothing.
-pub fn ceilings(limit: Limit, demand: &Demand, shedding: bool) -> [u32; RANKS] {
+pub fn ceilings(limit: Limit, demand: &Demand, visits: &Visits, shedding: bool) -> [u32; RANKS] {
     let margin = tier(demand.marginal_rank());
-    let hard = limit.hard.max(1.0);
-    let kept = if shedding {
-        slots_to_keep(hard, demand.load_before(margin.start))
-    } else {
-        0.0
-    };
-    let level = limit.target.min(hard - kept).max(1.0).floor();
-    let above = (level + level.max(MIN_HEADROOM)).min(hard);
+    let visiting = margin.start - margin.start % STANDINGS + VISITING;
+    let (hard, rest) = (limit.hard.max(1.0), visits.rest_requests());
+    let all_but_room_for = |ranks| hard - f64::from(shedding) * slots_to_keep(hard, ranks);
+    let most_visiting = all_but_room_for(demand.load_before(visiting));
+    // Visits take no slot from a worker: a page that is larger than the limit would still break.
+    let for_visits = (limit.workers).map_or(hard, |it| (it + MIN_HEADROOM).max(hard / 2.0));
+    let for_visits = for_visits.max(most_visiting - f64::from(shedding) * 2.0 * rest);
+    let others = demand.load_before(margin.start) - demand.load_of(visiting);
+    let level = (limit.target.min(all_but_room_for(others)).min(for_visits))
+        .max(1.0)
+        .floor();
+
+    let headroom = headroom(level, demand, &margin);
+    let above = level + headroom + 2.0 * rest;
+    let whole = (limit.harmless + rest.min(limit.harmless)).max(above);
+    // A better priority must find room behind any visit.
+    let ahead = if rest < 1.0 { above } else { whole + headroom };
     let cut = if shedding {
         ((demand.load_before(margin.end) - 1.0) / 2.0).clamp(CUT.start, CUT.end)
     } else {
         0.0
     };
     let below = (level * (1.0 - cut)).max(1.0);
-    std::array::from_fn(|rank| match rank {
-        _ if rank < margin.start => above as u32,
-        _ if rank < margin.end => level as u32,
-        _ => below as u32,
+    std::array::from_fn(|rank| {
+        let ceiling = match rank {
+            _ if rank < visiting && rank % STANDINGS == VISITING => whole.max(ahead),
+            _ if rank < visiting => ahead,
+            _ if rank == visiting => whole.min(most_visiting),
+            _ if rank < margin.start => above,
+            _ if rank < margin.end => level,
+            _ => below,
+        };
+        ceiling.min(hard) as u32
     })
 }
 
@@ -63,9 +89,21 @@ fn tier(rank: usize) -> Range<usize> {
     }
 }
 
+/// As much work again as the limit holds.
+fn headroom(level: f64, demand: &Demand, margin: &Range<usize>) -> f64 {
+    let (better, least) = (0..margin.start, level.max(MIN_HEADROOM));
+    let times = demand.mean_work(margin.start..RANKS) / demand.mean_work(better.clone());
+    if times > LIGHTER {
+        let waiting = LIGHT_WAIT_S * demand.requests_per_second(better);
+        (least * times).min(waiting).max(least)
+    } else {
+        least
+    }
+}
+
 /// Two standard deviations of the slots that the better ranks hold, and never more than half.
 fn slots_to_keep(slots: f64, their_load: f64) -> f64 {
-    (2.0 * (slots * their_load).sqrt())
+    (2.0 * (slots * their_load.max(0.0)).sqrt())
         .round()
         .min((slots / 2.0).floor())
 }

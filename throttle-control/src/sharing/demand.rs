@@ -1,10 +1,13 @@
 //! Recent rates of offered and admitted work, per rank.
 
+use std::array;
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use throttle_common::admission::layout::budgets::{RANKS, Standing};
+use throttle_common::admission::layout::budgets::{Pool, RANKS, Rank, STANDINGS, Standing};
 
+pub(super) const VISITING: usize = Standing::Visiting as usize;
 pub(super) const QUIET: usize = Standing::Quiet as usize;
 pub(super) const AT_SHARE: usize = Standing::AtShare as usize;
 pub(super) const OVER_SHARE: usize = Standing::OverShare as usize;
@@ -16,11 +19,35 @@ const MEMORY: Duration = Duration::from_millis(300);
 /// A rank below this part of the whole is the fading trace of traffic that has stopped.
 const NEGLIGIBLE: f64 = 0.002;
 
-/// The cost that each rank offered, and had admitted, during one tick.
+/// The cost that each rank offered, and had admitted, and the requests that it offered.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RankCounts {
     pub offered: [u64; RANKS],
     pub admitted: [u64; RANKS],
+    requests: [u64; RANKS],
+}
+
+impl RankCounts {
+    pub fn read(budget: &Pool) -> Self {
+        let each = |count: fn(&Rank) -> u64| budget.ranks.each_ref().map(count);
+        Self {
+            offered: each(|it| it.offered_work_milli.load() / 1000),
+            admitted: each(|it| it.admitted_work_milli.load() / 1000),
+            requests: each(|it| it.offered.load()),
+        }
+    }
+
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        let less = |now: [u64; RANKS], then: [u64; RANKS]| {
+            array::from_fn(|rank| now[rank].saturating_sub(then[rank]))
+        };
+        Self {
+            offered: less(self.offered, earlier.offered),
+            admitted: less(self.admitted, earlier.admitted),
+            requests: less(self.requests, earlier.requests),
+        }
+    }
 }
 
 /// Counts smoothed into cost per second.
@@ -28,6 +55,7 @@ pub struct RankCounts {
 pub struct Demand {
     offered: [f64; RANKS],
     admitted: [f64; RANKS],
+    requests: [f64; RANKS],
 }
 
 impl Demand {
@@ -37,8 +65,9 @@ impl Demand {
             return;
         }
         let weight = 1.0 - (-seconds / MEMORY.as_secs_f64()).exp();
-        let rates = self.offered.iter_mut().chain(&mut self.admitted);
-        for (rate, &count) in rates.zip(counts.offered.iter().chain(&counts.admitted)) {
+        let rates = [&mut self.offered, &mut self.admitted, &mut self.requests];
+        let counts = [counts.offered, counts.admitted, counts.requests];
+        for (rate, count) in (rates.into_iter().flatten()).zip(counts.into_iter().flatten()) {
             *rate += weight * (count as f64 / seconds - *rate);
         }
     }
@@ -56,14 +85,28 @@ impl Demand {
         self.offered[..rank].iter().sum::<f64>() / self.admitted_per_second().max(f64::EPSILON)
     }
 
+    pub(super) fn load_of(&self, rank: usize) -> f64 {
+        self.load_before(rank + 1) - self.load_before(rank)
+    }
+
+    pub(super) fn requests_per_second(&self, ranks: Range<usize>) -> f64 {
+        self.requests[ranks].iter().sum()
+    }
+
+    /// Of a request that these ranks offer; not a number if they offer none.
+    pub(super) fn mean_work(&self, ranks: Range<usize>) -> f64 {
+        self.offered[ranks.clone()].iter().sum::<f64>() / self.requests_per_second(ranks)
+    }
+
     /// The rank at which capacity runs out: all better ones fit in what the pool is admitting.
-    /// When everything fits it is the worst rank with any traffic.
+    /// When everything fits it is the worst rank with any traffic. Too many visits are too many
+    /// newcomers, so it is never that of visits.
     pub(super) fn marginal_rank(&self) -> usize {
         let trace = self.offered_per_second() * NEGLIGIBLE;
         let last_active = self.offered.iter().rposition(|&rate| rate > trace);
         let last_active = last_active.unwrap_or_default();
-        (0..last_active)
-            .find(|rank| self.load_before(rank + 1) > 1.0)
-            .unwrap_or(last_active)
+        let rank = (0..last_active).find(|rank| self.load_before(rank + 1) > 1.0);
+        let rank = rank.unwrap_or(last_active);
+        rank.max(rank - rank % STANDINGS + QUIET)
     }
 }

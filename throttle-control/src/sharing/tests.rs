@@ -1,34 +1,33 @@
-//! Sharing in virtual time, against a model of the programs and of a server with eight workers.
+//! Sharing in virtual time, on the [`model`](super::model).
 
-use std::collections::VecDeque;
-
-use throttle_common::admission::debt::Debt;
-use throttle_common::admission::layout::budgets::{RANKS, Standing, rank};
 use throttle_common::admission::layout::rules::priority::{HIGH, LOW, NORMAL};
 
+use super::model::{Group, Model, Visit};
 use super::*;
+use crate::TICK;
 
-const TICK: Duration = Duration::from_millis(50);
 const WORKERS: usize = 8;
 const WARM_UP_S: f64 = 3.0;
 const MEASURED_S: f64 = 10.0;
 const WINDOWS: usize = 5;
 const ADAPTIVE: Limit = Limit {
     target: 11.0,
+    harmless: 300.0,
     hard: 1e9,
+    workers: Some(WORKERS as f64),
 };
 
-/// Principals that together offer `load` times capacity.
+/// Principals that together offer `load` times capacity, in single requests.
 #[derive(Clone, Copy)]
-struct Group {
+struct Crowd {
     principals: usize,
     load: f64,
     weight: f64,
     priority: u8,
 }
 
-fn group(principals: usize, load: f64) -> Group {
-    Group {
+fn group(principals: usize, load: f64) -> Crowd {
+    Crowd {
         principals,
         load,
         weight: 1.0,
@@ -36,56 +35,8 @@ fn group(principals: usize, load: f64) -> Group {
     }
 }
 
-#[derive(Default)]
-struct Pool {
-    demand: Demand,
-    fair_rate: FairRate,
-    signals: Signals,
-    counts: RankCounts,
-    ceilings: [u32; RANKS],
-    /// When each request in flight ends, earliest first.
-    ends: VecDeque<f64>,
-}
-
-impl Pool {
-    fn tick(&mut self, limit: Limit) {
-        let counts = std::mem::take(&mut self.counts);
-        let refused = counts.offered != counts.admitted;
-        self.signals.update(0.0, 1.0, refused, false, TICK);
-        let shedding = self.signals.shedding();
-        self.demand.update(&counts, TICK);
-        self.fair_rate.update(&counts, &self.demand, shedding, TICK);
-        self.ceilings = ceilings(limit, &self.demand, shedding);
-    }
-
-    fn offer(&mut self, now: f64, work_s: f64, group: Group, owed: &mut Debt) -> bool {
-        while self.ends.pop_front_if(|end| *end <= now).is_some() {}
-        let cost = self.fair_rate.unit_debt().as_secs_f64() / group.weight;
-        let most = self.fair_rate.share_debt().as_secs_f64();
-        let (now_ns, most_ns) = ((now * 1e9) as u64, (most * 1e9) as u64);
-        let debt = (owed.at(now_ns, most_ns) as f64 / 1e9).min(most + cost);
-        let standing = match debt {
-            _ if debt <= self.fair_rate.quiet_debt().as_secs_f64() => Standing::Quiet,
-            _ if debt <= most => Standing::AtShare,
-            _ => Standing::OverShare,
-        };
-        let rank = rank(group.priority, standing);
-        self.counts.offered[rank] += 1;
-        if self.ends.len() >= self.ceilings[rank] as usize {
-            return false;
-        }
-        self.counts.admitted[rank] += 1;
-        if standing != Standing::OverShare {
-            *owed = Debt::new(((debt + cost) * 1e9) as u64, now_ns, most_ns);
-        }
-        let ahead = self.ends.len().checked_sub(WORKERS);
-        (self.ends).push_back(ahead.map_or(now, |index| self.ends[index]) + work_s);
-        true
-    }
-}
-
 /// The part of capacity that each group gets.
-fn shares<const N: usize>(capacity: f64, limit: Limit, groups: [Group; N]) -> [f64; N] {
+fn shares<const N: usize>(capacity: f64, limit: Limit, groups: [Crowd; N]) -> [f64; N] {
     let windows = windows(capacity, limit, groups, 5);
     std::array::from_fn(|group| windows.iter().map(|it| it[group]).sum::<f64>() / WINDOWS as f64)
 }
@@ -94,34 +45,90 @@ fn shares<const N: usize>(capacity: f64, limit: Limit, groups: [Group; N]) -> [f
 fn windows<const N: usize>(
     capacity: f64,
     limit: Limit,
-    groups: [Group; N],
+    groups: [Crowd; N],
     seed: u64,
 ) -> [[f64; N]; WINDOWS] {
     let window_s = MEASURED_S / WINDOWS as f64;
-    let mut random = fastrand::Rng::with_seed(seed);
-    let mut debts = groups.map(|group| vec![Debt(0); group.principals]);
-    let load: f64 = groups.iter().map(|group| group.load).sum();
-    let (mut pool, mut served) = (Pool::default(), [[0.0; N]; WINDOWS]);
-    let (mut now, mut next_tick) = (0.0, 0.0);
-    while now < WARM_UP_S + MEASURED_S {
-        while next_tick <= now {
-            pool.tick(limit);
-            next_tick += TICK.as_secs_f64();
-        }
-        let mut pick = random.f64() * load;
-        let index = groups.iter().position(|group| {
-            pick -= group.load;
-            pick <= 0.0
-        });
-        let index = index.unwrap_or_default();
-        let owed = &mut debts[index][random.usize(..groups[index].principals)];
-        if pool.offer(now, WORKERS as f64 / capacity, groups[index], owed) && now >= WARM_UP_S {
-            served[((now - WARM_UP_S) / window_s) as usize][index] += 1.0 / capacity / window_s;
-        }
-        now -= (1.0 - random.f64()).ln() / (load * capacity);
+    let groups = groups.map(|it| Group {
+        weight: it.weight,
+        priority: it.priority,
+        ..Group::new(it.principals, it.load * capacity, WORKERS as f64 / capacity)
+    });
+    let seconds = WARM_UP_S + MEASURED_S;
+    let model = Model::run((WORKERS, capacity), limit, &groups, seconds, seed);
+    let mut served = [[0.0; N]; WINDOWS];
+    for visit in model.visits.iter().filter(|it| it.began_s >= WARM_UP_S) {
+        served[((visit.began_s - WARM_UP_S) / window_s) as usize][visit.group] +=
+            visit.served as f64 / capacity / window_s;
     }
     served
 }
+
+/// What one group saw after the warm-up.
+#[derive(Debug)]
+struct Seen {
+    /// The parts of the workers' time that went to it, and to its whole visits.
+    busy: f64,
+    useful: f64,
+    /// The part of its visits that were whole, and their median length.
+    whole: f64,
+    median_s: f64,
+}
+
+/// Under the limit that a controller finds for a server whose mean request takes `work_s`.
+fn serve<const N: usize>(
+    (workers, work_s): (usize, f64),
+    groups: [Group; N],
+    seed: u64,
+) -> [Seen; N] {
+    let (workers_f, capacity) = (workers as f64, workers as f64 / work_s);
+    let limit = Limit {
+        target: 1.25 * workers_f + 3.0,
+        harmless: workers_f + 0.75 * capacity,
+        hard: 1e9,
+        workers: Some(workers_f),
+    };
+    serve_under(limit, (workers, capacity), groups, seed)
+}
+
+fn serve_under<const N: usize>(
+    limit: Limit,
+    server: (usize, f64),
+    groups: [Group; N],
+    seed: u64,
+) -> [Seen; N] {
+    let seconds = 2.0 * MEASURED_S;
+    let model = Model::run(server, limit, &groups, WARM_UP_S + seconds, seed);
+    std::array::from_fn(|group| {
+        let is_measured = |it: &&Visit| it.group == group && it.began_s >= WARM_UP_S;
+        let all: Vec<_> = model.visits.iter().filter(is_measured).copied().collect();
+        let mut whole: Vec<_> = all.iter().filter(|it| it.refused == 0).copied().collect();
+        whole.sort_by(|a, b| a.lasted_s.total_cmp(&b.lasted_s));
+        let part = |visits: &[Visit]| {
+            let served: usize = visits.iter().map(|it| it.served).sum();
+            served as f64 * groups[group].work_s / seconds / server.0 as f64
+        };
+        Seen {
+            busy: part(&all),
+            useful: part(&whole),
+            whole: whole.len() as f64 / all.len() as f64,
+            median_s: whole
+                .get(whole.len() / 2)
+                .map_or(f64::NAN, |it| it.lasted_s),
+        }
+    })
+}
+
+/// Visitors who offer `load` times what four workers do at 20 ms each.
+fn pages(load: f64, first: usize, then: usize) -> Group {
+    Group {
+        first,
+        then,
+        ..Group::new(1000, load * 200.0 / (first + then) as f64, 0.02)
+    }
+}
+
+const SMALL: (usize, f64) = (4, 0.02);
 
 #[track_caller]
 fn assert_near<const N: usize>(found: [f64; N], wanted: [f64; N], tolerance: f64) {
@@ -143,7 +150,7 @@ fn asking_for_more_gets_a_backlogged_principal_little_more() {
 
 #[test]
 fn backlogged_principals_share_by_weight() {
-    let heavy = Group {
+    let heavy = Crowd {
         weight: 3.0,
         ..group(1, 1.5)
     };
@@ -159,7 +166,7 @@ fn shares_do_not_swing_from_one_moment_to_the_next() {
         (3000.0, 3.0, 3),
         (3000.0, 9.0, 4),
     ] {
-        let heavy = Group {
+        let heavy = Crowd {
             weight,
             ..group(1, 1.5)
         };
@@ -186,7 +193,7 @@ fn a_crowd_that_alone_exceeds_capacity_leaves_a_loud_source_next_to_nothing() {
 
 #[test]
 fn the_lowest_priority_is_refused_first() {
-    let with = |priority, group| Group { priority, ..group };
+    let with = |priority, group| Crowd { priority, ..group };
     let groups = [
         with(HIGH, group(1, 0.6)),
         group(20, 3.0),
@@ -200,9 +207,79 @@ fn a_fixed_limit_keeps_slots_for_the_quiet() {
     let fixed = Limit {
         target: 16.0,
         hard: 16.0,
+        ..ADAPTIVE
     };
     let found = shares(400.0, fixed, [group(4, 0.3), group(1, 3.0)]);
     assert_near(found, [0.3, 0.7], 0.02);
+}
+
+#[test]
+fn visitors_who_return_soon_are_served_wholly_too() {
+    for addresses in [300, 100, 50] {
+        for visitors in [pages(3.0, 1, 12), pages(2.0, 10, 0), pages(3.0, 1, 30)] {
+            let [seen] = serve(
+                SMALL,
+                [Group {
+                    addresses,
+                    ..visitors
+                }],
+                1,
+            );
+            assert!(seen.useful > 0.7, "{addresses}: {seen:?}");
+        }
+    }
+}
+
+#[test]
+fn a_fixed_limit_keeps_room_for_visits_but_not_from_workers() {
+    let fixed = |slots| Limit {
+        target: slots,
+        harmless: slots,
+        hard: slots,
+        workers: Some(4.0),
+    };
+    let [visitors] = serve_under(fixed(64.0), (4, 200.0), [pages(3.0, 1, 12)], 1);
+    assert!(visitors.useful > 0.75, "{visitors:?}");
+    let [crowd] = serve_under(fixed(5.0), (4, 200.0), [Group::new(300, 600.0, 0.02)], 1);
+    assert!(crowd.busy > 0.95, "{crowd:?}");
+}
+
+#[test]
+fn a_crowd_that_asks_steadily_gets_no_longer_queue() {
+    for addresses in [1, 20, 200, 1000] {
+        let [seen] = serve((8, 0.02), [Group::new(addresses, 1200.0, 0.02)], 1);
+        // The limit of 13 on 8 workers is 33 ms.
+        assert!(
+            seen.busy > 0.98 && seen.median_s < 0.035,
+            "{addresses}: {seen:?}"
+        );
+    }
+}
+
+#[test]
+fn pausing_between_bursts_gains_no_more_than_a_share() {
+    let bursts = Group {
+        first: 150,
+        ..Group::new(1, 1.0, 0.02)
+    };
+    let [bursts, steady] = serve(SMALL, [bursts, Group::new(4, 400.0, 0.02)], 1);
+    assert!(
+        bursts.busy < 0.25 && steady.busy > 0.7,
+        "{bursts:?} {steady:?}"
+    );
+}
+
+#[test]
+fn a_better_priority_comes_before_any_visit() {
+    let important = Group {
+        priority: HIGH,
+        ..Group::new(500, 100.0, 0.02)
+    };
+    let [important, visitors] = serve(SMALL, [important, pages(3.0, 1, 30)], 1);
+    assert!(
+        important.whole > 0.99 && visitors.useful > 0.35,
+        "{important:?} {visitors:?}"
+    );
 }
 
 #[test]

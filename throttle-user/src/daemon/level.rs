@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
@@ -13,16 +14,20 @@ use crate::api::admission::Level;
 
 pub const FILE_NAME: &str = "level";
 
+/// A raised level is written again this often, so that a reader can tell one that a crash left behind.
+const RENEWAL: Duration = Duration::from_secs(1);
+
 /// Writes the file now, and again whenever the level changes.
 pub fn spawn(run_dir: &Path, mut status: watch::Receiver<Arc<Status>>) {
     let path = run_dir.join(FILE_NAME);
-    let mut written = None;
+    let (mut written, mut written_at) = (None, Instant::now());
     let mut update = move |level: Level| {
-        if written.as_ref() != Some(&level) {
-            if let Err(error) = write(&path, &level) {
+        let has_changed = written.as_ref() != Some(&level);
+        if has_changed || (level.number > 0 && written_at.elapsed() >= RENEWAL) {
+            if let (Err(error), true) = (write(&path, &level), has_changed) {
                 log::warn!("cannot write {}: {error}", path.display());
             }
-            written = Some(level);
+            (written, written_at) = (Some(level), Instant::now());
         }
     };
     update(status.borrow().admission.level.clone());

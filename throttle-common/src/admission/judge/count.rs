@@ -1,7 +1,7 @@
 //! Counts verdicts, responses and bytes for the daemon.
 
-use super::quota;
 use super::request::{Need, Request};
+use super::{client, quota};
 use crate::admission::layout::records::{
     LastRefusal, MeterKey, NO_SERVICE, REASONS, Reason, Refused, Service,
 };
@@ -60,6 +60,7 @@ pub(super) fn turned_away(maps: &impl Maps, request: &mut Request) -> Option<()>
 /// The request is refused for good.
 #[inline(never)]
 pub fn refusal(maps: &impl Maps, request: &Request) -> Option<()> {
+    client::refuse(maps, request);
     by_reason(maps, request, |service| &service.refused)?;
     if request.service == NO_SERVICE {
         return None;
@@ -87,6 +88,7 @@ pub fn refusal(maps: &impl Maps, request: &Request) -> Option<()> {
 /// It would be, but for a dry run.
 #[inline(always)]
 pub(super) fn would_refuse(maps: &impl Maps, request: &Request) -> Option<()> {
+    client::refuse(maps, request);
     by_reason(maps, request, |service| &service.would_refuse)
 }
 

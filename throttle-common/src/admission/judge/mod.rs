@@ -2,17 +2,18 @@
 //! its pool. Facts come in and a verdict goes out; it touches no packet.
 
 pub mod classify;
+pub mod client;
 pub mod count;
 mod quota;
 pub mod remote;
 mod request;
 mod share;
 
-use self::request::BUSY_RETRY_NS;
 pub use self::request::{Need, Request};
 use super::layout::budgets::Pool;
 use super::layout::records::Reason;
 use super::memory::Kernel;
+use super::retry;
 use super::slots::{self, Ticket};
 use crate::gcra;
 
@@ -55,6 +56,9 @@ pub fn admit(kernel: &impl Kernel, request: &mut Request) -> Option<()> {
         (kernel.service(request.service)?.exempt).add(request.begun.into());
         return None;
     }
+    if request.keys.visitor != 0 {
+        client::admit(kernel, request);
+    }
     if request.need == Need::Room {
         return None;
     }
@@ -86,11 +90,18 @@ fn check(kernel: &impl Kernel, request: &mut Request) -> Option<bool> {
         request.in_flight = pool.in_flight.load().min(u16::MAX.into()) as u16;
         return Some(true);
     }
+    if pool.followed_since_ns.load() != 0 {
+        client::recognise(kernel, request, pool);
+    }
     // A SYN is offered work only if it is refused, since its requests are counted otherwise.
     if !request.is_repeat {
         share::rank(kernel, request, request.need != Need::Room);
     }
-    let is_admitted = enter(kernel, request, pool)?;
+    let is_admitted = if client::is_one_too_many(request, pool) {
+        refuse_as_busy(kernel, request, pool)
+    } else {
+        enter(kernel, request, pool)?
+    };
     if request.need == Need::Room {
         if !is_admitted {
             share::rank(kernel, request, true);
@@ -103,7 +114,7 @@ fn check(kernel: &impl Kernel, request: &mut Request) -> Option<bool> {
 
 #[inline(always)]
 fn is_open(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<bool> {
-    let off_at_level = u64::from(request.class.off_at_level);
+    let off_at_level = u64::from(request.class.off_at_level) * u64::from(request.at.is_attended);
     let paused_ns = pool
         .paused_until_ns
         .load()
@@ -122,11 +133,7 @@ fn is_open(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<b
 #[inline(never)]
 fn enter(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<bool> {
     let now_ns = request.at.now_ns;
-    let mut ceiling = request.rank_in(pool)?.ceiling.load();
-    let is_fixed_rate = request.need == Need::Rate && pool.is_fixed.load() != 0;
-    if (!request.at.is_daemon_alive && !is_fixed_rate) || request.is_unlimited {
-        ceiling = 0;
-    }
+    let mut ceiling = ceiling(request, pool)?;
     let has_room = match request.need {
         Need::Nothing | Need::Timing => true,
         Need::Room => {
@@ -141,7 +148,7 @@ fn enter(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<boo
         }
         Need::Slot if request.must_queue => is_spared(request, pool),
         Need::Slot => {
-            if request.is_first && ceiling != 0 {
+            if request.is_first && request.at.is_attended && ceiling != 0 {
                 ceiling = ceiling.wrapping_add(pool.fresh_headroom.load());
             }
             if request.tenant != 0 && !quota::enter(kernel, request)? {
@@ -153,7 +160,30 @@ fn enter(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<boo
     if !has_room {
         slots::expire_any(kernel, now_ns, kernel.random());
     }
-    Some(has_room || request.refuse(Reason::Busy, BUSY_RETRY_NS))
+    Some(has_room || refuse_as_busy(kernel, request, pool))
+}
+
+/// 0 is open.
+#[inline(always)]
+fn ceiling(request: &Request, pool: &Pool) -> Option<u64> {
+    let is_rate = request.need == Need::Rate;
+    let has_lapsed = !(request.at.is_daemon_alive || (is_rate && pool.is_fixed.load() != 0));
+    Some(if has_lapsed || request.is_unlimited {
+        0
+    } else if request.at.is_attended || is_rate {
+        request.rank_in(pool)?.ceiling.load()
+    } else {
+        pool.unattended_ceiling.load()
+    })
+}
+
+/// Always false. A request that was held before has been counted as refused work.
+#[inline(never)]
+fn refuse_as_busy(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> bool {
+    let (random, now_ns) = (kernel.random(), request.at.now_ns);
+    let work_milli = request.total_work_milli() * u64::from(!request.was_held);
+    let wait_ns = retry::wait_ns(pool, request.rank, work_milli, now_ns, random);
+    request.refuse(Reason::Busy, wait_ns.unwrap_or(0))
 }
 
 #[inline(always)]

@@ -2,14 +2,15 @@
 
 use bytemuck::Zeroable;
 
-use crate::admission::layout::budgets::{Pool, RANKS, Rank};
+use crate::admission::layout::budgets::{ClientKeys, Pool, RANKS, Rank};
 use crate::admission::layout::records::{Reason, Refusal};
 use crate::admission::layout::rules::{ClassRules, strictness};
 use crate::admission::segment::Moment;
+use crate::admission::visit::Part;
 use crate::{address::Address, masked};
 
 const NS_PER_S: u64 = 1_000_000_000;
-/// A full pool has room again within a request's time.
+/// For a limit that has room again within a request's time.
 pub(super) const BUSY_RETRY_NS: u64 = NS_PER_S;
 
 /// What a request needs of its pool.
@@ -39,6 +40,7 @@ pub struct Request {
     pub server: Address,
     /// Of each unit of its class's cost.
     pub work_milli: u64,
+    pub keys: ClientKeys,
     pub class: ClassRules,
     pub refusal: Refusal,
     /// Requests that begin and so need capacity, and those whose heads end and so are billed.
@@ -55,6 +57,7 @@ pub struct Request {
     pub(super) remote: u16,
     pub need: Need,
     pub rank: u8,
+    pub(super) part: Part,
     /// `client` is a proxy, and stands for many.
     pub is_proxy: bool,
     /// It came from a proxy, whoever `client` is.

@@ -6,12 +6,13 @@
 use super::quota;
 use super::request::Request;
 use crate::admission::debt::Debt;
-use crate::admission::layout::budgets::{self, Pool, SHARE_CELLS, Standing};
+use crate::admission::layout::budgets::{self, DEBT_CELLS, Pool, Standing};
 use crate::admission::layout::rules::{TenantRules, priority};
 use crate::admission::memory::Maps;
+use crate::admission::visit::Part;
 
 /// Keep a tenant's two debts apart from each other, and from every address's.
-const TENANT_SHARE: u64 = u64::MAX;
+pub(super) const TENANT_SHARE: u64 = u64::MAX;
 const TENANT_RESERVE: u64 = u64::MAX - 1;
 /// How much of its reserved share a tenant may use at once.
 const RESERVE_BURST_NS: u64 = 250_000_000;
@@ -20,8 +21,9 @@ const RESERVE_BURST_NS: u64 = 250_000_000;
 struct Draw {
     principal: u64,
     cost_ns: u64,
-    /// Beyond this debt nothing is added.
+    /// Beyond this debt nothing is added, unless it `may_overdraw`.
     allowed_ns: u64,
+    may_overdraw: bool,
     is_charged: bool,
 }
 
@@ -44,7 +46,9 @@ pub fn rank(maps: &impl Maps, request: &mut Request, is_offered: bool) -> Option
     request.rank = rank as u8;
     if is_offered {
         request.is_repeat = true;
-        (request.rank_in(pool)?.offered_work_milli).add(request.total_work_milli());
+        let rank = request.rank_in(pool)?;
+        rank.offered_work_milli.add(request.total_work_milli());
+        rank.offered.add_unlocked(request.begun.into());
     }
     Some(())
 }
@@ -79,6 +83,7 @@ fn is_reserved(
         principal: (request.at.host(maps)?.secret).hash(TENANT_RESERVE, request.tenant.into()),
         cost_ns,
         allowed_ns: RESERVE_BURST_NS.max(cost_ns),
+        may_overdraw: false,
         is_charged,
     };
     Some(debt_ns(maps, request, &draw) <= draw.allowed_ns)
@@ -105,9 +110,11 @@ fn standing(
             .wrapping_mul(request.total_work_milli())
             .checked_div(rules.weight_milli.into())?,
         allowed_ns: pool.share_debt_ns.load(),
+        may_overdraw: request.part == Part::Rest,
         is_charged,
     };
     Some(match debt_ns(maps, request, &draw) {
+        _ if request.part == Part::Rest => Standing::Visiting,
         debt_ns if debt_ns > draw.allowed_ns => Standing::OverShare,
         debt_ns if debt_ns > pool.quiet_debt_ns.load() => Standing::AtShare,
         _ => Standing::Quiet,
@@ -120,17 +127,16 @@ fn debt_ns(maps: &impl Maps, request: &Request, draw: &Draw) -> u64 {
     let hash = request.at.host(maps).map_or(0, |host| {
         host.secret.hash(draw.principal, request.pool.into())
     });
-    let cell = |bits: u64| maps.share((bits % SHARE_CELLS as u64) as u32);
+    let cell = |bits: u64| maps.share((bits % DEBT_CELLS as u64) as u32);
     let (Some(first), Some(second)) = (cell(hash), cell(hash >> 32)) else {
         return 0;
     };
-    let most_ns = draw.allowed_ns.wrapping_add(draw.cost_ns);
     let (now_ns, allowed_ns) = (request.at.now_ns, draw.allowed_ns);
-    let owed_ns = |word: u64| Debt(word).at(now_ns, allowed_ns).min(most_ns);
+    let owed_ns = |word: u64| Debt(word).at(now_ns, allowed_ns);
     let (first_ns, second_ns) = (owed_ns(first.load()), owed_ns(second.load()));
     let debt_ns = first_ns.min(second_ns);
     if draw.is_charged {
-        let added_ns = if debt_ns > draw.allowed_ns {
+        let added_ns = if debt_ns > draw.allowed_ns && !draw.may_overdraw {
             0
         } else {
             draw.cost_ns

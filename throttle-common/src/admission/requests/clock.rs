@@ -1,9 +1,12 @@
 //! One request's slot, and the sample that it leaves.
 
 use crate::admission::flow::{InFlight, Phase};
+use crate::admission::judge::client;
+use crate::admission::layout::classes::USUAL_WORK_MILLI;
 use crate::admission::layout::records::{Sample, outcome};
 use crate::admission::memory::Kernel;
 use crate::admission::slots::{self, Stage, Terms, Ticket};
+use crate::admission::work;
 
 impl InFlight {
     #[inline(always)]
@@ -71,10 +74,38 @@ pub fn finish(kernel: &impl Kernel, open: &mut InFlight, now_ns: u64) -> bool {
     let had_lapsed = open.takes_slot && !had_slot && open.phase as u8 <= Phase::Responding as u8;
     open.flags |= u8::from(had_lapsed) * Sample::OUTLIVED_LEASE;
     if open.worked_ns != 0 {
+        if open.client.visitor | open.client.principal != 0 {
+            tell_client(kernel, open, now_ns);
+        }
         sample(kernel, open, now_ns);
     }
     (open.phase, open.first_byte_ns, open.worked_ns) = (Phase::Done, 0, 0);
     true
+}
+
+/// Notes the answer in its client's visit, and what it took. That is no more than the time for which it
+/// could hold a slot, so a long poll is not taken for work.
+#[inline(never)]
+fn tell_client(kernel: &impl Kernel, open: &InFlight, now_ns: u64) -> Option<()> {
+    if !open.gives_sample {
+        return None;
+    }
+    if let Some(visitor) = client::visitor(kernel, open.client) {
+        visitor.answer(now_ns);
+    }
+    let usage = client::usage(kernel, open.client).filter(|_| open.takes_slot)?;
+    let pool = kernel.pool(open.pool.into())?;
+    let class = kernel.class(open.class.into())?;
+    let lease_ns = match class.lease_ns.load() {
+        0 => slots::lease_ns(pool, true),
+        set_ns => set_ns,
+    };
+    let took_ns = work::took_ns(pool, open.asked_ns, open.worked_ns).min(lease_ns);
+    match class.work_milli.load() {
+        0 => usage.add(pool, took_ns, USUAL_WORK_MILLI),
+        work_milli => usage.add(pool, took_ns, work_milli),
+    }
+    Some(())
 }
 
 /// Its connection has closed before its response ended. False if that was known.

@@ -70,7 +70,7 @@ pub fn admit(
     }
     (new.class, new.tenant, new.pool) = (request.learned, request.tenant, request.pool);
     (new.takes_slot, new.concurrency) = (request.need == Need::Slot, request.in_flight);
-    new.is_strict = request.is_strict();
+    (new.is_strict, new.client) = (request.is_strict(), request.keys);
     if new.takes_slot {
         take_slot(kernel, new, Stage::Arriving, now_ns);
     }

@@ -151,7 +151,7 @@ impl Escalation {
                 capacity: capacity * round.elapsed.as_secs_f64(),
                 ordinary: None,
                 is_quiet: last.reason != Reason::Busy as u8
-                    || usize::from(last.rank) % STANDINGS == Standing::Quiet as usize,
+                    || usize::from(last.rank) % STANDINGS <= Standing::Quiet as usize,
             };
             followed.push((address, source, service.pool_id, conduct));
         }

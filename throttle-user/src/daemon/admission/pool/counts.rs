@@ -4,9 +4,9 @@ use std::array;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use throttle_common::admission::layout::budgets::Pool as Budget;
+use throttle_common::admission::layout::budgets::{PRIORITIES, Pool as Budget};
 
-use crate::control::sharing::RankCounts;
+use crate::control::sharing::{RankCounts, VisitCounts};
 
 /// As long as the controllers' own gauges remember.
 const MEMORY: Duration = Duration::from_millis(400);
@@ -21,7 +21,10 @@ pub struct Counts {
     pub completed: u64,
     pub switched_off_cost: u64,
     pub retry_afters: u64,
+    pub took_ns: u64,
+    pub took_work_milli: u64,
     pub ranks: RankCounts,
+    pub visits: [VisitCounts; PRIORITIES],
 }
 
 impl Counts {
@@ -32,32 +35,25 @@ impl Counts {
             completed: budget.completed.load(),
             switched_off_cost: budget.switched_off_cost.load(),
             retry_afters: budget.retry_after_count.load(),
-            ranks: RankCounts {
-                admitted: budget
-                    .ranks
-                    .each_ref()
-                    .map(|it| it.admitted_work_milli.load() / 1000),
-                offered: budget
-                    .ranks
-                    .each_ref()
-                    .map(|it| it.offered_work_milli.load() / 1000),
-            },
+            took_ns: budget.took_ns.load(),
+            took_work_milli: budget.took_work_milli.load(),
+            ranks: RankCounts::read(budget),
+            visits: budget.visits.each_ref().map(VisitCounts::read),
         }
     }
 
     pub fn since(&self, earlier: &Self) -> Self {
         let less = u64::saturating_sub;
-        let (now, then) = (&self.ranks, &earlier.ranks);
         Self {
             admitted: less(self.admitted, earlier.admitted),
             refused: less(self.refused, earlier.refused),
             completed: less(self.completed, earlier.completed),
             switched_off_cost: less(self.switched_off_cost, earlier.switched_off_cost),
             retry_afters: less(self.retry_afters, earlier.retry_afters),
-            ranks: RankCounts {
-                offered: array::from_fn(|rank| less(now.offered[rank], then.offered[rank])),
-                admitted: array::from_fn(|rank| less(now.admitted[rank], then.admitted[rank])),
-            },
+            took_ns: less(self.took_ns, earlier.took_ns),
+            took_work_milli: less(self.took_work_milli, earlier.took_work_milli),
+            ranks: self.ranks.since(&earlier.ranks),
+            visits: array::from_fn(|index| self.visits[index].since(&earlier.visits[index])),
         }
     }
 }

@@ -25,7 +25,8 @@ impl Pool {
     pub(super) fn enforce(&self, budgets: &Budgets, with_classes: bool, now_ns: u64) {
         let (budget, decision) = (&budgets.pools[self.id], &self.decision);
         if with_classes {
-            (self.classes).enforce(budgets, self.state.limiter.controller(), self.weighs_work);
+            let controller = self.state.limiter.controller();
+            (self.classes).enforce(budgets, controller, controller.is_some());
         }
         let spared = Some(decision.spared_per_second).filter(|it| *it > 0.0);
         (budget.spared_interval_ns).store(spared.map_or(0, interval_ns));
@@ -47,6 +48,7 @@ impl Pool {
 
         self.enforce_limit(budget);
         self.enforce_shares(budget);
+        self.follow_clients(budget, now_ns);
     }
 
     fn enforce_limit(&self, budget: &Budget) {
@@ -58,11 +60,14 @@ impl Pool {
                 (per_second.map(|it| burst(it, is_fixed)), per_second)
             }
         };
-        let demand = &self.state.demand;
-        let by_rank = limit.map_or([0; RANKS], |it| ceilings(it, demand, self.is_shedding()));
+        let (demand, visits) = (&self.state.demand, &self.state.visits);
+        let by_rank = limit.map_or([0; RANKS], |it| {
+            ceilings(it, demand, visits, self.is_shedding())
+        });
         for (rank, ceiling) in budget.ranks.iter().zip(by_rank) {
             rank.ceiling.store(ceiling.into());
         }
+        (budget.unattended_ceiling).store(self.decision.unattended_limit.map_or(0, u64::from));
         let highest = f64::from(by_rank[0]);
         let headroom = limit.map_or(0.0, |it| it.target.min(it.hard - highest));
         budget.fresh_headroom.store(headroom as u64);
@@ -83,10 +88,34 @@ impl Pool {
         (budget.capacity_cost_ns).store(capacity_cost_ns.unwrap_or_default());
     }
 
+    /// With no limit there is nobody to choose between, and a request is spared the work.
+    fn follow_clients(&self, budget: &Budget, now_ns: u64) {
+        let state = &self.state;
+        if self.limit.is_none() || self.is_outbound || state.limiter.unit() != Unit::InFlight {
+            budget.followed_since_ns.store(0);
+            return budget.drain_ns.store(0);
+        }
+        budget.followed_since_ns.compare_exchange(0, now_ns).ok();
+        budget.quick_ns.store(nanoseconds(state.work.quick()));
+        budget.usual_ns.store(nanoseconds(state.work.usual()));
+        let drain_ns = self.capacity().map_or(0, interval_ns);
+        budget.drain_ns.store(drain_ns);
+        let capacity = self.capacity().filter(|_| self.is_shedding());
+        let capacity = capacity.map(|it| it.max(state.demand.admitted_per_second()));
+        for (priority, visits) in budget.visits.iter().enumerate() {
+            let rest = capacity.map(|it| state.visits.rest_time(priority, it));
+            visits.rest_ns.store(rest.map_or(0, nanoseconds));
+        }
+    }
+
     fn slots(&self, target: f64) -> Limit {
         let hard = self.fixed_limit().or(self.config.max_limit);
-        let hard = hard.unwrap_or(u32::MAX).into();
-        Limit { target, hard }
+        Limit {
+            target,
+            harmless: self.decision.unattended_limit.map_or(target, f64::from),
+            hard: hard.unwrap_or(u32::MAX).into(),
+            workers: self.decision.workers.map(f64::from),
+        }
     }
 }
 
@@ -97,6 +126,8 @@ pub fn open_wide(budget: &Budget) {
         &budget.interval_ns,
         &budget.paused_until_ns,
         &budget.queue_wait_ns,
+        &budget.followed_since_ns,
+        &budget.unattended_ceiling,
     ];
     ceilings.chain(others).for_each(|word| word.store(0));
 }
@@ -109,7 +140,12 @@ fn burst(per_second: f64, is_fixed: bool) -> Limit {
         let target = (per_second * BURST.as_secs_f64()).max(MIN_BURST);
         (target, u32::MAX.into())
     };
-    Limit { target, hard }
+    Limit {
+        target,
+        harmless: target,
+        hard,
+        workers: None,
+    }
 }
 
 fn interval_ns(per_second: f64) -> u64 {

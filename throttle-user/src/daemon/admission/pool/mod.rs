@@ -24,7 +24,7 @@ use self::logins::Logins;
 use super::limiter::Limiter;
 use super::retry_after;
 use crate::api::admission::Unit;
-use crate::control::sharing::{Demand, FairRate, Signal, Signals};
+use crate::control::sharing::{Demand, FairRate, Signal, Signals, Visits, Work};
 use crate::control::{ClassCounts, Confidence, Decision, Outcome, Pending, Sample, Window};
 use crate::kernel::admission::Budgets;
 use crate::policy::tables::admission::Ids;
@@ -45,6 +45,8 @@ pub struct PoolState {
     limiter: Limiter,
     demand: Demand,
     fair_rate: FairRate,
+    visits: Visits,
+    work: Work,
     signals: Signals,
     logins: Logins,
     traffic: Traffic,
@@ -57,7 +59,7 @@ pub struct Pool {
     config: policy::Pool,
     is_outbound: bool,
     is_dry_run: bool,
-    /// Whether shares count each class's measured work. Costs that the operator gave routes come first.
+    /// Whether all its work is measured, and so averages 1 a request: no route has a cost.
     weighs_work: bool,
     classes: Classes,
     first_byte: RecentMean,
@@ -144,6 +146,7 @@ impl Pool {
         self.first_byte.add(sample.first_byte_ns);
         self.last_byte.add(sample.last_byte_ns);
         let latency = Duration::from_nanos(sample.latency_ns);
+        self.state.work.add_latency(latency);
         let mut ended = Sample::new(sample.class.into(), latency, sample.in_flight.into());
         ended.outcome = match sample.outcome {
             outcome::FAILED => Outcome::Failed,
@@ -180,6 +183,9 @@ impl Pool {
             (state.signals).update(load, soft_limit, new.refused > 0, is_degraded, elapsed);
         state.demand.update(&new.ranks, elapsed);
         (state.fair_rate).update(&new.ranks, &state.demand, state.signals.shedding(), elapsed);
+        state.visits.update(&new.visits, elapsed);
+        let took = Duration::from_nanos(new.took_ns);
+        (state.work).update(took, new.took_work_milli as f64 / 1000.0, elapsed);
 
         self.enforce(
             budgets,

@@ -1,0 +1,46 @@
+//! The yardsticks by which the kernel tells what a client's requests take.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A quick request is quicker than all but this part. It has seldom waited for a worker.
+const QUICK_PART: f64 = 0.1;
+/// One latency moves that figure by at most this part of itself.
+const STEP: f64 = 0.05;
+
+/// The usual time follows the work of this many requests, or a second's if that is more.
+const MEMORY_WORK: f64 = 100.0;
+const MEMORY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Work {
+    quick_s: Option<f64>,
+    took_s: f64,
+    work: f64,
+}
+
+impl Work {
+    pub fn add_latency(&mut self, latency: Duration) {
+        let latency_s = latency.as_secs_f64().max(1e-6);
+        let quick_s = self.quick_s.get_or_insert(latency_s);
+        *quick_s *= 1.0 + STEP * (QUICK_PART - f64::from(latency_s < *quick_s));
+    }
+
+    /// Takes what the requests that ended in one tick took, and their classes' work.
+    pub fn update(&mut self, took: Duration, work: f64, elapsed: Duration) {
+        let kept = (-elapsed.div_duration_f64(MEMORY).min(work / MEMORY_WORK)).exp();
+        self.took_s = self.took_s * kept + took.as_secs_f64();
+        self.work = self.work * kept + work;
+    }
+
+    /// The latency of a quick request; zero before the first.
+    pub fn quick(&self) -> Duration {
+        Duration::try_from_secs_f64(self.quick_s.unwrap_or_default()).unwrap_or_default()
+    }
+
+    /// What a usual request takes; zero before the first.
+    pub fn usual(&self) -> Duration {
+        Duration::try_from_secs_f64(self.took_s / self.work).unwrap_or_default()
+    }
+}

@@ -52,6 +52,8 @@ spec:
             - {name: config, mountPath: /etc/throttle, readOnly: true}
             - {name: run, mountPath: /run/throttle, mountPropagation: Bidirectional}
             - {name: state, mountPath: /var/lib/throttle}
+            # To measure the CPU of pods, whichever cgroup namespace the runtime gives this one.
+            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
       volumes:
         - name: config
           configMap: {name: throttle}
@@ -59,3 +61,5 @@ spec:
           hostPath: {path: /run/throttle, type: DirectoryOrCreate}
         - name: state
           hostPath: {path: /var/lib/throttle, type: DirectoryOrCreate}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup, type: Directory}

@@ -52,6 +52,7 @@ fn its_config_runs_and_covers_the_ports_that_other_hosts_reach() {
     for words in [
         "privileges",
         "accepts every program",
+        "queue time can be measured",
         "srv0: driver veth, MTU 1500",
     ] {
         assert!(finding(&report, words).0.starts_with("ok"), "{report}");

@@ -8,5 +8,6 @@ mod doctor;
 mod guest;
 mod interfaces;
 mod lifecycle;
+mod measuring;
 mod package;
 mod support;

@@ -39,6 +39,8 @@ pub struct Flow {
 pub(super) struct Connection {
     /// Tells it from every other, and from a later one on the same ports.
     pub id: u64,
+    /// The cookie of the server's socket; 0 if none is known on this host.
+    pub socket: u64,
     pub client: Half,
     pub server: Half,
     /// 1 while it counts against `counted_source`.
@@ -100,6 +102,7 @@ pub struct HalfOpen {
     /// A [`Proof`](super::tcp::handshake::Proof).
     pub(super) proof: Word,
     pub(super) way_back: [Word; 2],
+    pub(super) socket: Word,
 }
 
 /// Whose connection it is, under the policy of `generation`.
@@ -149,6 +152,8 @@ pub struct InFlight {
     pub(super) ticket: Word,
     /// When its latest byte came.
     pub(super) asked_ns: u64,
+    /// When the server read it. A time before `asked_ns` is an earlier request's.
+    pub(super) read_ns: u64,
     /// 0 until the response begins.
     pub(super) first_byte_ns: u64,
     /// When the server was last seen to work on it; 0 if it was not.

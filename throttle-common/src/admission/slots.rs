@@ -86,7 +86,7 @@ impl Ticket {
     }
 
     #[inline(always)]
-    const fn index(self) -> u32 {
+    pub const fn index(self) -> u32 {
         self.0 as u32 & 0xffff
     }
 

@@ -4,6 +4,7 @@
 //! verifier no packet pointers to follow.
 
 use aya_ebpf::bindings::{BPF_F_INGRESS, BPF_F_PSEUDO_HDR};
+use aya_ebpf::helpers::generated::bpf_get_socket_cookie;
 use aya_ebpf::helpers::{
     bpf_clone_redirect, bpf_l4_csum_replace, bpf_redirect, bpf_skb_change_head,
     bpf_skb_change_tail, bpf_skb_load_bytes, bpf_skb_store_bytes,
@@ -57,6 +58,12 @@ impl Frame for Run {
     fn is_from_socket(&self) -> bool {
         // SAFETY: the context is valid for the whole run.
         unsafe { (&raw const (*self.0).ingress_ifindex).read_volatile() == 0 }
+    }
+
+    #[inline(always)]
+    fn socket(&self) -> u64 {
+        // SAFETY: the context is valid for the whole run.
+        unsafe { bpf_get_socket_cookie(self.0.cast()) }
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use throttle_common::admission::hook::Scratch;
 use throttle_common::admission::layout::budgets::{Pool, SHARE_CELLS, Tenant};
 use throttle_common::admission::layout::classes::{Class, MAX_LEARNED_CLASSES};
 use throttle_common::admission::layout::flow::{FlowKey, MAX_FLOWS};
+use throttle_common::admission::layout::reads::{READ_CELLS, Read};
 use throttle_common::admission::layout::records::{
     MAX_METERS, Meter, MeterKey, REFUSED_ENTRIES, Refused, SAMPLE_RING_BYTES, Sample, Service,
     WAKE_RING_BYTES,
@@ -75,6 +76,14 @@ static REFUSED: Array<Refused, REFUSED_ENTRIES, SHARED> = Array::new();
 static SAMPLES: RingBuf<Sample, SAMPLE_RING_BYTES> = RingBuf::new();
 #[btf_map]
 static QUEUE_WAKES: RingBuf<u32, WAKE_RING_BYTES> = RingBuf::new();
+
+#[btf_map]
+pub static READS: Array<Read, READ_CELLS, SHARED> = Array::new();
+#[btf_map]
+static SLOT_READS: Array<Word, MAX_SLOTS, SHARED> = Array::new();
+/// By pool: the id of the cgroup that last read one of its requests.
+#[btf_map]
+pub static READERS: Array<Word, MAX_POOLS, SHARED> = Array::new();
 
 #[btf_map]
 static HALF_OPEN: Array<HalfOpen, HALF_OPEN_CELLS> = Array::new();
@@ -223,6 +232,16 @@ impl Maps for Run {
     fn emit(&self, sample: &Sample) {
         // The daemon sees from the pool's count that samples were lost.
         let _ = SAMPLES.output(sample, BPF_RB_NO_WAKEUP.into());
+    }
+
+    #[inline(always)]
+    fn socket_read(&self, index: u32) -> Option<&Read> {
+        READS.get(index)
+    }
+
+    #[inline(always)]
+    fn slot_read(&self, index: u32) -> Option<&Word> {
+        SLOT_READS.get(index)
     }
 
     #[inline(always)]

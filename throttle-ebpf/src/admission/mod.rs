@@ -2,6 +2,7 @@
 
 mod frame;
 mod maps;
+mod reads;
 mod stack;
 mod stages;
 mod trace;

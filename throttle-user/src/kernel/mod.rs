@@ -1,6 +1,7 @@
 //! Programs, maps and links: the only code that knows aya.
 
 pub mod admission;
+pub mod cgroup;
 mod clock;
 mod device;
 mod filter;
@@ -157,11 +158,11 @@ impl Kernel {
         hooks.set(Hook::Release, &device, &self.programs)
     }
 
-    /// Fails unless this kernel accepts every program. It tries all, so that the debug log has
-    /// each refusal.
+    /// Fails unless this kernel accepts every program that handles packets. It tries all, so that
+    /// the debug log has each refusal.
     pub fn verify_programs(&self) -> Result<()> {
         let mut outcome = Ok(());
-        for name in self.programs.names() {
+        for name in self.programs.packet_programs() {
             outcome = outcome.and(self.programs.descriptor(&name).map(drop));
         }
         outcome

@@ -5,7 +5,7 @@ use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{Map, MapData};
-use aya::programs::{self, ProgramFd, SchedClassifier};
+use aya::programs::{self, BtfTracePoint, ProgramFd, SchedClassifier};
 use aya::{Ebpf, TestRun, TestRunOptions, TestRunResult};
 
 use super::support;
@@ -18,9 +18,10 @@ impl Programs {
         Self(Arc::new(RwLock::new(ebpf)))
     }
 
-    pub fn names(&self) -> Vec<String> {
+    pub fn packet_programs(&self) -> Vec<String> {
         self.read()
             .programs()
+            .filter(|(_, it)| !matches!(it, programs::Program::BtfTracePoint(_)))
             .map(|(name, _)| name.to_owned())
             .collect()
     }
@@ -52,6 +53,15 @@ impl Programs {
             .program_mut(name)
             .context("no such program")?
             .try_into()?)
+    }
+
+    pub fn with_tracepoint<T>(
+        &self,
+        name: &str,
+        act: impl FnOnce(&mut BtfTracePoint) -> Result<T>,
+    ) -> Result<T> {
+        let mut ebpf = self.write();
+        act((ebpf.program_mut(name).context("no such program")?).try_into()?)
     }
 
     pub fn runnable(&self, name: &str) -> Result<Program> {

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use aya::EbpfLoader;
 use aya::programs::Program;
+use aya::{Btf, EbpfLoader};
 
 use super::stack::CallGraph;
 use crate::process::Run;
@@ -15,6 +15,9 @@ use crate::toolchain;
 /// One frame and 64 bytes under the verifier's limits, so that the next feature has room.
 const MAX_FRAMES: u32 = 7;
 const MAX_STACK_BYTES: u32 = 448;
+
+/// That of the one tracing program.
+const TRACEPOINT: &str = "tcp_rcv_space_adjust";
 
 /// Loads each program, without attaching it, and prints a table. Needs root.
 pub fn report(object: &Path) -> Result<()> {
@@ -60,7 +63,8 @@ fn verify(program: &mut Program) -> Result<u32> {
     match program {
         Program::Xdp(program) => program.load()?,
         Program::SchedClassifier(program) => program.load()?,
-        _ => bail!("it is neither an XDP nor a TC program"),
+        Program::BtfTracePoint(program) => program.load(TRACEPOINT, &Btf::from_sys_fs()?)?,
+        _ => bail!("it is no XDP, TC or tracing program"),
     }
     (program.info()?.verified_instruction_count())
         .context("this kernel does not count instructions")

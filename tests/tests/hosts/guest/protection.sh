@@ -10,10 +10,12 @@ RUST_LOG=throttle=debug throttle doctor >/tmp/report 2>/tmp/log || true
 if grep -B 30 'verification time' /tmp/log; then exit 1; fi
 cat /tmp/report
 grep -q 'accepts every program' /tmp/report
+grep -q 'queue time can be measured' /tmp/report
 grep -q '^problem .*ingress. qdisc' /tmp/report
 
 THROTTLE_BINARY=/usr/bin/throttle host-tests --exact --include-ignored \
     containers::programs_inside_a_container_go_with_the_daemon \
     direct_return::refusals_bypass_an_ipip_or_gue_tunnel \
-    lifecycle::a_crash_opens_no_gap_and_a_stop_leaves_nothing | tee /tmp/results
-grep -q 'ok. 3 passed' /tmp/results
+    lifecycle::a_crash_opens_no_gap_and_a_stop_leaves_nothing \
+    measuring::queue::each_request_of_a_connection_has_its_own_wait_even_after_a_syn_cookie | tee /tmp/results
+grep -q 'ok. 4 passed' /tmp/results

@@ -9,6 +9,7 @@ use crate::admission::layout::flow::FlowKey;
 use crate::admission::layout::records::{MeterKey, NO_SERVICE};
 use crate::admission::memory::Kernel;
 use crate::admission::protocol::{Event, Side, Speaks};
+use crate::admission::requests::reads;
 use crate::admission::segment::Segment;
 use crate::admission::tcp::stream::{self, Fresh, Progress};
 use crate::admission::tcp::{connections, table};
@@ -24,6 +25,7 @@ pub fn follow_policy(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow) {
 /// What the segment's numbers tell, whatever becomes of its payload.
 #[inline(never)]
 pub fn before_payload(kernel: &impl Kernel, segment: &Segment, fresh: &Fresh, flow: &mut Flow) {
+    reads::collect(kernel, flow);
     if fresh.missed_of_client != 0 {
         skip(kernel, segment, flow, Side::Client, fresh.missed_of_client);
     }
@@ -100,6 +102,9 @@ pub fn after_payload(
 ) -> bool {
     let progress = stream::accept(segment, fresh, &mut flow.tcp);
     let is_over = progress == Progress::Ends;
+    if fresh.payload_length != 0 {
+        reads::follow(kernel, segment, flow);
+    }
     // The bytes of a head wait until it has said whose they are.
     if !(segment.is_from_client() && flow.conversation.head.is_pending) {
         meter(kernel, segment, flow, segment.side);

@@ -3,6 +3,7 @@
 pub mod budgets;
 pub mod classes;
 pub mod flow;
+pub mod reads;
 pub mod records;
 pub mod remotes;
 pub mod rules;

@@ -29,6 +29,8 @@ pub struct Sample {
     /// From the request's last byte to the response's first, and to its last; 0 if it had none.
     pub first_byte_ns: u64,
     pub last_byte_ns: u64,
+    /// When the server was last seen to read a request of its connection; 0 if it never was.
+    pub read_ns: u64,
     /// In its pool when it was admitted, itself included.
     pub in_flight: u16,
     pub pool: u16,
@@ -51,6 +53,19 @@ impl Sample {
 
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
+    }
+
+    /// When the request's last byte came.
+    pub fn asked_ns(&self) -> u64 {
+        self.finished_ns.saturating_sub(self.latency_ns)
+    }
+
+    /// From then until the server read it, if that was seen.
+    pub fn unread_ns(&self) -> Option<u64> {
+        let is_seen = self.read_ns != 0 && self.read_ns <= self.finished_ns;
+        self.read_ns
+            .checked_sub(self.asked_ns())
+            .filter(|_| is_seen)
     }
 }
 

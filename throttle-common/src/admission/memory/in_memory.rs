@@ -17,6 +17,7 @@ use crate::admission::flow::{Flow, HalfOpen, Stream};
 use crate::admission::layout::budgets::{Pool, Tenant};
 use crate::admission::layout::classes::Class;
 use crate::admission::layout::flow::FlowKey;
+use crate::admission::layout::reads::Read;
 use crate::admission::layout::records::{Meter, MeterKey, Refused, Sample, Service};
 use crate::admission::layout::remotes::Remote;
 use crate::admission::layout::rules::{
@@ -79,6 +80,8 @@ pub struct InMemory {
     refused: Sparse<u32, Refused>,
     remotes: Sparse<u32, Remote>,
     meters: Sparse<MeterKey, Meter>,
+    reads: Sparse<u32, Read>,
+    slot_reads: Sparse<u32, Word>,
     half_open: Sparse<u32, HalfOpen>,
     streams: Sparse<u32, Stream>,
     channels: Sparse<u64, Channel>,
@@ -132,6 +135,8 @@ impl InMemory {
             refused: Sparse::default(),
             remotes: Sparse::default(),
             meters: Sparse::default(),
+            reads: Sparse::default(),
+            slot_reads: Sparse::default(),
             half_open: Sparse::default(),
             streams: Sparse::default(),
             channels: Sparse::default(),
@@ -262,6 +267,14 @@ impl Maps for InMemory {
         self.samples.borrow_mut().push(*sample);
     }
 
+    fn socket_read(&self, index: u32) -> Option<&Read> {
+        Some(self.reads.get(index))
+    }
+
+    fn slot_read(&self, index: u32) -> Option<&Word> {
+        Some(self.slot_reads.get(index))
+    }
+
     fn half_open(&self, index: u32) -> Option<&HalfOpen> {
         Some(self.half_open.get(index))
     }
@@ -363,6 +376,10 @@ impl Frame for InMemory {
 
     fn is_from_socket(&self) -> bool {
         true
+    }
+
+    fn socket(&self) -> u64 {
+        1
     }
 
     fn load(&self, offset: u32, length: u32, window: &mut Window) -> Option<()> {

@@ -11,6 +11,7 @@ pub use bytemuck::Pod;
 
 use super::flow::{Flow, HalfOpen, Stream};
 use super::layout::flow::FlowKey;
+use super::layout::reads::Read;
 use super::layout::records::{Meter, MeterKey, Refused, Sample, Service};
 use super::layout::remotes::Remote;
 use super::layout::rules::{
@@ -45,6 +46,10 @@ pub trait Maps: Ledger {
     /// Makes the entry if there is none.
     fn meter(&self, key: MeterKey) -> Option<&Meter>;
     fn emit(&self, sample: &Sample);
+
+    fn socket_read(&self, index: u32) -> Option<&Read>;
+    /// By a slot's index: that of its request's [`Read`].
+    fn slot_read(&self, index: u32) -> Option<&Word>;
 
     fn half_open(&self, index: u32) -> Option<&HalfOpen>;
     #[expect(clippy::mut_from_ref, reason = "the entry lives in a map")]
@@ -88,6 +93,8 @@ pub trait Frame: Bytes {
     fn ifindex(&self) -> u32;
     /// False for a frame that this host has received, and sends on.
     fn is_from_socket(&self) -> bool;
+    /// The cookie of the socket that sends it; 0 if it has none.
+    fn socket(&self) -> u64;
     fn load(&self, offset: u32, length: u32, window: &mut Window) -> Option<()>;
     fn store(&self, offset: u32, length: u32, window: &Window) -> Option<()>;
     fn write<T: Pod>(&self, offset: u32, value: &T) -> Option<()>;

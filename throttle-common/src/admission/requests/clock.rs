@@ -147,6 +147,7 @@ pub fn sample(kernel: &impl Kernel, open: &mut InFlight, ended_ns: u64) -> Optio
         latency_ns: open.worked_ns.saturating_sub(open.asked_ns),
         first_byte_ns: open.first_byte_ns.saturating_sub(open.asked_ns),
         last_byte_ns: ended_ns.saturating_sub(open.asked_ns),
+        read_ns: open.read_ns,
         in_flight: open.concurrency,
         pool: open.pool,
         class: open.class,

@@ -4,6 +4,7 @@
 //! network or a slow reader holds that up.
 
 mod clock;
+pub mod reads;
 pub mod streams;
 mod table;
 

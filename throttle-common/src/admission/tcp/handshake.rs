@@ -81,6 +81,8 @@ pub fn note(kernel: &impl Kernel, syn: &Segment) -> Option<()> {
     let [macs, rest]: [u64; 2] = bytemuck::cast(syn.link(kernel));
     cell.way_back[0].store(macs);
     cell.way_back[1].store(rest);
+    // The socket that is accepted inherits the cookie of the one that sends the SYN-ACK.
+    cell.socket.store(kernel.socket());
     (cell.proof).store(Proof::of_handshake(fingerprint, syn.acknowledgment).0);
     Some(())
 }
@@ -126,6 +128,7 @@ pub fn open(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow) -> Opening
         return Opening::Late;
     }
     flow.tcp.way_back = bytemuck::cast([cell.way_back[0].load(), cell.way_back[1].load()]);
+    flow.tcp.socket = cell.socket.load();
     note_multipath(kernel, segment, flow)
 }
 

@@ -4,14 +4,19 @@ use std::fs;
 use std::path::Path;
 
 use super::finding::Finding;
-use crate::kernel::{self, Kernel, MINIMUM_LINUX};
+use crate::kernel::admission::Reads;
+use crate::kernel::{self, Kernel, MINIMUM_LINUX, cgroup};
 
 pub fn examine() -> Vec<Finding> {
     let mut findings = match kernel::require_privileges() {
-        Ok(()) => vec![
-            Finding::ok("privileges", "enough to load and attach programs"),
-            try_programs(),
-        ],
+        Ok(()) => {
+            let mut findings = vec![Finding::ok(
+                "privileges",
+                "enough to load and attach programs",
+            )];
+            findings.extend(try_programs());
+            findings
+        }
         Err(error) => vec![
             Finding::problem("privileges", error, "sudo throttle doctor"),
             judge_version(),
@@ -35,13 +40,39 @@ pub fn examine() -> Vec<Finding> {
     findings
 }
 
-fn try_programs() -> Finding {
-    match Kernel::unpinned().and_then(|kernel| kernel.verify_programs()) {
+fn try_programs() -> Vec<Finding> {
+    match Kernel::unpinned().and_then(|kernel| kernel.verify_programs().map(|()| kernel)) {
+        Ok(kernel) => vec![
+            Finding::ok(
+                "kernel",
+                format_args!("Linux {} accepts every program", release()),
+            ),
+            try_measuring(&kernel),
+        ],
+        Err(error) => vec![unfit(&error)],
+    }
+}
+
+fn try_measuring(kernel: &Kernel) -> Finding {
+    if let Err(error) = Reads::open(kernel).and_then(|reads| reads.verify()) {
+        return Finding::warning(
+            "measuring",
+            format_args!(
+                "queue time and CPU cannot be measured, so queues are inferred from latency: {error:#}"
+            ),
+            "run a kernel with CONFIG_DEBUG_INFO_BTF and CONFIG_BPF_EVENTS; in a container, leave /sys/kernel/btf visible",
+        );
+    }
+    match cgroup::require_whole_tree() {
         Ok(()) => Finding::ok(
-            "kernel",
-            format_args!("Linux {} accepts every program", release()),
+            "measuring",
+            "queue time can be measured, and the CPU of a server that has its own cgroup",
         ),
-        Err(error) => unfit(&error),
+        Err(error) => Finding::warning(
+            "measuring",
+            format_args!("queue time can be measured, but not CPU: {error:#}"),
+            "mount cgroup2 on /sys/fs/cgroup; in a container, mount the host's there, read-only",
+        ),
     }
 }
 

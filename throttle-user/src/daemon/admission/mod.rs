@@ -7,6 +7,7 @@ mod escalation;
 mod explain;
 mod grounds;
 mod limiter;
+mod measure;
 mod pool;
 mod probe;
 mod reaper;
@@ -33,6 +34,7 @@ use self::checkpoint::{Checkpoint, Learned};
 use self::degradation::Degradation;
 use self::escalation::Escalation;
 pub use self::limiter::Limiter;
+use self::measure::Measurer;
 use self::pool::{Pool, Pools};
 use self::reaper::Reaper;
 use self::remotes::Remotes;
@@ -69,6 +71,7 @@ pub struct Admission {
     tenants: Tenants,
     remotes: Remotes,
     sweep: Sweep,
+    measurer: Measurer,
     degradation: Degradation,
     escalation: Escalation,
     reaper: Reaper,
@@ -103,6 +106,7 @@ impl Admission {
             tenants,
             remotes: Remotes::default(),
             sweep: Sweep::default(),
+            measurer: Measurer::open(kernel)?,
             degradation: Degradation::new(levels),
             escalation: Escalation::default(),
             reaper: Reaper::spawn(Flows::open(kernel)?)?,
@@ -148,6 +152,7 @@ impl Admission {
         }
         self.configure_pools(now_ns);
         self.configure_services();
+        self.measurer.configure(&self.policy);
         (self.remotes).configure(&self.policy, &self.ids, &self.budgets);
         self.tenants
             .configure(&self.policy, &self.ids, &self.budgets, now_ns);
@@ -282,17 +287,19 @@ impl Admission {
         }
     }
 
-    /// Hands each pool its finished requests, those that still wait, and probed latencies.
+    /// Hands each pool its finished requests, those that still wait, its CPU, and probed latencies.
     fn gather(&mut self, now_ns: u64) {
         let pools = &mut self.pools;
-        self.samples.drain(now_ns, |sample| {
+        self.samples.drain(now_ns, |mut sample| {
+            self.measurer.vet(&mut sample);
             // One remote host's failure must not cut the limit of all.
             let is_one_hosts = sample.outcome == FAILED && self.remotes.tells_apart(sample.pool);
             if let Some(pool) = pools.get_mut(&sample.pool).filter(|_| !is_one_hosts) {
                 pool.finished(sample, &self.budgets, now_ns);
             }
         });
-        self.sweep.run(&self.budgets, pools, now_ns);
+        self.sweep.run(&self.budgets, &self.measurer, pools, now_ns);
+        self.measurer.gather_cpu(pools, now_ns);
         for service in &mut self.services {
             if let Some(pool) = pools.get_mut(&service.pool_id) {
                 service.observe(pool, now_ns);

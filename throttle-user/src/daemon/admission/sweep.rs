@@ -8,6 +8,7 @@ use throttle_common::admission::layout::rules::{MAX_POOLS, MAX_TENANTS};
 use throttle_common::admission::slots::{self, Slot, Stage};
 use throttle_common::atomic::Word;
 
+use super::measure::Measurer;
 use super::pool::Pools;
 use crate::control::Pending;
 use crate::kernel::admission::Budgets;
@@ -33,21 +34,21 @@ struct Drift {
 }
 
 impl Sweep {
-    pub fn run(&mut self, budgets: &Budgets, pools: &mut Pools, now_ns: u64) {
+    pub fn run(&mut self, budgets: &Budgets, measurer: &Measurer, pools: &mut Pools, now_ns: u64) {
         if now_ns >= self.next_audit_ns {
             self.next_audit_ns = now_ns + AUDIT_INTERVAL_NS;
-            self.audit(budgets, pools, now_ns);
+            self.audit(budgets, measurer, pools, now_ns);
         } else if (0..MAX_POOLS).any(|pool| account(budgets, pool).0.load() != 0) {
-            visit_slots(budgets, pools, now_ns, |_| {});
+            visit_slots(budgets, measurer, pools, now_ns, |_| {});
         }
     }
 
-    fn audit(&mut self, budgets: &Budgets, pools: &mut Pools, now_ns: u64) {
+    fn audit(&mut self, budgets: &Budgets, measurer: &Measurer, pools: &mut Pools, now_ns: u64) {
         let admissions = |index| account(budgets, index).1.load();
         let suspects = self.drifts.keys().map(|&index| (index, admissions(index)));
         let admitted_before: HashMap<_, _> = suspects.collect();
         let mut held = vec![0_u32; MAX_POOLS + MAX_TENANTS];
-        visit_slots(budgets, pools, now_ns, |ticket| {
+        visit_slots(budgets, measurer, pools, now_ns, |ticket| {
             held[ticket.pool() as usize] += 1;
             held[MAX_POOLS + ticket.tenant() as usize] += u32::from(ticket.tenant() != 0);
         });
@@ -84,6 +85,7 @@ fn account(budgets: &Budgets, index: usize) -> (&Word, &Word) {
 
 fn visit_slots(
     budgets: &Budgets,
+    measurer: &Measurer,
     pools: &mut Pools,
     now_ns: u64,
     mut held: impl FnMut(slots::Ticket),
@@ -99,7 +101,9 @@ fn visit_slots(
             && let Some(pool) = pools.get_mut(&(ticket.pool() as u16))
         {
             let age = Duration::from_nanos(lease.age_ns(now_ns));
-            pool.still_waiting(Pending::new(ticket.class().into(), age));
+            let mut request = Pending::new(ticket.class().into(), age);
+            request.is_unread = measurer.is_unread(&lease, now_ns);
+            pool.still_waiting(request);
         }
     }
 }

@@ -4,6 +4,7 @@ mod budgets;
 mod classes;
 mod editing;
 mod flows;
+mod reads;
 mod rulebook;
 mod samples;
 
@@ -11,5 +12,6 @@ pub use budgets::Budgets;
 pub use classes::LearnedClass;
 pub(super) use editing::Editing;
 pub use flows::Flows;
+pub use reads::{ReadWatch, Reads};
 pub use rulebook::Rulebook;
 pub use samples::Samples;

@@ -25,7 +25,7 @@ use super::limiter::Limiter;
 use super::retry_after;
 use crate::api::admission::Unit;
 use crate::control::sharing::{Demand, FairRate, Signal, Signals, Visits, Work};
-use crate::control::{ClassCounts, Confidence, Decision, Outcome, Pending, Sample, Window};
+use crate::control::{ClassCounts, Confidence, Cpu, Decision, Outcome, Pending, Sample, Window};
 use crate::kernel::admission::Budgets;
 use crate::policy::tables::admission::Ids;
 use crate::policy::{self, Direction, Policy};
@@ -155,12 +155,17 @@ impl Pool {
         };
         ended.outlived_lease = sample.has(records::Sample::OUTLIVED_LEASE);
         ended.ago = Duration::from_nanos(now_ns.saturating_sub(sample.finished_ns));
+        ended.unread = sample.unread_ns().map(Duration::from_nanos);
         ended.is_late = is_late;
         self.window.samples.push(ended);
     }
 
     pub fn still_waiting(&mut self, request: Pending) {
         self.window.pending.push(request);
+    }
+
+    pub fn computed(&mut self, cpu: Option<Cpu>) {
+        self.window.cpu = cpu;
     }
 
     pub fn measured(&mut self, latency: Duration) {

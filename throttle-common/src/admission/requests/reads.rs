@@ -1,0 +1,42 @@
+//! The wait of a request in its server's socket.
+//!
+//! Only a connection with one request at a time has it: a read of an HTTP/2 connection does not tell
+//! which calls it took. A Multipath connection is read through a socket that sends no packet.
+
+use crate::admission::flow::{Flow, Phase};
+use crate::admission::layout::reads::Read;
+use crate::admission::memory::Kernel;
+use crate::admission::segment::Segment;
+
+/// Before the segment can end the request: copies the time at which the server read it.
+#[inline(always)]
+pub fn collect(kernel: &impl Kernel, flow: &mut Flow) -> Option<()> {
+    let socket = flow.tcp.socket;
+    if flow.request.phase == Phase::Waiting && socket != 0 {
+        flow.request.read_ns = kernel.socket_read(Read::index(socket))?.time_ns(socket)?;
+    }
+    Some(())
+}
+
+/// A segment with new payload passes. If that is a request's latest, the next read is the request's.
+#[inline(never)]
+pub fn follow(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow) -> Option<()> {
+    let (socket, open) = (flow.tcp.socket, &flow.request);
+    if segment.key.is_outbound != 0 || flow.tcp.is_multipath() {
+        return None;
+    }
+    if !segment.is_from_client() {
+        // A SYN cookie comes from no socket, and an adopted connection's handshake was not seen.
+        if socket == 0 {
+            flow.tcp.socket = kernel.socket();
+        }
+    } else if socket != 0 && open.is_unanswered() && open.asked_ns == segment.at.now_ns {
+        let (held, index) = (open.ticket(), Read::index(socket));
+        let ticket = if held.is_held() { held } else { open.claim() };
+        kernel.socket_read(index)?.expect(socket, ticket.0);
+        if held.is_held() {
+            kernel.slot_read(held.index())?.store(index.into());
+        }
+    }
+    Some(())
+}

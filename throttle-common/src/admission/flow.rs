@@ -102,7 +102,6 @@ pub struct HalfOpen {
     /// A [`Proof`](super::tcp::handshake::Proof).
     pub(super) proof: Word,
     pub(super) way_back: [Word; 2],
-    pub(super) socket: Word,
 }
 
 /// Whose connection it is, under the policy of `generation`.

@@ -22,7 +22,9 @@ use throttle_common::admission::layout::rules::{
     TenantRules,
 };
 use throttle_common::admission::layout::settings::{Editing, HostRules, Settings};
-use throttle_common::admission::memory::{HALF_OPEN_CELLS, MAX_STREAMS, Maps, Way};
+use throttle_common::admission::memory::{
+    HALF_OPEN_CELLS, MAX_STREAMS, Maps, NEW_SOCKET_CELLS, Way,
+};
 use throttle_common::admission::protocol::RouteQuery;
 use throttle_common::admission::protocol::http2::{Channel, MAX_CHANNELS};
 use throttle_common::admission::slots::{Ledger, MAX_SLOTS, Slot};
@@ -77,6 +79,8 @@ static SAMPLES: RingBuf<Sample, SAMPLE_RING_BYTES> = RingBuf::new();
 #[btf_map]
 static QUEUE_WAKES: RingBuf<u32, WAKE_RING_BYTES> = RingBuf::new();
 
+#[btf_map]
+static NEW_SOCKETS: Array<Word, NEW_SOCKET_CELLS> = Array::new();
 #[btf_map]
 pub static READS: Array<Read, READ_CELLS, SHARED> = Array::new();
 #[btf_map]
@@ -232,6 +236,11 @@ impl Maps for Run {
     fn emit(&self, sample: &Sample) {
         // The daemon sees from the pool's count that samples were lost.
         let _ = SAMPLES.output(sample, BPF_RB_NO_WAKEUP.into());
+    }
+
+    #[inline(always)]
+    fn new_socket(&self, index: u32) -> Option<&Word> {
+        NEW_SOCKETS.get(index)
     }
 
     #[inline(always)]

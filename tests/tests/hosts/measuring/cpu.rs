@@ -1,6 +1,7 @@
 //! The processor time of the server's cgroup.
 
 use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -15,7 +16,8 @@ use throttle::kernel::cgroup;
 use throttle_tests::{Podman, SERVER4, Testbed, exclusive, wait_until};
 
 use super::{
-    APP, ask_in_turns, gunicorn, milliseconds, recording_command, services, start, stop, windows,
+    APP, ask_in_turns, connect, gunicorn, milliseconds, recording_command, services, start, stop,
+    windows,
 };
 use crate::support::{PORT, service_names};
 
@@ -157,6 +159,28 @@ fn a_request_costs_the_same_on_one_core_on_two_and_under_a_quota() {
             .all(|it| it.cpu.is_none())
     );
     assert_eq!(log.matches("server is not measured").count(), 1, "{log}");
+}
+
+#[test]
+fn a_server_is_found_again_after_a_restart_and_by_a_read_of_http2() {
+    let bed = Testbed::new();
+    let config = services(&[PORT]).replace("'http'", "'http2'");
+    let daemon = start(&bed.server, &config);
+    for cpus in [1, 2] {
+        let cgroup = Cgroup::new(PORT + 5);
+        let _server = gunicorn(&bed.server, &cgroup.launcher(cpus), "", PORT);
+        let mut client = connect(&bed, PORT);
+        // The server need not understand the preface and the empty settings, only read them.
+        (client.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0")).unwrap();
+        client.read_exact(&mut [0]).unwrap();
+        thread::sleep(10 * TICK);
+    }
+    stop(daemon);
+
+    let windows = windows(&bed.server, PORT);
+    let mut cores: Vec<_> = windows.iter().map(|it| Some(it.cpu?.cores)).collect();
+    cores.dedup();
+    assert_eq!(cores, [None, Some(1.0), None, Some(2.0), None]);
 }
 
 #[test]

@@ -190,7 +190,7 @@ fn a_foreign_socket_leaves_no_trace() {
     let entry = |socket| &entries[Read::index(cookie(socket)) as usize];
     entry(&foreign).expect(!cookie(&foreign), 0);
     entry(&ours).expect(cookie(&ours), 0);
-    let words = || kernel.shared_array::<[u64; 3]>("READS").unwrap().to_vec();
+    let words = || kernel.shared_array::<[u64; 2]>("READS").unwrap().to_vec();
     let before = words();
 
     ours.write_all(b"?").unwrap();

@@ -21,13 +21,14 @@ pub const READ_CELLS: usize = 1 << 16;
 #[repr(C)]
 pub struct Read {
     socket: Word,
-    /// The request's [`Ticket`](crate::admission::slots::Ticket), which names its pool.
-    ticket: Word,
-    /// 0 until it is read.
-    read_ns: Word,
+    /// Until it is read, `UNREAD` and the request's [`Ticket`](crate::admission::slots::Ticket), which
+    /// names its pool. From then on, the time of the read.
+    state: Word,
 }
 
 impl Read {
+    const UNREAD: u64 = 1 << 63;
+
     /// The kernel counts cookies up, so sockets of the same time seldom meet.
     #[inline(always)]
     pub fn index(socket: u64) -> u32 {
@@ -38,29 +39,32 @@ impl Read {
     #[inline(always)]
     pub fn expect(&self, socket: u64, ticket: u64) {
         self.socket.store(socket);
-        self.ticket.store(ticket);
-        self.read_ns.store(0);
+        self.state.store(Self::UNREAD | ticket);
     }
 
     /// The socket is being read. Gives the request's ticket if this is the read that it waited for.
     #[inline(always)]
     pub fn note(&self, socket: u64, now_ns: impl FnOnce() -> u64) -> Option<u64> {
-        let is_awaited = self.socket.load() == socket && self.read_ns.load() == 0;
-        is_awaited.then(|| {
-            self.read_ns.store(now_ns());
-            self.ticket.load()
+        let state = self.state_of(socket)?;
+        (state & Self::UNREAD != 0).then(|| {
+            self.state.store(now_ns());
+            state
         })
     }
 
     #[inline(always)]
     pub fn time_ns(&self, socket: u64) -> Option<u64> {
-        let read_ns = self.read_ns.load();
-        (self.socket.load() == socket && read_ns != 0).then_some(read_ns)
+        self.state_of(socket).filter(|it| it & Self::UNREAD == 0)
     }
 
     /// False too if the entry is another request's, so that nothing is known.
     pub fn is_unread(&self, ticket: u64) -> bool {
-        self.read_ns.load() == 0 && self.ticket.load() == ticket
+        self.state.load() == Self::UNREAD | ticket
+    }
+
+    #[inline(always)]
+    fn state_of(&self, socket: u64) -> Option<u64> {
+        (self.socket.load() == socket).then(|| self.state.load())
     }
 }
 
@@ -77,7 +81,7 @@ mod tests {
         read.expect(SOCKET, 1);
         assert_eq!(read.note(RIVAL, || 10), None);
         assert!(read.is_unread(1));
-        assert_eq!(read.note(SOCKET, || 20), Some(1));
+        assert_eq!(read.note(SOCKET, || 20), Some(Read::UNREAD | 1));
         assert_eq!(read.note(SOCKET, || 30), None);
         assert_eq!((read.time_ns(SOCKET), read.is_unread(1)), (Some(20), false));
     }

@@ -80,6 +80,7 @@ pub struct InMemory {
     refused: Sparse<u32, Refused>,
     remotes: Sparse<u32, Remote>,
     meters: Sparse<MeterKey, Meter>,
+    new_sockets: Sparse<u32, Word>,
     reads: Sparse<u32, Read>,
     slot_reads: Sparse<u32, Word>,
     half_open: Sparse<u32, HalfOpen>,
@@ -135,6 +136,7 @@ impl InMemory {
             refused: Sparse::default(),
             remotes: Sparse::default(),
             meters: Sparse::default(),
+            new_sockets: Sparse::default(),
             reads: Sparse::default(),
             slot_reads: Sparse::default(),
             half_open: Sparse::default(),
@@ -265,6 +267,10 @@ impl Maps for InMemory {
 
     fn emit(&self, sample: &Sample) {
         self.samples.borrow_mut().push(*sample);
+    }
+
+    fn new_socket(&self, index: u32) -> Option<&Word> {
+        Some(self.new_sockets.get(index))
     }
 
     fn socket_read(&self, index: u32) -> Option<&Read> {

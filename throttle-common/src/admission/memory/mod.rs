@@ -23,8 +23,9 @@ use super::protocol::{RouteQuery, Window};
 use super::slots::{self, Ledger, Terms, Ticket};
 use crate::{address::Address, atomic::Word, packet::Bytes};
 
-/// The lengths of the arrays `HALF_OPEN` and `STREAMS`.
+/// The lengths of the arrays `HALF_OPEN`, `NEW_SOCKETS` and `STREAMS`.
 pub const HALF_OPEN_CELLS: usize = 1 << 18;
+pub const NEW_SOCKET_CELLS: usize = 1 << 16;
 pub const MAX_STREAMS: usize = 1 << 16;
 
 pub trait Maps: Ledger {
@@ -47,6 +48,8 @@ pub trait Maps: Ledger {
     fn meter(&self, key: MeterKey) -> Option<&Meter>;
     fn emit(&self, sample: &Sample);
 
+    /// The cookie of the socket that sent a SYN-ACK, until its handshake ends.
+    fn new_socket(&self, index: u32) -> Option<&Word>;
     fn socket_read(&self, index: u32) -> Option<&Read>;
     /// By a slot's index: that of its request's [`Read`].
     fn slot_read(&self, index: u32) -> Option<&Word>;

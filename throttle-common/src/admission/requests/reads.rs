@@ -1,12 +1,14 @@
 //! The wait of a request in its server's socket.
 //!
 //! Only a connection with one request at a time has it: a read of an HTTP/2 connection does not tell
-//! which calls it took. A Multipath connection is read through a socket that sends no packet.
+//! which calls it took, and serves only to name the reader's cgroup. A Multipath connection is read
+//! through a socket that sends no packet.
 
 use crate::admission::flow::{Flow, Phase};
 use crate::admission::layout::reads::Read;
 use crate::admission::memory::Kernel;
 use crate::admission::segment::Segment;
+use crate::admission::slots::Ticket;
 
 /// Before the segment can end the request: copies the time at which the server read it.
 #[inline(always)]
@@ -26,17 +28,29 @@ pub fn follow(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow) -> Optio
         return None;
     }
     if !segment.is_from_client() {
-        // A SYN cookie comes from no socket, and an adopted connection's handshake was not seen.
-        if socket == 0 {
-            flow.tcp.socket = kernel.socket();
+        // The handshake may not have told: a SYN cookie comes from no socket.
+        let sender = kernel.socket();
+        if sender != 0 {
+            flow.tcp.socket = sender;
         }
-    } else if socket != 0 && open.is_unanswered() && open.asked_ns == segment.at.now_ns {
-        let (held, index) = (open.ticket(), Read::index(socket));
-        let ticket = if held.is_held() { held } else { open.claim() };
-        kernel.socket_read(index)?.expect(socket, ticket.0);
-        if held.is_held() {
-            kernel.slot_read(held.index())?.store(index.into());
-        }
+        return None;
+    }
+    let (held, index) = (open.ticket(), Read::index(socket));
+    let pool = if socket == 0 {
+        return None;
+    } else if flow.conversation.has_channel {
+        (kernel.service_rules(segment.at.half(), flow.binding.service)?).pool
+    } else if open.is_unanswered() && open.asked_ns == segment.at.now_ns {
+        open.pool
+    } else {
+        return None;
+    };
+    let entry = kernel.socket_read(index)?;
+    if held.is_held() {
+        entry.expect(socket, held.0);
+        kernel.slot_read(held.index())?.store(index.into());
+    } else {
+        entry.expect(socket, Ticket::claim(pool, 0, 0).0);
     }
     Some(())
 }

@@ -9,9 +9,13 @@ use bytemuck::Zeroable;
 use super::options::{Multipath, multipath};
 use crate::admission::binding;
 use crate::admission::flow::{Flow, HalfOpen};
-use crate::admission::memory::{HALF_OPEN_CELLS, Kernel};
+use crate::admission::memory::{HALF_OPEN_CELLS, Kernel, NEW_SOCKET_CELLS};
 use crate::admission::segment::Segment;
+use crate::atomic::Word;
 use crate::packet::tcp_flags::{ACK, FIN, RST};
+
+/// The bits of an entry of `NEW_SOCKETS` that tell whose it is. Cookies do not count up that far.
+const SOCKET_TAG: u64 = 0xffff << 48;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Opening {
@@ -81,9 +85,9 @@ pub fn note(kernel: &impl Kernel, syn: &Segment) -> Option<()> {
     let [macs, rest]: [u64; 2] = bytemuck::cast(syn.link(kernel));
     cell.way_back[0].store(macs);
     cell.way_back[1].store(rest);
-    // The socket that is accepted inherits the cookie of the one that sends the SYN-ACK.
-    cell.socket.store(kernel.socket());
     (cell.proof).store(Proof::of_handshake(fingerprint, syn.acknowledgment).0);
+    // The socket that is accepted inherits the cookie of the one that sends the SYN-ACK.
+    new_socket(kernel, fingerprint)?.store((fingerprint & SOCKET_TAG) ^ kernel.socket());
     Some(())
 }
 
@@ -128,7 +132,7 @@ pub fn open(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow) -> Opening
         return Opening::Late;
     }
     flow.tcp.way_back = bytemuck::cast([cell.way_back[0].load(), cell.way_back[1].load()]);
-    flow.tcp.socket = cell.socket.load();
+    take_socket(kernel, flow);
     note_multipath(kernel, segment, flow)
 }
 
@@ -155,6 +159,19 @@ fn draft(segment: &Segment, local_next: u32, remote_next: u32, flow: &mut Flow) 
         (half.acknowledged, half.metered) = (half.next, half.next);
     }
     local_next
+}
+
+/// Unless a later handshake has taken the entry.
+#[inline(never)]
+fn take_socket(kernel: &impl Kernel, flow: &mut Flow) -> Option<()> {
+    let socket = new_socket(kernel, flow.tcp.id)?.load() ^ (flow.tcp.id & SOCKET_TAG);
+    (socket & SOCKET_TAG == 0).then(|| flow.tcp.socket = socket)
+}
+
+#[inline(always)]
+fn new_socket(kernel: &impl Kernel, fingerprint: u64) -> Option<&Word> {
+    // The lowest bit of a fingerprint is always set.
+    kernel.new_socket(((fingerprint >> 1) % NEW_SOCKET_CELLS as u64) as u32)
 }
 
 #[inline(never)]

@@ -118,7 +118,7 @@ mod tests {
         {
             fs::write(dir.join("cpu.max"), max).unwrap();
         }
-        let allowance = Cgroup { mount, dir }.allowance();
+        let allowance = Cgroup { id: 0, mount, dir }.allowance();
         assert_eq!(allowance.quota, Some(0.5));
     }
 

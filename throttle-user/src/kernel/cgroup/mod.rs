@@ -5,8 +5,8 @@ mod allowance;
 use std::fs::{self, File};
 use std::os::unix::fs::{DirEntryExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::process;
 use std::time::Duration;
-use std::{io, process};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
@@ -16,6 +16,7 @@ pub use self::allowance::Allowance;
 /// Where it is the only version, and where it stands beside version 1.
 const MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 const ROOT_ID: u64 = 1;
+const GONE: &str = "its cgroup has gone";
 /// Several times the length of `cpu.stat`.
 const COUNTERS_BYTES: usize = 1024;
 
@@ -44,6 +45,7 @@ pub fn require_whole_tree() -> Result<()> {
 
 #[derive(Clone, Debug)]
 pub struct Cgroup {
+    id: u64,
     mount: PathBuf,
     dir: PathBuf,
 }
@@ -56,9 +58,10 @@ impl Cgroup {
         let mount = mount()?;
         let Some(dir) = find(mount, id) else {
             require_whole_tree()?;
-            bail!("its cgroup has gone");
+            bail!(GONE);
         };
         let cgroup = Self {
+            id,
             mount: mount.to_owned(),
             dir,
         };
@@ -73,11 +76,14 @@ impl Cgroup {
         Ok(cgroup)
     }
 
-    pub fn meter(&self) -> io::Result<Meter> {
-        Ok(Meter {
+    pub fn meter(&self) -> Result<Meter> {
+        let meter = Meter {
             stat: File::open(self.dir.join("cpu.stat"))?,
             pressure: File::open(self.dir.join("cpu.pressure")).ok(),
-        })
+        };
+        // A service that restarts gets a new cgroup of the same name.
+        ensure!(fs::metadata(&self.dir)?.ino() == self.id, GONE);
+        Ok(meter)
     }
 
     /// Without those that this process has no id for, which are listed as 0.

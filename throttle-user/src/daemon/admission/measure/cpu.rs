@@ -74,12 +74,7 @@ impl Processors {
         let elapsed = Duration::from_nanos(now_ns - mem::replace(&mut self.read_ns, now_ns));
         for (id, survey) in self.surveyor.finished() {
             if let Some(account) = self.accounts.get_mut(&id) {
-                let wait_ns = if survey.is_ok() {
-                    SURVEY_INTERVAL_NS
-                } else {
-                    SEARCH_INTERVAL_NS
-                };
-                (account.survey, account.due_ns) = (Some(survey), now_ns + wait_ns);
+                account.take(survey, now_ns);
             }
         }
         self.accounts.retain(|&id, account| {
@@ -127,6 +122,17 @@ impl Processors {
 impl Account {
     fn found(&self) -> Option<&Survey> {
         self.survey.as_ref()?.as_ref().ok()
+    }
+
+    /// One that was found keeps its files through a failure. They tell whether it is removed.
+    fn take(&mut self, survey: anyhow::Result<Survey>, now_ns: u64) {
+        if survey.is_ok() || self.found().is_none() {
+            self.survey = Some(survey);
+        }
+        self.due_ns = now_ns
+            + self
+                .found()
+                .map_or(SEARCH_INTERVAL_NS, |_| SURVEY_INTERVAL_NS);
     }
 
     fn read(&mut self, elapsed: Duration) {

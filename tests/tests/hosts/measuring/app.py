@@ -8,7 +8,7 @@ LOCK = threading.Lock()
 
 
 def application(environ: dict[str, str], start_response: Callable[..., object]) -> list[bytes]:
-    seconds = int(environ["QUERY_STRING"]) / 1000
+    seconds = int(environ["QUERY_STRING"] or 0) / 1000
     if environ["PATH_INFO"] == "/compute":
         end = time.thread_time() + seconds
         while time.thread_time() < end:

@@ -67,13 +67,15 @@ fn a_surge_is_explained_and_replays_exactly_through_a_change_and_a_restart() {
     );
     let _traffic = serve(&bed, 3.0 * CAPACITY);
 
-    let cause = wait_for_state(host, "holding").cause.unwrap().message;
+    let pool = wait_for_state(host, "holding");
+    assert!(pool.times.queue_ms.is_some() && pool.times.work_ms > Some(70.0));
+    let cause = pool.cause.unwrap().message;
     assert_says(&cause, &["draining the first backlog", "accept 600 ms"]);
     assert_says(
         &host.throttle(&["events"]),
         &["began to refuse (draining", "load is "],
     );
-    assert_says(&host.throttle(&["status"]), &["api: demand is", "load is "]);
+    assert_says(&host.throttle(&["status"]), &["api: queue ", "load is "]);
     wait_until("the incident to name its cause", || {
         stdout(&host.try_throttle(&["incidents", "1"])).contains(&*cause)
     });

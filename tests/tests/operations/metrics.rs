@@ -49,12 +49,8 @@ fn metrics_pass_promtool_and_have_every_name_that_is_used_or_documented() {
     let documented = names_in(&file("docs/monitoring.md"));
     // Some gauges have a value only while the pool sheds; this one needs a contact with etcd.
     served.insert("throttle_fleet_stale_seconds".to_owned());
-    // These need the kernel's BTF, and a cgroup whose CPU can be read.
-    for subject in ["pool", "class"] {
-        served.extend(
-            ["queue", "work", "cpu"].map(|it| format!("throttle_{subject}_{it}_time_seconds")),
-        );
-    }
+    // A server in the test's own cgroup has no CPU time.
+    served.extend(["pool", "class"].map(|it| format!("throttle_{it}_cpu_time_seconds")));
     let text = wait_for("every documented metric to have a value", || {
         burst(&bed, CLIENT4);
         let text = scrape(&bed.server).unwrap();

@@ -249,6 +249,13 @@ mod tests {
     }
 
     #[test]
+    fn a_pod_sets_its_patience() {
+        let annotations = json!({"throttle/protect": "web", "throttle/patience": "3s"});
+        let (_, pool) = &protection(&annotations, &Value::Null).services[0];
+        assert_eq!(pool.patience.map(|it| it.as_secs()), Some(3));
+    }
+
+    #[test]
     fn only_the_port_of_a_tcp_probe_accepts_connections_while_it_is_full() {
         let annotations = json!({"throttle/protect": "web/tls, 6379/tcp"});
         let found = protection(&annotations, &json!({"tcpSocket": {"port": "web"}}));

@@ -11,6 +11,7 @@ use crate::{cross, grpc, guest, kubernetes, package, system};
 /// Servers, clients and peers that the tests and benches run.
 const TEST_PACKAGES: &[&str] = &[
     "caddy",
+    "chromium",
     "cpio",
     "crun",
     "curl",

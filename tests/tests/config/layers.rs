@@ -200,6 +200,7 @@ fn only_a_hosts_file_may_reach_outside_the_limiter() {
         ("group", "'users'"),
         ("block_files", "['list.txt']"),
         ("allow_files", "['list.txt']"),
+        ("busy_page", "'busy.html'"),
         ("hook", "[{ command = ['true'] }]"),
         ("metrics", "{ listen = ':9464' }"),
         ("fleet", "{ etcd = 'e:2379' }"),

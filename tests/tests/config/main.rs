@@ -6,6 +6,7 @@ mod limits;
 mod list_files;
 mod listings;
 mod mistakes;
+mod pages;
 mod warnings;
 
 use std::fs;

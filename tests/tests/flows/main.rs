@@ -5,6 +5,7 @@ mod connections;
 mod detection;
 mod disorder;
 mod learning;
+mod pages;
 mod proxies;
 mod refusals;
 mod responses;

@@ -1,5 +1,6 @@
 //! The real binary between real clients and real servers.
 
+mod browsers;
 mod connections;
 mod databases;
 mod demo;

@@ -104,12 +104,21 @@ fn a_multipath_client_is_refused_at_once_and_both_ends_close() {
     let bed = Testbed::without_offloads();
     serve(&bed.server, libc::IPPROTO_MPTCP, 2);
     let _daemon = bed.start(&with_quota(2));
-    for expected in [&[200, 200, 429][..], &[429]] {
+    let html = "Accept: text/html\r\n";
+    for (expected, accept) in [(&[200, 200, 429][..], html), (&[429], html), (&[429], "")] {
         let socket = open_socket(&bed.client, libc::IPPROTO_MPTCP);
         socket::connect(socket.as_raw_fd(), &address(SERVER4)).unwrap();
         let mut connection = as_connection(socket);
-        let statuses: Vec<_> = expected.iter().map(|_| connection.get("/")).collect();
-        assert_eq!(statuses, expected);
+        for &status in expected {
+            connection.send("GET /", accept);
+            let head = connection.head();
+            connection.body(&head);
+            let is_page = status == 429 && !accept.is_empty();
+            assert_eq!(
+                (head.status, head.headers.contains_key("refresh")),
+                (status, is_page)
+            );
+        }
         assert_eq!(connection.0.read(&mut [0]).unwrap(), 0);
         drop(connection);
         for host in [&bed.server, &bed.client] {

@@ -32,6 +32,23 @@ pub fn read(kernel: &impl Kernel, segment: &Segment, flow: &Flow, scan: &mut Sca
     Some(())
 }
 
+/// Looks for a request's `Accept` in the rest of the scan's bytes.
+#[inline(never)]
+pub fn accept(kernel: &impl Kernel, segment: &Segment, flow: &Flow, scan: &mut Scan) -> Option<()> {
+    struct ToAccept<'a, K>(&'a mut Scan, Payload<'a, K>);
+
+    impl<K: Kernel> Steps for ToAccept<'_, K> {
+        #[inline(always)]
+        fn step(&mut self) -> bool {
+            self.0.step_to_accept(&self.1)
+        }
+    }
+
+    let payload = Payload::new(kernel, segment, flow)?;
+    kernel.repeat(scan.remaining(), &mut ToAccept(scan, payload));
+    Some(())
+}
+
 /// Takes one step through a segment of HTTP/2.
 #[inline(always)]
 pub fn frames(

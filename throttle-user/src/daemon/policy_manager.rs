@@ -301,7 +301,7 @@ impl PolicyManager {
 
     fn apply_files(&mut self) -> Result<NewWarnings> {
         let layers = self.in_force.layers.reload()?;
-        layers.check_new_list_files(&self.in_force.layers)?;
+        layers.check_named_files(&self.in_force.layers)?;
         let warnings = self.apply_layers(layers)?;
         self.save_lists();
         Ok(warnings)

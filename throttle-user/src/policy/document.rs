@@ -161,7 +161,7 @@ pub fn read_config(path: &Path) -> Result<String, Error> {
     })
 }
 
-const NOT_UTF8: &str = "this is not UTF-8 text; save the file as UTF-8";
+pub(super) const NOT_UTF8: &str = "this is not UTF-8 text; save the file as UTF-8";
 
 /// Up to `most_bytes` of a file that is neither binary nor UTF-16.
 pub(super) fn read_text(path: &Path, most_bytes: usize) -> Result<Vec<u8>, Error> {

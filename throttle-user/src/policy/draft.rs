@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use super::busy_page::PageFile;
 use super::{Policy, Pool, Protocol, Service, Verdict};
 
 #[derive(Clone, Default)]
@@ -15,6 +16,7 @@ pub(super) struct Draft {
     pub services: Vec<ServiceDraft>,
     pub levels: Vec<LevelDraft>,
     pub list_files: Vec<ListFile>,
+    pub page_file: Option<PageFile>,
     /// Those prefixes of the fleet's blocks on which the host's own lists have the last word.
     pub listed_locally: HashSet<IpNet>,
 }

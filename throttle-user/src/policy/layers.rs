@@ -35,12 +35,14 @@ pub struct Layers {
     flags: Flags,
     discovered: Option<Arc<Discovered>>,
     list_files: Loaded,
+    /// As it was when the file was last read.
+    busy_page: Option<Result<String, Error>>,
     own_networks: BTreeSet<IpNet>,
     merged: Arc<Draft>,
 }
 
 impl Layers {
-    /// Reads `file` and its list files. A fault in one of those is only a warning.
+    /// Reads `file` and the files that it names. A fault in one of those is only a warning.
     pub fn load(file: Option<&Path>, flags: &Flags) -> Result<Self, Error> {
         Self {
             path: file.map(Path::to_owned),
@@ -55,7 +57,7 @@ impl Layers {
         self.path.as_deref()
     }
 
-    /// Reads the file again, and its list files if they have changed.
+    /// Reads the file and its page again, and its list files if they have changed.
     pub fn reload(&self) -> Result<Self, Error> {
         let read = |path: &Path| Document::new(path.display().to_string(), &read_config(path)?);
         let file = self.path.as_deref().map(read).transpose()?;
@@ -63,12 +65,20 @@ impl Layers {
             file,
             ..self.clone()
         }
-        .merge(Self::refresh_list_files)
+        .read_named_files()
     }
 
-    /// Fails for a bad or missing list file that `earlier` does not name: whoever has just named
-    /// it can mend it, and no block depends on it yet.
-    pub fn check_new_list_files(&self, earlier: &Self) -> Result<(), Error> {
+    fn read_named_files(self) -> Result<Self, Error> {
+        let mut layers = self.merge(Self::refresh_list_files)?;
+        let named = layers.file.as_ref().zip(layers.merged.page_file.as_ref());
+        layers.busy_page = named.map(|(file, page)| page.read().map_err(|it| file.place(it)));
+        Ok(layers)
+    }
+
+    /// Fails for a bad or missing page, or such a list file that `earlier` does not name: whoever
+    /// has just named it can mend it, and no block depends on it yet.
+    pub fn check_named_files(&self, earlier: &Self) -> Result<(), Error> {
+        self.busy_page.clone().transpose()?;
         let mistake = self.list_files.first_mistake(&earlier.list_files);
         match self.file.as_ref().zip(mistake) {
             Some((file, mistake)) => Err(file.place(mistake)),
@@ -142,6 +152,14 @@ impl Layers {
         now: SystemTime,
     ) -> Result<Policy, Error> {
         let mut draft = Draft::clone(&self.merged);
+        match self.busy_page.clone().transpose() {
+            Ok(html) => draft.policy.busy_page = html,
+            // A page is no reason to leave a host unprotected.
+            Err(error) => {
+                let warning = format!("{error}; browsers get the built-in page");
+                draft.policy.doubts.insert("busy_page".into(), warning);
+            }
+        }
         let changes: Vec<_> = changes.into_iter().collect();
         // Keys first, since `allow_wins` bears on the lists.
         (changes.iter()).try_for_each(|change| change.apply_to_keys(&mut draft))?;
@@ -154,9 +172,9 @@ impl Layers {
         validate::finish(draft).map_err(|flaw| flaw.error)
     }
 
-    /// The policy with no changes, unless a list file is bad or missing.
+    /// The policy with no changes, unless a file that it names is bad or missing.
     pub fn sound_policy(&self) -> Result<Policy, Error> {
-        self.check_new_list_files(&Self::default())?;
+        self.check_named_files(&Self::default())?;
         self.policy([], SystemTime::now())
     }
 
@@ -317,7 +335,7 @@ impl Policy {
             file: Some(Document::new("config", config)?),
             ..Layers::default()
         };
-        layers.merge(Layers::refresh_list_files)?.sound_policy()
+        layers.read_named_files()?.sound_policy()
     }
 
     /// The policy of a config meant for a fleet, which errors call `name`.

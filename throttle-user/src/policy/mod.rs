@@ -2,6 +2,7 @@
 //!
 //! Each layer is read onto one `Draft`, which `validate` turns into a [`Policy`].
 
+mod busy_page;
 mod change;
 mod discovered;
 mod document;

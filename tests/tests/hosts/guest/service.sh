@@ -18,12 +18,15 @@ echo operators:x:500: >>/etc/group
 cat >/etc/throttle/throttle.toml <<END
 interfaces = ["eth0"]
 group = "operators"
+busy_page = "busy.html"
 
 [[service]]
 name = "api"
 port = 8080
 queue = { wait = "50ms" }
 END
+# A reload fails if the sandbox hides this.
+echo '<p>Back soon' >/etc/throttle/busy.html
 # Emulation makes the verifier many times slower, and the guest has no journal.
 mkdir -p /etc/systemd/system/throttle.service.d
 cat >/etc/systemd/system/throttle.service.d/guest.conf <<END

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::reply::Text;
+use super::reply::{Text, Wording};
 use crate::admission::flow::{Connection, Link};
 use crate::admission::tcp::options::{MULTIPATH, multipath};
 use crate::packet::tcp_flags::{ACK, RST};
@@ -38,6 +38,9 @@ pub struct Draft {
     /// Where a frame for the client goes if it `has_detour`.
     pub(super) detour: Link,
     pub(super) text_length: u32,
+    /// Of the page of this wording, which follows the text.
+    pub(super) page_length: u32,
+    pub(super) wording: Wording,
     pub(super) has_detour: bool,
     /// The frame's addresses are now those of a reply.
     pub(super) is_turned: bool,
@@ -48,7 +51,13 @@ impl Draft {
     #[inline(always)]
     pub(super) fn set(&mut self, sequence: u32, acknowledgment: u32, flags: u8) {
         self.for_client.set(sequence, acknowledgment, flags);
-        self.text_length = 0;
+        (self.text_length, self.page_length) = (0, 0);
+    }
+
+    /// Of the segment for the client.
+    #[inline(always)]
+    pub(super) fn payload_length(&self) -> u32 {
+        self.text_length + self.page_length
     }
 
     #[inline(always)]
@@ -67,7 +76,7 @@ impl Draft {
     #[inline(always)]
     pub(super) fn map_text(&mut self, data_sequence: u32, relative_sequence: u32) {
         let flags = multipath::HAS_MAPPING | multipath::DATA_FIN;
-        let [high, low] = (self.text_length as u16).wrapping_add(1).to_be_bytes();
+        let [high, low] = (self.payload_length() as u16).wrapping_add(1).to_be_bytes();
         self.for_client.add_multipath([
             u32::from_ne_bytes([MULTIPATH, 14, multipath::DATA_SEQUENCE, flags]),
             data_sequence.to_be(),

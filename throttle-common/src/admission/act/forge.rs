@@ -9,6 +9,7 @@ use super::detour;
 use super::draft::{Draft, Header, NO_OPS};
 use super::reply::Text;
 use crate::admission::flow::Connection;
+use crate::admission::layout::rules::PAGE_BYTES;
 use crate::admission::memory::{Kernel, Verdict, Way};
 use crate::admission::protocol::Side;
 use crate::admission::segment::{MIN_TCP_HEADER_BYTES, Segment};
@@ -104,24 +105,38 @@ fn rewrite(
     if core::mem::replace(&mut draft.is_turned, is_reply) != is_reply {
         turn_around(kernel, segment)?;
     }
-    let (header, text_length) = if is_reply {
-        (&draft.for_client, draft.text_length)
+    let (header, payload_length) = if is_reply {
+        (&draft.for_client, draft.payload_length())
     } else {
         (&draft.for_server, 0)
     };
-    let (start, length) = (segment.transport_offset, header.length() + text_length);
+    let (start, length) = (segment.transport_offset, header.length() + payload_length);
     // The change of length also voids a sum that the receiving device made of the old bytes.
     kernel.resize(start + (size_of::<Header>() + size_of::<Text>()) as u32)?;
     kernel.write(start, header)?;
     let mut content_sum = sum(header);
-    if text_length != 0 {
+    if payload_length != 0 {
         kernel.write(start + header.length(), &draft.text)?;
         content_sum += sum(&draft.text);
+        if draft.page_length != 0 {
+            content_sum += u32::from(write_page(kernel, segment, draft)?);
+        }
     }
     kernel.resize(start + length)?;
     set_length(kernel, segment, length)?;
     kernel.add_to_checksum(start + CHECKSUM_OFFSET, pseudo_sum(segment, length), true)?;
     kernel.add_to_checksum(start + CHECKSUM_OFFSET, content_sum, false)
+}
+
+/// After the text. Returns what it adds to the checksum.
+#[inline(never)]
+fn write_page(kernel: &impl Kernel, segment: &Segment, draft: &Draft) -> Option<u16> {
+    let page = draft.wording.page(kernel, &segment.at)?;
+    let start = segment.transport_offset + draft.for_client.length() + draft.text_length;
+    kernel.resize(start + PAGE_BYTES as u32)?;
+    kernel.write(start, &page.bytes)?;
+    // At an odd offset, the bytes of each word change places.
+    Some(fold(u64::from(page.sum) << (draft.text_length % 2 * 8)))
 }
 
 #[inline(never)]

@@ -1,10 +1,16 @@
 //! A refused connection, whose server is gone: the kernel plays its part until the client has read
 //! the reply. Silence would hang an upload, and a reset would discard the reply unread.
+//!
+//! A browser gets a page. Its `Accept` may lie in a later segment than the one that was refused, and
+//! the reply then waits for that.
 
 use super::draft::Draft;
-use super::{detour, forge, reply};
+use super::reply::{self, Wording};
+use super::{detour, forge};
 use crate::admission::flow::Flow;
+use crate::admission::layout::records::Reason;
 use crate::admission::memory::{Kernel, Verdict};
+use crate::admission::protocol::{GET, MAX_PENDING_BYTES};
 use crate::admission::segment::Segment;
 use crate::admission::sequence::{REORDERING_BYTES, is_after, is_near, is_within};
 use crate::admission::tcp::options::Multipath;
@@ -14,6 +20,11 @@ use crate::packet::tcp_flags::{ACK, FIN, PSH, RST};
 /// Some clients read nothing until they have sent all. Beyond this much they are reset.
 const MAX_ABSORBED_BYTES: u32 = 256 << 20;
 const MAX_AGE_NS: u64 = 30_000_000_000;
+/// A browser writes its head at once, so only a full segment has more right behind it. This is what
+/// TCP's default size of 536 bytes holds beside the most options.
+const MIN_FULL_SEGMENT_BYTES: u32 = 496;
+/// TCP has tried several times by then, so the path is taken to be too narrow for a page.
+const MAX_PAGE_AGE_NS: u64 = 2_000_000_000;
 
 /// Drafts the client's reply. Without `replies` that is a reset, as is the answer to all that follows.
 #[inline(never)]
@@ -41,8 +52,27 @@ pub(super) fn erect(
         (flow.tombstone.data_sequence, flow.tombstone.is_mapped) = (next, true);
     }
     absorb(segment, flow);
-    draft_reply(flow, draft);
+    let head_goes_on = segment.payload_length() >= MIN_FULL_SEGMENT_BYTES
+        && flow.conversation.client.is_before_body();
+    // No room is ever made at the Multipath level.
+    if head_goes_on && !flow.tcp.is_multipath() && awaits_accept(segment, flow) {
+        draft.set(flow.tombstone.reply_end, flow.tombstone.highest, ACK);
+    } else {
+        draft_reply(kernel, segment, flow, draft);
+    }
     true
+}
+
+/// Where the next bytes of the refused head begin in the frame, if the reply waits for them.
+#[inline(always)]
+pub fn awaited_bytes(segment: &Segment, flow: &Flow) -> Option<u32> {
+    let seen = flow.tombstone.highest.wrapping_sub(segment.sequence);
+    let is_next = awaits_accept(segment, flow)
+        && segment.is_from_client()
+        && !segment.has(RST)
+        && is_believable(segment, flow)
+        && seen < segment.payload_length();
+    is_next.then(|| segment.payload_start + seen)
 }
 
 /// The server's side is left alone, which is how the kernel's own replies pass the other hook.
@@ -88,15 +118,13 @@ fn absorb_and_draft(
     draft: &mut Draft,
 ) -> bool {
     let (tombstone, now_ns) = (&flow.tombstone, segment.at.now_ns);
-    let oldest = flow.tcp.server.next.wrapping_sub(REORDERING_BYTES);
-    if !segment.has(ACK)
-        || !is_near(segment.sequence, tombstone.highest)
-        || !is_within(segment.acknowledgment, oldest, tombstone.reply_end)
-    {
+    // A head is read in order, so what follows a gap has to come again.
+    let is_early = awaits_accept(segment, flow) && is_after(segment.sequence, tombstone.highest);
+    if is_early || !is_believable(segment, flow) {
         return false;
     }
     flow.head.last_seen_ns = now_ns;
-    flow.tcp.server.has_closed |= segment.acknowledgment == tombstone.reply_end;
+    note_receipt(segment, flow);
     // No room is ever made at the Multipath level, so whatever such a client sends ends it.
     let option = multipath(kernel, segment, flow).filter(|_| flow.tcp.server.has_closed);
     let wants_answer = segment.payload_length() != 0
@@ -110,10 +138,10 @@ fn absorb_and_draft(
         || (option.is_some() && wants_answer);
     if is_spent {
         draft.set_reset(segment.acknowledgment, tombstone.highest, &flow.tcp);
-    } else if flow.tcp.server.has_closed {
+    } else if flow.tcp.server.has_closed || awaits_accept(segment, flow) {
         draft.set(tombstone.reply_end, tombstone.highest, ACK);
     } else if wants_answer && reply::is_within_budget(kernel, &segment.at, flow.binding.service) {
-        draft_reply(flow, draft);
+        draft_reply(kernel, segment, flow, draft);
     } else {
         return false;
     }
@@ -121,6 +149,28 @@ fn absorb_and_draft(
         table::remove(kernel, flow);
     }
     wants_answer
+}
+
+#[inline(always)]
+fn is_believable(segment: &Segment, flow: &Flow) -> bool {
+    let tombstone = &flow.tombstone;
+    let oldest = flow.tcp.server.next.wrapping_sub(REORDERING_BYTES);
+    segment.has(ACK)
+        && is_near(segment.sequence, tombstone.highest)
+        && is_within(segment.acknowledgment, oldest, tombstone.reply_end)
+}
+
+/// Closes the server's side when the client has all of the reply.
+#[inline(always)]
+fn note_receipt(segment: &Segment, flow: &mut Flow) {
+    if flow.tcp.server.has_closed || !is_after(segment.acknowledgment, flow.tcp.server.next) {
+        return;
+    }
+    // After a page and then the plain reply, only the client knows which of them it took.
+    if flow.conversation.head.accept.is_html() && !may_get_page(segment, flow) {
+        flow.tombstone.reply_end = segment.acknowledgment;
+    }
+    flow.tcp.server.has_closed = segment.acknowledgment == flow.tombstone.reply_end;
 }
 
 #[inline(always)]
@@ -141,16 +191,52 @@ fn absorb(segment: &Segment, flow: &mut Flow) {
     flow.tcp.client.has_closed |= closes;
 }
 
+/// A blocked client is not asked to come back.
 #[inline(always)]
-fn draft_reply(flow: &mut Flow, draft: &mut Draft) {
+fn may_get_page(segment: &Segment, flow: &Flow) -> bool {
+    let tombstone = &flow.tombstone;
+    tombstone.refusal.reason != Reason::Blocked
+        && !tombstone.refusal.is_bodiless
+        && segment.at.now_ns.wrapping_sub(tombstone.since_ns) < MAX_PAGE_AGE_NS
+}
+
+/// There has been no reply, and what the client sends next may yet earn it a page.
+#[inline(always)]
+fn awaits_accept(segment: &Segment, flow: &Flow) -> bool {
+    flow.tombstone.reply_end == flow.tcp.server.next
+        && !flow.conversation.head.accept.is_known()
+        && !flow.tcp.client.has_closed
+        && flow.tombstone.highest.wrapping_sub(flow.tcp.client.next) <= MAX_PENDING_BYTES
+        && may_get_page(segment, flow)
+}
+
+#[inline(always)]
+fn wording(segment: &Segment, flow: &Flow) -> Wording {
+    let gets_page = flow.conversation.head.accept.is_html() && may_get_page(segment, flow);
+    match flow.conversation.client.code {
+        _ if !gets_page => Wording::Plain,
+        GET => Wording::Reloading,
+        _ => Wording::Unsent,
+    }
+}
+
+#[inline(never)]
+fn draft_reply(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow, draft: &mut Draft) -> u32 {
+    draft.wording = wording(segment, flow);
     let (tombstone, sequence) = (&mut flow.tombstone, flow.tcp.server.next);
     draft.set(sequence, tombstone.highest, PSH | FIN | ACK);
-    draft.text_length = reply::compose(tombstone.refusal, &mut draft.text);
-    tombstone.reply_end = sequence.wrapping_add(draft.text_length + 1);
+    draft.text_length = reply::compose(tombstone.refusal, draft.wording, &mut draft.text);
+    draft.page_length = (draft.wording.page(kernel, &segment.at)).map_or(0, |page| page.length);
+    let end = sequence.wrapping_add(draft.payload_length() + 1);
+    // A longer reply that was sent before may still arrive.
+    if is_after(end, tombstone.reply_end) {
+        tombstone.reply_end = end;
+    }
     if tombstone.is_mapped {
         let relative = sequence
             .wrapping_sub(flow.tcp.first_sequence)
             .wrapping_add(1);
         draft.map_text(tombstone.data_sequence, relative);
     }
+    end
 }

@@ -52,6 +52,7 @@ pub fn packet(
 #[inline(always)]
 fn on_flow(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Verdict {
     if flow.tombstone.is_erected {
+        read_refused_head(kernel, scratch, flow);
         return act::tombstone::answer(kernel, &scratch.segment, flow, &mut scratch.draft);
     }
     accounting::follow_policy(kernel, &scratch.segment, flow);
@@ -80,6 +81,17 @@ fn on_flow(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Verd
     }
     accounting::after_payload(kernel, &scratch.segment, &scratch.fresh, flow);
     Verdict::Pass
+}
+
+/// The reply to a refused request may be waiting for its `Accept`.
+#[inline(never)]
+fn read_refused_head(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Option<()> {
+    let (segment, scan) = (&scratch.segment, &mut scratch.scan);
+    let start = act::tombstone::awaited_bytes(segment, flow)?;
+    scan.begin(&flow.conversation, segment.side, start, segment.payload_end);
+    reading::accept(kernel, segment, flow, scan)?;
+    flow.conversation.head.accept = scan.head.accept;
+    Some(())
 }
 
 /// Reads and judges one batch of the payload; false if that was the last, or may not pass.
@@ -129,7 +141,7 @@ fn admit(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Option
     None
 }
 
-/// The flow's readers stay as they were unless the segment passes, since it will come again.
+/// The flow's readers stay as they were if the segment is to come again.
 #[inline(always)]
 fn payload(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Action {
     struct Batches<'a, K>(&'a K, &'a mut Scratch, &'a mut Flow);
@@ -152,8 +164,14 @@ fn payload(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Acti
     scratch.trace.new_bytes = length;
     (scratch.scan).begin(&flow.conversation, segment.side, end - length, end);
     kernel.repeat(length + EMPTY_BATCHES, &mut Batches(kernel, scratch, flow));
-    if scratch.trace.action == Action::Admit {
-        scratch.scan.commit(&mut flow.conversation);
+    let (segment, scan, action) = (&scratch.segment, &mut scratch.scan, scratch.trace.action);
+    if matches!(action, Action::Admit | Action::Reply) {
+        // A head that is pending may be refused when these bytes are gone.
+        if action == Action::Reply || (scan.head.is_pending && segment.is_from_client()) {
+            scan.rewind();
+            reading::accept(kernel, segment, flow, scan);
+        }
+        scan.commit(&mut flow.conversation);
     }
     scratch.trace.action
 }

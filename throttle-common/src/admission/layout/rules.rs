@@ -134,6 +134,40 @@ pub struct ServiceRules {
     pub tenant_header_index: u64,
 }
 
+/// With the longest head, and the headers of IPv6 and Multipath TCP, this much HTML still fits the
+/// 1,280 bytes that any IPv6 path carries. A reply has to be one segment: the kernel keeps no timer,
+/// so only a request that stays unacknowledged makes it send again.
+pub const MAX_HTML_BYTES: usize = 850;
+pub const PAGE_BYTES: usize = 992;
+
+/// The end of a refusal for browsers: the fields that describe the HTML, and then that.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Page {
+    /// Padded with zeros.
+    pub bytes: [u64; PAGE_BYTES / 8],
+    pub length: u32,
+    /// Of its 16-bit words, for the checksum.
+    pub sum: u32,
+}
+
+impl Page {
+    pub fn new(text: &[u8]) -> Self {
+        let mut page = Self::zeroed();
+        bytemuck::bytes_of_mut(&mut page.bytes)[..text.len()].copy_from_slice(text);
+        let words: &[u16] = bytemuck::cast_slice(&page.bytes);
+        page.sum = words.iter().copied().map(u32::from).sum();
+        page.length = text.len() as u32;
+        page
+    }
+}
+
+impl Default for Page {
+    fn default() -> Self {
+        Self::zeroed()
+    }
+}
+
 /// The data of a key in the trie `ROUTES`, whose value is [`ClassRules`].
 ///
 /// A request's path is matched with escapes decoded, repeated slashes folded, parameters left out

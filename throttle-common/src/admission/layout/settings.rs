@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::rules::Page;
 use crate::{address::Address, atomic::Word, gcra::Rate, hash::Key};
 
 /// After this long without a heartbeat, limits that need the daemon lapse.
@@ -66,6 +67,9 @@ pub struct HostRules {
     pub ipv6_mask: Address,
     /// 1 to count every verdict and pass.
     pub dry_run: u64,
+    /// For a browser's `GET`, which reloads, and for any other request of one.
+    pub reloading_page: Page,
+    pub unsent_page: Page,
 }
 
 impl HostRules {

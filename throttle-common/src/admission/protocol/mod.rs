@@ -21,7 +21,7 @@ mod word;
 use bytemuck::Zeroable;
 
 pub use self::events::{Event, Events};
-pub use self::http1::{GET, HEAD, Head, Path, RouteQuery, Shape};
+pub use self::http1::{GET, HEAD, Head, MAX_PENDING_BYTES, Path, RouteQuery, Shape};
 pub use self::reader::{Reader, State};
 pub use self::scan::{Classified, Scan, Source, WINDOW_BYTES, Window};
 use super::layout::rules::protocol as declared;

@@ -160,6 +160,20 @@ impl Scan {
         true
     }
 
+    /// As [`Self::step`], but it reads nothing except the `Accept` of an HTTP/1 request.
+    #[inline(always)]
+    pub fn step_to_accept(&mut self, source: &impl Source) -> bool {
+        if self.at >= self.end || self.head.accept.is_known() {
+            return false;
+        }
+        if self.at >= self.window_end && self.slide_window(source).is_none() {
+            return false;
+        }
+        let word = self.next_word();
+        self.at += self.head.accept.read(word);
+        true
+    }
+
     /// Leaves the batch's [`Self::events`].
     #[inline(always)]
     pub fn end_batch(&mut self, source: &impl Source) {
@@ -206,9 +220,9 @@ impl Scan {
         frame.is_usual() && frame.bytes() <= self.end.wrapping_sub(self.start)
     }
 
-    /// Has the batch's bytes read again. They are few, and so still in the window.
+    /// Has the batch's bytes read again.
     #[inline(always)]
-    pub(super) fn rewind(&mut self) {
+    pub fn rewind(&mut self) {
         self.at = self.start;
         if self.start < self.window_start {
             self.window_end = self.start;

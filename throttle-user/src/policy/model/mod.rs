@@ -61,6 +61,8 @@ pub struct Policy {
     pub group: Option<String>,
     /// The budget of replies that the kernel writes.
     pub replies: Rate,
+    /// The HTML for a browser's refused `GET`; `None` is the built-in page.
+    pub busy_page: Option<String>,
     pub lists: Lists,
     pub per_source: PerSource,
     pub per_network: PerNetwork,
@@ -95,6 +97,7 @@ impl Default for Policy {
             group: None,
             // Far above what one server answers, and a small part of one core.
             replies: Rate::per_second(50_000.0),
+            busy_page: None,
             lists: Lists::default(),
             per_source: PerSource::default(),
             per_network: PerNetwork::default(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::node::{Node, Read, for_each_key};
 use super::sorted;
+use crate::policy::busy_page::PageFile;
 use crate::policy::draft::ListFile;
 use crate::policy::error::quoted;
 use crate::policy::limits::{MAX_HOOKS, MAX_LIST_ITEMS};
@@ -21,6 +22,13 @@ pub fn list_files(list: Node<'_>, verdict: Verdict, directory: &Path) -> Read<Ve
         })
     };
     list.items(MAX_LIST_ITEMS)?.into_iter().map(file).collect()
+}
+
+pub fn page_file(node: Node<'_>, directory: &Path) -> Read<PageFile> {
+    Ok(PageFile {
+        path: path(node, directory)?,
+        named_at: node.at,
+    })
 }
 
 pub fn hooks(list: Node<'_>) -> Read<Vec<Hook>> {

@@ -20,7 +20,7 @@ use super::parse::{self, Unit};
 use super::{Verdict, limits};
 
 /// Keys that TOML puts into the last table when they are written below it.
-const TOP_LEVEL_KEYS: [&str; 14] = [
+const TOP_LEVEL_KEYS: [&str; 15] = [
     "interfaces",
     "gate",
     "passthrough_proxies",
@@ -31,6 +31,7 @@ const TOP_LEVEL_KEYS: [&str; 14] = [
     "management_ports",
     "group",
     "replies",
+    "busy_page",
     "block",
     "allow",
     "block_files",
@@ -39,11 +40,12 @@ const TOP_LEVEL_KEYS: [&str; 14] = [
 
 /// Keys that make a host run a command, read a file, open a port or grant access. Whoever may
 /// write to the fleet's store or the control socket must not gain those.
-const FILE_ONLY_KEYS: [&str; 7] = [
+const FILE_ONLY_KEYS: [&str; 8] = [
     "interfaces",
     "group",
     "block_files",
     "allow_files",
+    "busy_page",
     "hook",
     "metrics",
     "fleet",
@@ -73,6 +75,7 @@ pub(super) fn layer(root: Node<'_>, origin: Origin<'_>, draft: &mut Draft) -> Re
         services,
         levels,
         list_files,
+        page_file,
         ..
     } = draft;
     for_each_key!(root, |node| {
@@ -91,6 +94,7 @@ pub(super) fn layer(root: Node<'_>, origin: Origin<'_>, draft: &mut Draft) -> Re
         },
         "group" => policy.group = Some(node.name()?),
         "replies" => policy.replies = node.rate(Unit::Count, Some(policy.replies))?,
+        "busy_page" => *page_file = node.optional(|node| host::page_file(node, directory))?,
         "block" => source::list(node, Verdict::Block, None, &mut policy.lists)?,
         "allow" => source::list(node, Verdict::Allow, root.field("block"), &mut policy.lists)?,
         "allow_wins" => policy.lists.allow_wins = node.parse(parse::boolean)?,

@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 
+use super::accept::Accept;
 use crate::address::Address;
 use crate::admission::credential::Digest;
 use crate::admission::layout::rules::{Origin, proxy};
@@ -23,6 +24,8 @@ pub struct Head {
     pub tenant: u16,
     /// Read so far, while it is pending.
     pub(super) bytes: u16,
+    /// Read only if it is refused, or pending.
+    pub accept: Accept,
     pub is_forwarded: bool,
     /// Its request is not judged yet, since a later segment may say whose it is.
     pub is_pending: bool,

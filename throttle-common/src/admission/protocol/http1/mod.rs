@@ -1,5 +1,6 @@
 //! HTTP/1.x: where requests and responses begin and end, and whose each request is.
 
+mod accept;
 mod fields;
 mod framing;
 mod head;
@@ -16,7 +17,7 @@ pub use self::start_line::{GET, HEAD};
 use super::{Conversation, Event, Manner, Protocol, Reader, Scan, Source, Speaks, State};
 
 /// A request whose sender is not known by then is judged as anonymous. Most servers take no more.
-const MAX_PENDING_BYTES: u32 = 16 << 10;
+pub const MAX_PENDING_BYTES: u32 = 16 << 10;
 
 pub struct Http1;
 

@@ -3,6 +3,7 @@
 mod classes;
 mod ids;
 mod origins;
+mod pages;
 #[cfg(test)]
 mod tests;
 
@@ -105,6 +106,8 @@ fn host_rules(policy: &Policy, secret: Key) -> HostRules {
         ipv4_mask: Address::mask(IPV4_PREFIX_OFFSET + u32::from(policy.per_source.ipv4_prefix)),
         ipv6_mask: Address::mask(policy.per_source.ipv6_prefix.into()),
         dry_run: policy.dry_run.into(),
+        reloading_page: pages::reloading(policy),
+        unsent_page: pages::unsent(),
     }
 }
 

@@ -1,9 +1,9 @@
 //! Who stands in the server's queue, and how long the next request would wait there.
 
-use super::Baselines;
+use super::{ALIKE, Baselines, HEADROOM};
 use crate::{
     observe::{Class, Front, Observation, Traffic},
-    stats::{LIKELY, Moments, SURE, TINY},
+    stats::{BRIEF_S, LIKELY, Moments, SURE, TINY},
 };
 
 /// A request is slow at this many times its typical latency, and demand has leapt at this many times
@@ -15,6 +15,8 @@ const NOTICED: f64 = 0.025;
 const PRIOR_ANSWERS: f64 = 4.0;
 /// A class passes the queue if this share of its requests are answered while others wait.
 const PASSING: f64 = 0.8;
+/// Answers are compared over this many times the patience.
+const LOSING: f64 = 1.3;
 /// Chance does not keep this many answers away.
 const MISSING_ANSWERS: f64 = 12.0;
 
@@ -38,12 +40,17 @@ pub(super) struct Backlog {
     pub(super) span_s: f64,
     pub(super) admitted: f64,
     pub(super) answered: f64,
-    /// Requests a second that are usually answered.
+    /// Requests a second that are usually answered, and usually offered.
     pub(super) usual: f64,
+    pub(super) offered: f64,
     /// Whether demand has risen so much that it, and not slower work, must be the cause.
     pub(super) has_leapt: bool,
     /// Whether it still is that high, while answers that were due stay away. A burst is not.
     pub(super) is_flood: bool,
+    /// Whether answers have long come at a steady rate, far below that of the requests.
+    pub(super) is_losing: bool,
+    /// Whether the delay is of known work, or no known work is prompt. Otherwise it may be a new kind.
+    pub(super) is_familiar: bool,
     dispersion: f64,
 }
 
@@ -75,7 +82,20 @@ impl Backlog {
             ..Self::default()
         };
         let front = backlog.find_slow(traffic, baselines, patience_s);
-        let mut entries = entries(seen, traffic, &backlog.slow, front, sees_reads);
+        let since_s = seen.now_s - front.map_or(0.0, |it| it.latency_s).max(BRIEF_S);
+        let has_witness = (traffic.work()).any(|(id, it)| {
+            baselines.is_established(id)
+                && it
+                    .front
+                    .is_some_and(|it| it.arrived_s + it.latency_s > since_s)
+        });
+        let mut entries = entries(
+            seen,
+            traffic,
+            &backlog.slow,
+            front,
+            (sees_reads, has_witness),
+        );
         let newest_s = traffic.work().filter_map(|it| Some(it.1.front?.arrived_s));
         let silent_s = seen.now_s - newest_s.fold(f64::MIN, f64::max);
         for entry in entries.iter().filter(|it| !it.is_overtaken) {
@@ -92,10 +112,15 @@ impl Backlog {
         if backlog.delayed.is_empty() {
             return None;
         }
+        backlog.is_familiar = backlog
+            .delayed
+            .iter()
+            .any(|&it| baselines.is_established(it))
+            || !has_witness && baselines.is_any_established();
         backlog.find_passing(traffic);
         entries.retain(|it| !backlog.passing.contains(&it.class));
         backlog.count(&mut entries);
-        backlog.look_back(traffic, baselines);
+        backlog.look_back(traffic, baselines, patience_s);
         Some(backlog)
     }
 
@@ -103,9 +128,9 @@ impl Backlog {
         self.in_line + self.overtaken
     }
 
-    /// The backlog over the throughput, which is at least `known`. Unless it `is_sure` to be a queue,
+    /// The backlog over the throughput. That is at `least` so much, and as `known` unless answers have all but stopped. Unless it `is_sure` to be a queue,
     /// chance may have made the arrivals many and the answers few.
-    pub(super) fn wait_s(&self, known: f64, is_sure: bool, is_shared: bool) -> f64 {
+    pub(super) fn wait_s(&self, [least, known]: [f64; 2], doubt: f64, is_shared: bool) -> f64 {
         let unevenness = self.cost.variability();
         let (prior, usual) = (
             PRIOR_ANSWERS * (1.0 + unevenness),
@@ -120,11 +145,16 @@ impl Backlog {
             throughput * self.cost.mean_s()
         };
         let length = self.in_line + self.overtaken.min(at_work);
-        let error = |count: f64| f64::from(!is_sure) * LIKELY * (count * self.dispersion).sqrt();
+        let error = |count: f64| doubt * (count * self.dispersion).sqrt();
+        let by_luck = throughput * (1.0 + LIKELY * (unevenness / (self.answered + 1.0)).sqrt());
         let throughput = (throughput + error(self.answered) / self.span_s)
-            .max(known)
-            .max(TINY);
-        ((length - error(length)) / throughput - self.cost.mean_s()).max(self.seen_s)
+            .max(known.min(by_luck))
+            .max(least.min(HEADROOM * throughput.max(self.usual)));
+        ((length - error(length)) / throughput.max(TINY) - self.cost.mean_s()).max(self.seen_s)
+    }
+
+    pub(super) fn is_leap(&self, count: f64, usual: f64) -> bool {
+        count > SLOW * usual && count - usual > SURE * (count * self.dispersion).sqrt()
     }
 
     fn delay(&mut self, class: u32, wait_s: f64) {
@@ -207,7 +237,7 @@ impl Backlog {
     }
 
     /// A class with no baseline may be long polls, so it is no demand until something is slow.
-    fn look_back(&mut self, traffic: &Traffic, baselines: &Baselines) {
+    fn look_back(&mut self, traffic: &Traffic, baselines: &Baselines, patience_s: f64) {
         let is_member = |id: u32, class: &Class| {
             (class.is_work() || self.slow.contains(&id)) && !self.passing.contains(&id)
         };
@@ -215,8 +245,8 @@ impl Backlog {
             |id| !traffic.has_polls(id) && (baselines.own(id).is_some() || !self.slow.is_empty());
         let (mut cost, mut usual, mut offered) = (Moments::default(), 0.0, 0.0);
         for (&id, class) in traffic.classes.iter().filter(|it| is_member(*it.0, it.1)) {
-            usual += class.served.mean();
-            offered += f64::from(is_demand(id)) * class.offered.mean();
+            usual += traffic.usual(class.served);
+            offered += traffic.usual(class.offered);
             if let Some(baseline) = baselines.of(id) {
                 cost.merge(baseline, class.offered.mean().max(TINY));
             }
@@ -233,15 +263,18 @@ impl Backlog {
                 let demand = f64::from(is_demand(it.class)) * it.admitted;
                 (sum.0 + it.admitted, sum.1 + demand, sum.2 + it.answered)
             });
-            let usual = offered * span_s;
-            let is_leap =
-                demand > SLOW * usual && demand - usual > SURE * (demand * self.dispersion).sqrt();
+            let is_leap = self.is_leap(demand, offered * span_s);
             (admitted, answered, is_leap)
         };
         let (whole, later_half) = (sums(self.span_s), sums(self.span_s / 2.0));
         (self.admitted, self.answered, self.has_leapt) = whole;
         self.is_flood = later_half.2 && usual * self.span_s > MISSING_ANSWERS;
-        (self.cost, self.usual) = (cost, usual);
+        // After work has become slower, ever more of it ends until the answers have caught up.
+        let (admitted, answered) = (later_half.0, later_half.1);
+        self.is_losing = self.span_s > LOSING * patience_s
+            && self.is_leap(admitted, answered)
+            && self.answered - answered > (answered / ALIKE / ALIKE).max(PRIOR_ANSWERS);
+        (self.cost, self.usual, self.offered) = (cost, usual, offered);
     }
 }
 
@@ -252,7 +285,7 @@ fn entries(
     traffic: &Traffic,
     slow: &[u32],
     front: Option<Front>,
-    sees_reads: bool,
+    (sees_reads, has_witness): (bool, bool),
 ) -> Vec<Entry> {
     let mut entries = Vec::new();
     for request in &seen.pending {
@@ -263,7 +296,7 @@ fn entries(
                 .iter()
                 .chain(&front)
                 .any(|it| seen.now_s - request.age_s < it.arrived_s);
-        if !(is_overtaken && (own.is_none() || traffic.has_polls(request.class))) {
+        if !(is_overtaken && (own.is_none() && has_witness || traffic.has_polls(request.class))) {
             entries.push(Entry {
                 class: request.class,
                 age_s: request.age_s,

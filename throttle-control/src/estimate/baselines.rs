@@ -44,6 +44,10 @@ impl Baselines {
         self.own(class).is_some_and(|it| it.count >= ESTABLISHED)
     }
 
+    pub(super) fn is_any_established(&self) -> bool {
+        self.all.count >= ESTABLISHED
+    }
+
     /// Of the requests on offer that need a worker.
     pub(crate) fn mix(&self, traffic: &Traffic) -> Option<Moments> {
         let mut mix = Moments::default();
@@ -66,6 +70,11 @@ impl Baselines {
         (own.mean_s(), own.mean_s().powi(2) * variability)
     }
 
+    /// The relative standard error of their mean.
+    pub(super) fn error(&self) -> f64 {
+        (self.all.variability() / self.all.count.max(1.0)).sqrt()
+    }
+
     /// How many times its baseline a request has lately spent inside the server.
     pub(super) fn slowdown(&self) -> f64 {
         self.slowdown.mean().exp()
@@ -74,6 +83,11 @@ impl Baselines {
     /// Whether they were learned while a server with so many workers cannot have had a queue.
     pub(super) fn had_room(&self, workers: f64) -> bool {
         self.calm * ALIKE < workers.max(2.0)
+    }
+
+    /// Whether so many in flight are far more than the baselines were learned at.
+    pub(super) fn is_crowd(&self, in_flight: f64) -> bool {
+        self.is_any_established() && in_flight > 2.0 * self.calm + ESTABLISHED / 2.0
     }
 
     /// Learns from the requests that found few in flight. "Few" rises only while latency does not.
@@ -149,7 +163,9 @@ impl Baselines {
             let memory = RECENT_SAMPLES * self.all.mean_s().max(typical_s);
             self.slowdown.add(typical_s * log, typical_s, memory);
             self.found.add(answer.found, 1.0, RECENT_SAMPLES);
-            self.compared_s = self.compared_s.max(answer.arrived_s);
+            if self.is_established(answer.class) {
+                self.compared_s = self.compared_s.max(answer.arrived_s);
+            }
         }
     }
 

@@ -1,22 +1,20 @@
 //! The first backlog shows what the server can do, and so where the search for its knee begins.
 
 use super::{
-    ALIKE, Baselines,
-    backlog::{Backlog, SLOW},
-    epoch::Epoch,
+    ALIKE, Baselines, HEADROOM, LONGEST_WAIT, UNKNOWN_WORK, backlog::Backlog, epoch::Epoch,
     knee::Knee,
 };
 use crate::observe::{Observation, Traffic};
 
-/// A backlog that gives the throughput to this share promises quick verdicts, so a wrong guess is cheap.
-const QUICK_VERDICTS: f64 = 0.04;
+/// So many answers promise quick verdicts, so a wrong guess is cheap.
+const QUICK_PER_SECOND: f64 = 150.0;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Drain {
     /// Since the backlog began. `None` after a restart.
     epoch: Option<Epoch>,
     /// Demand is the cause, so the baselines still hold.
-    has_leapt: bool,
+    is_same_work: bool,
     /// In a pool, no more requests are overtaken than are at work.
     overtaken: f64,
     /// The workers that were busy before.
@@ -38,13 +36,14 @@ impl Drain {
         }
         Self {
             epoch: Some(epoch),
-            has_leapt: has_leapt && !backlog.slow.is_empty(),
+            is_same_work: has_leapt || !baselines.is_any_established(),
             overtaken: backlog.overtaken,
             usual: backlog.usual * backlog.cost.mean_s(),
         }
     }
 
-    pub(super) fn add(&mut self, seen: &Observation, baselines: &Baselines) {
+    pub(super) fn add(&mut self, seen: &Observation, baselines: &Baselines, overtaken: f64) {
+        self.overtaken = self.overtaken.max(overtaken);
         if let Some(epoch) = &mut self.epoch {
             epoch.add(seen, baselines, 0.0);
         }
@@ -52,15 +51,20 @@ impl Drain {
 
     /// Little's law gives the knee of a pool whose work is as it was. Any other may be higher, and
     /// throughput comes first.
-    pub(super) fn knee(&self, baselines: &Baselines, longest_wait_s: f64) -> Option<Knee> {
+    pub(super) fn knee(&self, baselines: &Baselines, patience_s: f64) -> Option<Knee> {
         let epoch = self.epoch?;
         let most = epoch.busy(0.0);
-        let is_pool = self.has_leapt && self.overtaken < ALIKE * most.workers + 1.0;
-        let in_flight = if is_pool || most.error < QUICK_VERDICTS {
-            most.workers
+        let by_little = most.upper(baselines.error());
+        let is_pool = self.overtaken < ALIKE * by_little + 1.0;
+        let in_flight = if is_pool && (self.is_same_work || epoch.per_second() > QUICK_PER_SECOND) {
+            by_little
+        } else if self.is_same_work {
+            epoch
+                .in_flight_for(most.workers, LONGEST_WAIT * patience_s)
+                .max(by_little)
         } else {
             // A server with no queue had workers to spare.
-            (epoch.in_flight_for(most.workers, longest_wait_s)).max(SLOW * self.usual + 1.0)
+            (epoch.per_second() * UNKNOWN_WORK * patience_s + by_little).max(HEADROOM * self.usual)
         };
         Some(Knee::new(in_flight, most, baselines.had_room(most.workers)))
     }

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::Baselines;
-use crate::{observe::Observation, stats::TINY};
+use crate::{
+    observe::Observation,
+    stats::{LIKELY, SURE, TINY},
+};
 
 /// No search makes a latency more than this many baselines.
 const MOST_SLOWDOWN: f64 = 8.0;
@@ -15,15 +18,25 @@ pub(super) struct Busy {
     pub(super) error: f64,
 }
 
+impl Busy {
+    /// The most that it may be, if the baselines that it is counted in have an error of their own.
+    pub(super) fn upper(self, baselines_error: f64) -> f64 {
+        self.workers * (1.0 + LIKELY * self.error.hypot(baselines_error).min(0.5))
+    }
+}
+
 /// What the server did over a stretch of time.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Epoch {
     seconds: f64,
     idle_s: f64,
     request_seconds: f64,
+    pub(super) refused: f64,
     answers: f64,
+    latencies_s: f64,
     work_s: f64,
     variance: f64,
+    squares: f64,
 }
 
 impl Epoch {
@@ -38,14 +51,17 @@ impl Epoch {
         self.answers += count;
         self.work_s += count * cost_s;
         self.variance += count * variance;
+        self.squares += count * (variance + cost_s * cost_s);
     }
 
     pub(super) fn add(&mut self, seen: &Observation, baselines: &Baselines, idle_s: f64) {
         self.seconds += seen.elapsed_s;
         self.idle_s += idle_s;
+        self.refused += seen.refused;
         self.request_seconds += seen.occupancy.request_seconds();
         for answer in seen.work() {
             self.add_answers(seen.weight, baselines.cost(answer.class));
+            self.latencies_s += seen.weight * answer.latency_s;
         }
     }
 
@@ -69,7 +85,16 @@ impl Epoch {
 
     /// Latency over baseline.
     pub(super) fn slowdown(&self) -> f64 {
-        (self.request_seconds / self.work_s.max(TINY)).max(TINY)
+        (self.latencies_s / self.work_s.max(TINY)).max(TINY)
+    }
+
+    /// On shared cores requests end in waves, so it takes several latencies to see them all.
+    pub(super) fn is_long_enough(&self) -> bool {
+        self.seconds > SURE * self.latency_s()
+    }
+
+    pub(super) fn per_second(&self) -> f64 {
+        self.answers / self.seconds.max(TINY)
     }
 
     pub(super) fn in_flight(&self) -> f64 {
@@ -79,6 +104,8 @@ impl Epoch {
     /// The number in flight at which `workers` that do this work have a queue of `wait_s`.
     pub(super) fn in_flight_for(&self, workers: f64, wait_s: f64) -> f64 {
         let cost_s = (self.work_s / self.answers.max(TINY)).max(TINY);
-        workers * (1.0 + wait_s / cost_s).min(MOST_SLOWDOWN)
+        // On shared cores the slow requests are slowed as many times as the rest.
+        let horizon_s = self.squares / self.work_s.max(TINY);
+        workers * (1.0 + wait_s / cost_s.max(horizon_s / 2.0)).min(MOST_SLOWDOWN)
     }
 }

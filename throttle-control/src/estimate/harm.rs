@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::{
-    ALIKE, Baselines, Estimate, LONGEST_WAIT,
+    ALIKE, Baselines, Estimate, HEADROOM, LONGEST_WAIT,
     backlog::{Backlog, SLOW, slow_s},
     trend::{Trend, Verdict},
 };
 use crate::{
     Harm, Settings,
-    observe::{Observation, Traffic},
-    stats::{Average, TINY},
+    observe::{Ended, Observation, Traffic},
+    stats::{Average, LIKELY, RECENT_SAMPLES, SURE, TINY},
 };
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(1);
@@ -21,6 +21,8 @@ const MIN_PATIENCE_S: f64 = 0.005;
 /// Chance makes a queue of this length, times one plus the variability, about once in ten thousand
 /// requests at 70% load. On a slow server that takes longer than any patience.
 const CHANCE_QUEUE: f64 = 16.0;
+/// So many do not pass through a long queue by luck.
+const PROMPT_SHARE: f64 = 0.1;
 /// Clients are giving up if this many have within about a second, and they are this share of all.
 const LEAVERS: f64 = 5.0;
 const LEAVING_SHARE: f64 = 0.2;
@@ -46,7 +48,13 @@ pub(super) struct Finding {
 #[derive(Clone, Debug, Default)]
 struct Episode {
     trend: Trend,
+    /// The requests that have come, those that usually would have, and the usual rate as it began.
+    admitted: f64,
+    expected: f64,
+    usual: Option<f64>,
     has_leapt: bool,
+    /// The share of the delayed classes' requests that met the backlog and were prompt all the same.
+    prompt: Average,
     /// Of the delayed classes: clients that have left of late, after how long, and the answers.
     leavers: f64,
     left_after: Average,
@@ -87,18 +95,20 @@ impl Watch {
     ) -> Finding {
         let (patience_s, baselines, episode) = (estimate.patience_s, known.1, &mut self.episode);
         let verdict = episode.follow_trend(seen, backlog, baselines, patience_s);
-        episode.has_leapt |= backlog.has_leapt;
+        episode.follow_demand(seen, backlog);
+        episode.follow_prompt(seen, backlog, baselines);
         let (has_leapt, is_silent) = (episode.has_leapt, backlog.slow.is_empty());
         let is_unread = 2.0 * backlog.unread > backlog.length();
         let is_measured = is_unread && measured.has_seen_reads || measured.full_cpu.is_some();
-        let is_familiar = backlog
-            .delayed
-            .iter()
-            .any(|&it| baselines.is_established(it));
+        let is_familiar = backlog.is_familiar;
         // Shared cores answer next to nothing while a flood piles up, so there is no trend to go by.
         let is_presumed = backlog.is_flood && backlog.seen_s > LONGEST_WAIT * patience_s
-            || has_leapt && is_familiar && baselines.slowdown() > SLOW;
-        let is_queue = is_measured || is_presumed || verdict == Verdict::Queue;
+            || has_leapt && is_familiar && !is_silent;
+        let is_rising = verdict == Verdict::Queue
+            || backlog.is_losing && is_familiar && !is_silent
+            || verdict == Verdict::Rising && backlog.seen_s > NEARLY * patience_s;
+        let is_queue =
+            is_measured || (is_presumed || is_rising) && episode.prompt.mean() < PROMPT_SHARE;
         estimate.may_be_pause = is_silent && !has_leapt;
 
         if is_queue && is_silent && !is_presumed {
@@ -109,23 +119,56 @@ impl Watch {
             let by_workers = f64::from(is_unread) * (backlog.length() - backlog.unread) / cost_s;
             // On shared cores the quick overtake the slow, and yet all of them wait.
             let is_shared = backlog.passing.is_empty() && (is_familiar || backlog.is_flood);
-            let capacity = measured.full_cpu.unwrap_or(by_workers);
-            estimate.wait_s = backlog.wait_s(capacity, is_measured || has_leapt, is_shared);
+            let capacity = measured.full_cpu.or(is_unread.then_some(by_workers));
+            // At first shared cores answer less than they can, as a burst's requests end together.
+            let is_early = backlog.seen_s < LONGEST_WAIT * patience_s
+                && backlog.answered < RECENT_SAMPLES / 2.0;
+            let known = capacity.or(estimate.capacity);
+            let least = match capacity {
+                Some(capacity) if is_early || backlog.admitted > capacity * backlog.span_s => {
+                    capacity
+                }
+                _ => f64::from(is_early) * known.unwrap_or(f64::MAX).min(HEADROOM * backlog.usual),
+            };
+            // With workers to spare, uneven work ends in any order.
+            let is_in_turn = verdict == Verdict::Queue
+                && backlog.overtaken < backlog.length() * backlog.cost.spread().min(1.0) / SURE;
+            let doubt = if is_measured || has_leapt {
+                0.0
+            } else if is_in_turn {
+                1.0
+            } else {
+                LIKELY
+            };
+            estimate.wait_s = backlog.wait_s([least, known.unwrap_or_default()], doubt, is_shared);
         }
-        if let Some(after_s) =
-            episode.follow_leavers(seen, known, backlog, is_queue || is_unread, patience_s)
-        {
+        if let Some(after_s) = episode.follow_leavers(
+            seen,
+            known,
+            backlog,
+            is_queue || is_unread || !is_silent && episode.prompt.mean() < PROMPT_SHARE,
+            patience_s,
+        ) {
             let wait_s = (after_s - backlog.cost.mean_s()).max(after_s / 2.0);
             self.impatience = Some((wait_s, seen.now_s));
             estimate.harm = Some(Harm::GivingUp { after_s });
-        } else if estimate.wait_s > NEARLY * patience_s
+        } else if estimate.wait_s
+            > if backlog.admitted > SLOW * backlog.answered {
+                NEARLY
+            } else {
+                1.0
+            } * patience_s
             && is_beyond_chance(backlog, estimate.wait_s, has_leapt)
         {
             let wait_s = estimate.wait_s;
             estimate.harm = Some(Harm::Wait { wait_s, patience_s });
         }
+        let is_steady = episode
+            .trend
+            .is_steady(seen, backlog.length(), backlog.seen_s)
+            && verdict != Verdict::Queue;
         Finding {
-            is_slower_work: verdict == Verdict::SlowerWork
+            is_slower_work: (verdict == Verdict::SlowerWork || is_steady && !is_unread)
                 && (is_unread || !(is_measured || is_familiar && has_leapt)),
             is_queue_unread: is_unread,
             is_queue_inside: verdict == Verdict::Queue && !is_unread,
@@ -135,6 +178,29 @@ impl Watch {
 }
 
 impl Episode {
+    fn follow_demand(&mut self, seen: &Observation, backlog: &Backlog) {
+        if backlog.passing.is_empty() && !backlog.slow.is_empty() {
+            self.admitted += seen.admitted;
+            self.expected += *self.usual.get_or_insert(backlog.offered) * seen.elapsed_s;
+        }
+        self.has_leapt |= backlog.has_leapt || backlog.is_leap(self.admitted, self.expected);
+    }
+
+    fn follow_prompt(&mut self, seen: &Observation, backlog: &Backlog, baselines: &Baselines) {
+        let is_prompt = |it: &&Ended| {
+            backlog.delayed.contains(&it.class)
+                && 2.0 * it.found > backlog.length()
+                && (baselines.own(it.class))
+                    .is_some_and(|own| it.latency_s < SLOW * own.typical_s())
+        };
+        let count = seen.work().filter(is_prompt).count() as f64 * seen.weight;
+        self.prompt.add(
+            count,
+            seen.admitted,
+            RECENT_SAMPLES.max(backlog.length() / SURE),
+        );
+    }
+
     fn follow_trend(
         &mut self,
         seen: &Observation,
@@ -142,7 +208,7 @@ impl Episode {
         baselines: &Baselines,
         patience_s: f64,
     ) -> Verdict {
-        if backlog.slow.is_empty() {
+        if backlog.slow.is_empty() && !seen.answers.is_empty() {
             self.trend = Trend::default();
         }
         for answer in seen.answers.iter().filter(|it| !it.is_overtaken) {
@@ -197,5 +263,8 @@ fn is_beyond_chance(backlog: &Backlog, wait_s: f64, has_leapt: bool) -> bool {
         (false, true) => least * (1.0 + backlog.cost.variability()),
         (false, false) => CHANCE_QUEUE * (1.0 + backlog.cost.variability()),
     };
-    waiting >= least && waiting.max(wait_s * backlog.usual) >= chance
+    waiting >= least
+        && wait_s > SLOW * backlog.cost.mean_s()
+        && (waiting.max(wait_s * backlog.usual) >= chance
+            || wait_s > CHANCE_QUEUE * backlog.cost.mean_s())
 }

@@ -100,45 +100,76 @@ impl Knee {
         let mut busy = self.epoch.busy(EDGE * self.epoch.latency_s());
         let gap = (busy.workers / self.most.workers).ln();
         let is_plainly_off = gap.abs() > TOLERANCE + SURE * busy.error.hypot(self.most.error);
-        if busy.error > PRECISION && !is_plainly_off || busy.error > 0.5 {
+        if busy.error > PRECISION && !is_plainly_off
+            || busy.error > (ALIKE - 1.0) * gap.abs().max(1.0)
+            || !self.epoch.is_long_enough()
+        {
             return;
         }
         let epoch = std::mem::take(&mut self.epoch);
         let margin = TOLERANCE + busy.error.hypot(self.most.error);
+        #[cfg(test)]
+        if std::env::var("KNEE").is_ok() {
+            println!(
+                "{:.2} s: KNEE {:.1} {:.2?} most {:.2}+-{:.2} busy {:.2}+-{:.2} slowdown {:.2} trusted {}",
+                seen.now_s,
+                self.in_flight,
+                self.trial,
+                self.most.workers,
+                self.most.error,
+                busy.workers,
+                busy.error,
+                epoch.slowdown(),
+                self.is_trusted
+            );
+        }
         // Nothing takes less than its baseline. And where a lower knee has cost much, nothing waited.
         let is_quicker = epoch.slowdown() * ALIKE * (1.0 + busy.error) < 1.0;
-        let is_below = gap < -margin - ALIKE.ln() && matches!(self.trial, Trial::Lowered);
+        let is_below = gap < -margin - ALIKE.ln()
+            && matches!(self.trial, Trial::Lowered)
+            && self.in_flight < ALIKE * self.most.workers;
         if is_quicker || is_below {
             baselines.stretch(epoch.slowdown());
             busy.workers *= epoch.slowdown();
             self.most.workers *= epoch.slowdown();
             self.is_trusted = is_below;
         }
-        if gap > margin {
+        let has_no_queue =
+            epoch.slowdown() < 1.0 + TOLERANCE && self.is_trusted && !is_below && gap > 0.0;
+        if gap > margin || has_no_queue {
             self.gain(busy, &epoch, seen.now_s);
+        } else if epoch.refused == 0.0 {
+            // Demand set the pace.
         } else if gap < -margin {
             self.make_up(busy, &epoch, longest_wait_s, seen.now_s);
         } else {
-            self.keep(busy, seen);
+            self.keep(busy, baselines.error(), is_quicker, seen);
         }
     }
 
     /// The server has done more than it was known to.
     fn gain(&mut self, busy: Busy, epoch: &Epoch, now_s: f64) {
         let is_prompt = epoch.slowdown() < ALIKE.sqrt() * (1.0 + busy.error);
-        let haste = match self.trial {
-            Trial::Growing if is_prompt => SLOW,
-            _ => 1.0,
+        let haste = if is_prompt && (self.is_trusted || matches!(self.trial, Trial::Growing)) {
+            SLOW
+        } else {
+            1.0
         };
         self.most = busy;
         self.in_flight = self.in_flight.max(haste * busy.workers);
+        // The work may have become quicker instead.
+        self.is_trusted &= is_prompt;
         self.epochs_left = 0.0;
         self.begin(Trial::Growing, now_s);
     }
 
     /// It has done less.
     fn make_up(&mut self, busy: Busy, epoch: &Epoch, longest_wait_s: f64, now_s: f64) {
-        let from = self.in_flight;
+        let (from, highest) = (
+            self.in_flight,
+            epoch.in_flight_for(busy.workers, longest_wait_s),
+        );
+        let is_below = from < ALIKE * self.most.upper(0.0);
         let needed = epoch.in_flight().max(from) * self.most.workers / busy.workers;
         match self.trial {
             Trial::None | Trial::Growing => self.begin(Trial::Recheck, now_s),
@@ -148,15 +179,23 @@ impl Knee {
                 self.in_flight = busy.workers.max(from / SLOW / SLOW).min(from);
                 self.begin(Trial::Lowered, now_s);
             }
+            // The first backlog may have promised too much, and a yet longer queue would do harm.
+            Trial::Lowered if !is_below && ALIKE * from > highest => {
+                self.most = busy;
+                self.begin(Trial::Lowered, now_s);
+            }
             Trial::Lowered => {
-                self.in_flight = needed;
+                self.in_flight = if is_below {
+                    needed
+                } else {
+                    needed.min(highest)
+                };
                 self.begin(Trial::Raised { from, busy }, now_s);
             }
             Trial::Raised {
                 from: lower,
                 busy: before,
             } => {
-                let highest = epoch.in_flight_for(self.most.workers, longest_wait_s);
                 let has_followed = busy.workers > before.workers * (1.0 + TOLERANCE);
                 if has_followed && from < highest {
                     self.in_flight = needed.max(ALIKE * ALIKE * from).min(highest);
@@ -172,7 +211,7 @@ impl Knee {
     }
 
     /// It has done as much as ever, so a lower knee may do.
-    fn keep(&mut self, busy: Busy, seen: &Observation) {
+    fn keep(&mut self, busy: Busy, baselines_error: f64, is_quicker: bool, seen: &Observation) {
         if matches!(self.trial, Trial::Raised { .. }) {
             return self.settle(seen.now_s);
         }
@@ -183,7 +222,7 @@ impl Knee {
         }
         self.epochs_left -= 1.0;
         let floor = if self.is_trusted {
-            self.most.workers
+            self.most.upper(baselines_error)
         } else {
             1.0
         };
@@ -191,10 +230,13 @@ impl Knee {
             self.trial = Trial::None;
             self.in_flight = self.in_flight.max(self.most.workers);
         } else if self.in_flight > ALIKE * floor.max(1.0) {
-            self.in_flight = floor.max(self.in_flight / SLOW);
+            // Below what Little's law gives, a step is likely to cost throughput.
+            let gentle =
+                self.most.workers.min(self.in_flight / ALIKE / ALIKE) * f64::from(!is_quicker);
+            self.in_flight = floor.max(self.in_flight / SLOW).max(gentle);
             self.begin(Trial::Lowered, seen.now_s);
         } else {
-            self.in_flight = self.most.workers;
+            self.in_flight = self.in_flight.min(self.most.upper(baselines_error));
             self.settle(seen.now_s);
         }
         if self.epochs_left > 0.0 && self.epochs_left <= 1.0 {

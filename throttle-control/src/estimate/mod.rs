@@ -37,11 +37,17 @@ pub(crate) use self::{
 use crate::{
     Confidence, Harm, Settings, Signal,
     observe::{Observation, Traffic},
-    stats::{Average, Moments, RECENT_SAMPLES, TINY},
+    stats::{Average, Moments, RECENT_SAMPLES, SURE, TINY},
 };
 
 /// Under a limit, no queue is made longer than this part of the patience.
 pub(crate) const LONGEST_WAIT: f64 = 0.3;
+
+/// Work that may have become slower is allowed this part of it, since it may be no wait at all.
+const UNKNOWN_WORK: f64 = 0.45;
+
+/// A server with no queue is taken to have been able to do this many times what it did.
+const HEADROOM: f64 = 2.5;
 
 /// What the limit did in the window that is being judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,10 +134,13 @@ impl Estimator {
             Some(backlog) => self.judge(seen, traffic, backlog, phase),
             None => self.watch.start_over(),
         }
-        if phase == Phase::Open {
+        let is_crowded = backlog
+            .as_ref()
+            .is_some_and(|it| !it.slow.is_empty() && self.baselines.is_crowd(it.length()));
+        if phase == Phase::Open && !is_crowded {
             self.baselines.learn(seen, traffic);
         } else {
-            let is_pure = self.estimate.signal == Signal::Socket;
+            let is_pure = self.estimate.signal == Signal::Socket && phase != Phase::Open;
             self.baselines.follow(seen, traffic, is_pure);
         }
         self.estimate.cost_s = self.baselines.mix(traffic).as_ref().map(Moments::mean_s);
@@ -146,7 +155,7 @@ impl Estimator {
         if phase == Phase::Open && self.estimate.harm.is_none() {
             self.in_calm(seen);
         } else {
-            self.in_overload(seen, phase);
+            self.in_overload(seen, traffic, phase, backlog.map_or(0.0, |it| it.overtaken));
         }
     }
 
@@ -191,34 +200,49 @@ impl Estimator {
             self.watch.start_over();
         }
         if self.estimate.harm.is_some() {
-            traffic.note_queue(&backlog.slow, &backlog.passing);
+            let queued = if backlog.slow.is_empty() {
+                &backlog.delayed
+            } else {
+                &backlog.slow
+            };
+            traffic.note_queue(queued, &backlog.passing);
             if phase == Phase::Open {
                 self.drain = Drain::new(backlog, (traffic, &self.baselines), finding.has_leapt);
             }
         }
     }
 
-    fn in_overload(&mut self, seen: &Observation, phase: Phase) {
+    fn in_overload(&mut self, seen: &Observation, traffic: &Traffic, phase: Phase, overtaken: f64) {
         let longest_wait_s = LONGEST_WAIT * self.estimate.patience_s;
         if matches!(phase, Phase::Open | Phase::Draining) {
             if phase == Phase::Draining {
-                self.drain.add(seen, &self.baselines);
+                self.drain.add(seen, &self.baselines, overtaken);
             }
             self.knee = self
                 .drain
-                .knee(&self.baselines, longest_wait_s)
+                .knee(&self.baselines, self.estimate.patience_s)
                 .unwrap_or_else(|| self.knee.clone());
             self.knee.restart(seen.now_s);
             self.cpu.find_ceiling();
         }
-        let counted = (self.socket.workers()).filter(|_| self.baselines.slowdown() < ALIKE * ALIKE);
+        // A longer time inside the server may be a second queue, behind more threads than it can keep busy.
+        let (slowdown, cost_s) = (
+            self.baselines.slowdown(),
+            self.estimate.cost_s.unwrap_or_default(),
+        );
+        let is_harmless = slowdown < ALIKE * ALIKE
+            || (slowdown - 1.0) * cost_s < UNKNOWN_WORK * self.estimate.patience_s;
+        let counted = self.socket.workers().filter(|_| is_harmless);
         let measured = (self.cpu.workers().map(|it| (it, Signal::Cpu)))
             .or(counted.map(|it| (it, Signal::Socket)));
         let workers = measured.map_or(self.knee.most.workers.min(self.knee.in_flight), |it| it.0);
         self.estimate.signal = measured.map_or(Signal::Inferred, |it| it.1);
         self.estimate.idle_s = match self.estimate.signal {
             Signal::Cpu => self.cpu.idle_s(),
-            _ => seen.occupancy.idle_s(workers.round().max(1.0)),
+            Signal::Socket => seen.occupancy.idle_s(workers),
+            Signal::Inferred => seen
+                .occupancy
+                .idle_s(workers.max(self.knee.in_flight / SURE).round().max(1.0)),
         };
         if measured.is_some() {
             self.knee.adopt(workers, workers, seen.now_s);
@@ -232,6 +256,7 @@ impl Estimator {
         } else if phase == Phase::Slack {
             self.knee.restart(seen.now_s);
         }
+        self.estimate.cost_s = self.baselines.mix(traffic).as_ref().map(Moments::mean_s);
         let workers = self.knee.most.workers;
         self.overloaded = Some(workers);
         self.estimate.knee = self.knee.in_flight;

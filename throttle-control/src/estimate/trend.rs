@@ -2,19 +2,22 @@
 //!
 //! Behind a queue it rises in proportion. With workers to spare it does not rise at all.
 
+use super::ALIKE;
 use crate::{
-    observe::Ended,
-    stats::{LIKELY, Line, RECENT_SAMPLES, SURE},
+    observe::{Ended, Observation},
+    stats::{Average, LIKELY, Line, RECENT_SAMPLES, SURE, USUAL_S},
 };
 
 /// Fewer answers than this can lie on any line.
-const MIN_ANSWERS: f64 = 4.0;
+const MIN_ANSWERS: f64 = 5.0;
 /// Timers and the scheduler blur even constant work by this share.
 const MIN_NOISE: f64 = 0.03;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Unknown,
+    /// It seems to rise, but that may be chance.
+    Rising,
     Queue,
     SlowerWork,
 }
@@ -24,6 +27,9 @@ pub(super) enum Verdict {
 pub(super) struct Trend {
     line: Line,
     newest_s: Option<f64>,
+    /// The backlog over this stretch of time, and over the one before.
+    length: Average,
+    earlier: Option<f64>,
 }
 
 impl Trend {
@@ -41,6 +47,20 @@ impl Trend {
         }
     }
 
+    /// Whether the backlog has not grown for a long while. Uneven work may never show a flat line, but
+    /// whatever has made it slower is doing no more harm.
+    pub(super) fn is_steady(&mut self, seen: &Observation, length: f64, latency_s: f64) -> bool {
+        self.length
+            .add(length * seen.elapsed_s, seen.elapsed_s, f64::INFINITY);
+        if self.length.weight < USUAL_S * latency_s.max(1.0) || self.line.count < MIN_ANSWERS {
+            return false;
+        }
+        let length = std::mem::take(&mut self.length).mean();
+        self.earlier
+            .replace(length)
+            .is_some_and(|it| length < ALIKE.sqrt() * it)
+    }
+
     /// `spread` is how much the work varies by itself.
     pub(super) fn verdict(&self, spread: f64) -> Verdict {
         let (slope, error) = self.line.slope(spread.max(MIN_NOISE));
@@ -50,6 +70,8 @@ impl Trend {
             Verdict::SlowerWork
         } else if slope > 0.5 && slope - LIKELY * error > 0.0 {
             Verdict::Queue
+        } else if slope > 0.5 {
+            Verdict::Rising
         } else {
             Verdict::Unknown
         }

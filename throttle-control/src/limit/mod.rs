@@ -120,7 +120,7 @@ impl Limit {
             }
         };
         if self.phase() == Phase::Binding {
-            self.follow_idleness(seen, estimate, limit);
+            self.follow_idleness(seen, estimate, limit, traffic.dispersion());
         }
         self.follow_overrun(seen, estimate, limit);
         if let Some(state) = next {
@@ -215,14 +215,14 @@ impl Limit {
         limit.max(MIN_LIMIT)
     }
 
-    fn follow_idleness(&mut self, seen: &Observation, estimate: &Estimate, limit: f64) {
+    fn follow_idleness(&mut self, seen: &Observation, estimate: &Estimate, limit: f64, clump: f64) {
         let (capacity, workers) = (
             estimate.capacity.unwrap_or_default(),
             estimate.workers.unwrap_or_default(),
         );
         let gain = (QUEUE_GAIN * capacity).min(limit / seen.elapsed_s.max(crate::stats::TINY));
         let longest = (LONGEST_WAIT * estimate.patience_s * capacity).max(workers + MIN_LIMIT);
-        let room = (longest - (estimate.knee - workers)).max(0.0);
+        let room = (longest - (estimate.knee - workers)).max(clump - 1.0);
         self.extra += gain * (estimate.idle_s - IDLE_SHARE * seen.elapsed_s);
         self.extra = self.extra.clamp(-1.0, room);
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     estimate::Estimate,
     observe::{Observation, Traffic},
-    stats::{Average, BRIEF_S, RECENT_SAMPLES, TINY},
+    stats::{Average, BRIEF_S, RECENT_SAMPLES, SURE, TINY},
 };
 
 /// Demand below this share of the capacity needs no limit: its queues drain by themselves.
@@ -24,6 +24,9 @@ pub(super) struct Release {
     lull: Stretch,
     /// Demand over capacity before the lull.
     load: Average,
+    /// Of late: admissions a second, and the share of the workers' time that was idle.
+    admitted: Average,
+    idle: Average,
     since_refusal: Stretch,
     /// In requests, whether the limit has gone unused.
     is_slack: bool,
@@ -58,7 +61,14 @@ impl Release {
         traffic: &Traffic,
         estimate: &Estimate,
     ) -> bool {
-        let room = estimate.capacity.unwrap_or_default() * seen.elapsed_s;
+        // Workers that mostly idle have more room than was thought, as when the work is quick again.
+        self.admitted
+            .count(seen.admitted, seen.elapsed_s, RECENT_SAMPLES / 2.0);
+        self.idle.add(estimate.idle_s, seen.elapsed_s, 1.0);
+        let by_idleness = self.admitted.mean() / (1.0 - self.idle.mean()).max(1.0 - SPARE);
+        let capacity = estimate.capacity.unwrap_or_default();
+        let room =
+            capacity.max(f64::from(self.idle.mean() > 1.0 / SURE) * by_idleness) * seen.elapsed_s;
         let offered = seen.admitted + seen.refused;
         self.shortfall = (self.shortfall + SPARE * room - offered).max(0.0);
         if self.shortfall == 0.0 {

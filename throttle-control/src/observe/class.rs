@@ -9,7 +9,7 @@ use super::{
 use crate::{
     ClassCounts, Outcome, Sample, Treatment,
     estimate::SLOW,
-    stats::{Average, Moments, RECENT_SAMPLES, USUAL_S},
+    stats::{Average, BRIEF_S, Moments, RECENT_SAMPLES},
 };
 
 /// A class holds long polls if about this many have been seen within this long.
@@ -111,10 +111,11 @@ impl Class {
         &mut self,
         id: u32,
         baseline: Option<&Moments>,
+        usual_s: f64,
         seen: &mut Observation,
     ) -> (f64, f64) {
         let [admitted, refused, completed] = std::mem::take(&mut self.counts);
-        (self.offered).add(admitted + refused, seen.elapsed_s, USUAL_S);
+        (self.offered).add(admitted + refused, seen.elapsed_s, usual_s);
         self.outstanding = (self.outstanding + admitted - completed).max(0.0);
         if self.is_work() {
             seen.admitted += admitted;
@@ -132,7 +133,7 @@ impl Class {
             }
         }
         let answered = answers.len() as f64 * seen.weight;
-        self.served.add(answered, seen.elapsed_s, USUAL_S);
+        self.served.add(answered, seen.elapsed_s, usual_s);
         seen.answers.extend(answers);
         (admitted, answered)
     }
@@ -166,11 +167,30 @@ impl Class {
                 answers.push(ended);
             }
         }
-        // A broadcast also answers the polls that had only just come.
-        if polls > answers.len() + 1 {
+        if self.is_broadcast(&answers) {
+            // After a pause, too, requests of all ages end at once. But none has been overtaken.
+            if baseline.is_none()
+                || 2 * answers.iter().filter(|it| it.is_overtaken).count() > answers.len()
+            {
+                self.polls = LONG_RATIO;
+            }
+            answers.clear();
+        } else if polls > answers.len() + 1 {
+            // So were the polls that had only just come.
             answers.clear();
         }
         answers
+    }
+
+    /// Whether the arrivals of half a second or more, of all ages, were answered in one window.
+    fn is_broadcast(&self, answers: &[Ended]) -> bool {
+        let times = answers.iter().map(Ended::work_s);
+        let (least_s, most_s) = (
+            times.clone().fold(f64::MAX, f64::min),
+            times.fold(0.0, f64::max),
+        );
+        answers.len() as f64 > LONG_RATIO + BRIEF_S * self.offered.mean()
+            && most_s > BRIEF_S.max(POLL_RATIO * least_s)
     }
 
     fn place(&self, class: u32, sample: &Sample, now_s: f64) -> Ended {

@@ -14,7 +14,7 @@ pub(crate) use self::{
 use crate::{
     Cpu, Window,
     estimate::Baselines,
-    stats::{Average, BRIEF_S, RECENT_SAMPLES, USUAL_S},
+    stats::{Average, BRIEF_S, RECENT_SAMPLES, TINY, USUAL_S},
 };
 
 /// Bounds the memory. Further classes count as the last one.
@@ -95,6 +95,8 @@ pub(crate) struct Traffic {
     history: VecDeque<Tally>,
     /// Requests a second that need a worker, admitted or not.
     pub(crate) demand: Average,
+    /// The same, with the memory of what is usual.
+    usual_demand: Average,
     previous_offered: Option<f64>,
     dispersion: Average,
     /// Until then, the server is known to finish requests whose clients have left.
@@ -138,8 +140,9 @@ impl Traffic {
                 self.answers_late_until_s = self.now_s + LONGEST_LEASE_S;
             }
         }
+        let usual_s = self.usual_s();
         for (&id, class) in &mut self.classes {
-            let (admitted, answered) = class.observe(id, baselines.own(id), &mut seen);
+            let (admitted, answered) = class.observe(id, baselines.own(id), usual_s, &mut seen);
             if admitted + answered > 0.0 {
                 self.history.push_back(Tally {
                     class: id,
@@ -190,6 +193,16 @@ impl Traffic {
         self.now_s < self.answers_late_until_s
     }
 
+    /// A class's rate over the last few seconds, of which it may have existed for only some.
+    pub(crate) fn usual(&self, rate: Average) -> f64 {
+        rate.mean() * (rate.weight / self.usual_demand.weight.max(TINY)).min(1.0)
+    }
+
+    /// On a slow server, a surge takes longer to show.
+    fn usual_s(&self) -> f64 {
+        (RECENT_SAMPLES / self.usual_demand.mean().max(TINY)).max(USUAL_S)
+    }
+
     /// The classes that need a worker.
     pub(crate) fn work(&self) -> impl Iterator<Item = (u32, &Class)> {
         let classes = self.classes.iter().map(|(&id, class)| (id, class));
@@ -201,7 +214,7 @@ impl Traffic {
         let mut mean = Average::default();
         for (_, class) in self.work() {
             if let Some(value) = figure(class) {
-                let rate = class.served.mean().max(crate::stats::TINY);
+                let rate = class.served.mean().max(TINY);
                 mean.add(rate * value, rate, f64::INFINITY);
             }
         }
@@ -226,6 +239,7 @@ impl Traffic {
     /// The difference between two windows shows the clumps, whatever the trend.
     fn follow_demand(&mut self, offered: f64, elapsed_s: f64) {
         self.demand.count(offered, elapsed_s, RECENT_SAMPLES);
+        self.usual_demand.add(offered, elapsed_s, self.usual_s());
         if let Some(previous) = self.previous_offered.replace(offered) {
             let memory = 2.0 * (self.demand.mean() * USUAL_S).max(RECENT_SAMPLES);
             // One step of demand is no clump.

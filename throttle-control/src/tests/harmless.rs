@@ -107,6 +107,7 @@ fn work_gets_slower_at_once_or_by_degrees() {
     };
     assert_unharmed([stage(3.0, 20.0), stage(8.0, 200.0)], &[]);
     assert_unharmed([stage(3.0, 20.0), stage(12.0, 1000.0)], &[]);
+    assert_unharmed([stage(3.0, 20.0), stage(12.0, 1800.0)], &[]);
     let slowing = (0..30).map(|second| stage(1.0, 20.0 + 6.0 * f64::from(second)));
     assert_unharmed(slowing, &[]);
 }

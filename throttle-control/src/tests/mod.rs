@@ -170,11 +170,18 @@ fn each_seed<T: Send>(usual: Range<u64>, run: impl Fn(u64) -> T + Sync) -> Vec<T
 /// With `SHOW=SEED`, prints each change of that seed's limit with its reason.
 fn show(trace: &Trace, seed: u64) {
     if std::env::var("SHOW") == Ok(seed.to_string()) {
-        let key = |it: &Moment| {
-            (
-                it.decision.limit,
-                std::mem::discriminant(&it.decision.reason),
-            )
+        println!("-- seed {seed}");
+        let key = |it: &Moment| match it.decision.reason {
+            crate::Reason::Open { wait_s, .. } => (
+                Some((3.0 * wait_s).min(4.0) as u32 + 10 * (it.in_flight.max(16).ilog2())),
+                None,
+            ),
+            reason => (
+                it.decision
+                    .limit
+                    .map(|it| (6.0 * f64::from(it).ln()) as u32),
+                Some(std::mem::discriminant(&reason)),
+            ),
         };
         for alike in trace
             .between(0.0..f64::MAX)

@@ -59,6 +59,6 @@ pub use self::{
     reason::{Harm, Reason},
     reference::Reference,
     settings::{Algorithm, Settings, UnknownAlgorithm},
-    slots::{SPARED_BURST, Slots, Ticket},
+    slots::{SPARED_BURST, Slots, Ticket, UNREAD_LEASE},
     window::{ClassCounts, Cpu, Outcome, Pending, Sample, Window},
 };

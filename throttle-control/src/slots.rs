@@ -10,6 +10,10 @@ use crate::{
 /// Balancers that check in step send a few seconds' worth of cheap requests at once.
 pub const SPARED_BURST: Duration = Duration::from_secs(2);
 
+/// A request that lies unread is in the server's queue, whoever has overtaken it. It keeps its slot
+/// for at least this long.
+pub const UNREAD_LEASE: Duration = Duration::from_secs(10);
+
 /// A [`Controller`], and the requests that it has admitted. Times are on any monotonic clock.
 #[derive(Debug)]
 pub struct Slots {
@@ -124,7 +128,13 @@ impl Slots {
             } else {
                 own.unwrap_or(decision.lease)
             };
-            now.saturating_sub(slot.since) <= lease
+            let is_queued = slot.is_unread && !slot.has_left;
+            now.saturating_sub(slot.since)
+                <= lease.max(if is_queued {
+                    UNREAD_LEASE
+                } else {
+                    Duration::ZERO
+                })
         });
         let pending = self.held.values().map(|it| Pending {
             class: it.class,

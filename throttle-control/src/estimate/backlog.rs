@@ -15,10 +15,10 @@ const NOTICED: f64 = 0.025;
 const PRIOR_ANSWERS: f64 = 4.0;
 /// A class passes the queue if this share of its requests are answered while others wait.
 const PASSING: f64 = 0.8;
+/// This share of the requests does not get through a long queue by luck.
+const PROMPT_SHARE: f64 = 0.1;
 /// Answers are compared over this many times the patience.
 const LOSING: f64 = 1.3;
-/// Chance does not keep this many answers away.
-const MISSING_ANSWERS: f64 = 12.0;
 
 /// The requests of the classes that are delayed, and what the server did while they gathered.
 #[derive(Clone, Debug, Default)]
@@ -45,10 +45,12 @@ pub(super) struct Backlog {
     pub(super) offered: f64,
     /// Whether demand has risen so much that it, and not slower work, must be the cause.
     pub(super) has_leapt: bool,
-    /// Whether it still is that high, while answers that were due stay away. A burst is not.
+    /// Whether it still is that high. After a burst it is not.
     pub(super) is_flood: bool,
     /// Whether answers have long come at a steady rate, far below that of the requests.
     pub(super) is_losing: bool,
+    /// Whether many new requests of the delayed classes are prompt all the same, as no queue would let them be.
+    pub(super) lets_some_through: bool,
     /// Whether the delay is of known work, or no known work is prompt. Otherwise it may be a new kind.
     pub(super) is_familiar: bool,
     dispersion: f64,
@@ -146,7 +148,8 @@ impl Backlog {
         };
         let length = self.in_line + self.overtaken.min(at_work);
         let error = |count: f64| doubt * (count * self.dispersion).sqrt();
-        let by_luck = throughput * (1.0 + LIKELY * (unevenness / (self.answered + 1.0)).sqrt());
+        let luck = LIKELY * unevenness.sqrt() / 2.0;
+        let by_luck = ((self.answered + luck * luck).sqrt() + luck).powi(2) / self.span_s;
         let throughput = (throughput + error(self.answered) / self.span_s)
             .max(known.min(by_luck))
             .max(least.min(HEADROOM * throughput.max(self.usual)));
@@ -268,12 +271,18 @@ impl Backlog {
         };
         let (whole, later_half) = (sums(self.span_s), sums(self.span_s / 2.0));
         (self.admitted, self.answered, self.has_leapt) = whole;
-        self.is_flood = later_half.2 && usual * self.span_s > MISSING_ANSWERS;
+        self.is_flood = later_half.2;
         // After work has become slower, ever more of it ends until the answers have caught up.
         let (admitted, answered) = (later_half.0, later_half.1);
         self.is_losing = self.span_s > LOSING * patience_s
             && self.is_leap(admitted, answered)
             && self.answered - answered > (answered / ALIKE / ALIKE).max(PRIOR_ANSWERS);
+        let recent = traffic.since(traffic.now_s - self.span_s / 2.0);
+        let prompt: f64 = recent
+            .filter(|it| self.delayed.contains(&it.class))
+            .map(|it| it.prompt)
+            .sum();
+        self.lets_some_through = prompt > (PROMPT_SHARE * admitted).max(1.0);
         (self.cost, self.usual, self.offered) = (cost, usual, offered);
     }
 }

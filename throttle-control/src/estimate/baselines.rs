@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::SLOW;
 use crate::{
     observe::{Ended, Observation, Traffic},
     stats::{Average, LIKELY, Moments, RECENT_SAMPLES, TINY, USUAL_S},
@@ -92,7 +93,7 @@ impl Baselines {
 
     /// Learns from the requests that found few in flight. "Few" rises only while latency does not.
     pub(super) fn learn(&mut self, seen: &Observation, traffic: &Traffic) {
-        for answer in &seen.answers {
+        for answer in seen.answers.iter().filter(|it| !it.was_paused) {
             self.compare(answer);
             let is_first = self.all.count < ESTABLISHED;
             let error = f64::from(is_first) * self.all.spread() / self.all.count.max(1.0).sqrt();
@@ -128,10 +129,16 @@ impl Baselines {
     /// Under a limit. With `is_pure`, time inside the server is known to hold no waiting.
     pub(super) fn follow(&mut self, seen: &Observation, traffic: &Traffic, is_pure: bool) {
         for answer in &seen.answers {
-            self.compare(answer);
+            if self.is_established(answer.class) {
+                self.compare(answer);
+            }
             if is_pure {
                 self.add(answer, traffic);
             }
+        }
+        let is_borne_out = self.slowdown.weight > ESTABLISHED * self.all.mean_s();
+        if is_pure && is_borne_out && self.slowdown.mean().abs() > SLOW.ln() {
+            self.stretch(self.slowdown());
         }
     }
 

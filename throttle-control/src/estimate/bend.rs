@@ -27,7 +27,7 @@ pub(super) struct Bend {
 
 impl Bend {
     pub(super) fn update(&mut self, seen: &Observation, baselines: &Baselines, mean_cost_s: f64) {
-        for answer in seen.work() {
+        for answer in seen.work().filter(|it| !it.was_paused) {
             let (Some(sums), Some(own)) = (
                 self.sums.get_mut(answer.found as usize - 1),
                 baselines.own(answer.class),

@@ -122,7 +122,7 @@ impl Processor {
     }
 
     fn idle(&self) -> f64 {
-        1.0 - self.used.mean() / self.cores.max(TINY) - self.starved.mean()
+        (1.0 - self.used.mean() / self.cores.max(TINY) - self.starved.mean()).max(0.0)
     }
 
     /// Each window's time goes to the classes that were inside the server, by what they are known to

@@ -6,15 +6,12 @@ use super::{
 };
 use crate::observe::{Observation, Traffic};
 
-/// So many answers promise quick verdicts, so a wrong guess is cheap.
-const QUICK_PER_SECOND: f64 = 150.0;
-
 #[derive(Clone, Debug, Default)]
 pub(super) struct Drain {
     /// Since the backlog began. `None` after a restart.
     epoch: Option<Epoch>,
-    /// Demand is the cause, so the baselines still hold.
-    is_same_work: bool,
+    /// Demand has leapt, or there was none before.
+    has_leapt: bool,
     /// In a pool, no more requests are overtaken than are at work.
     overtaken: f64,
     /// The workers that were busy before.
@@ -36,7 +33,7 @@ impl Drain {
         }
         Self {
             epoch: Some(epoch),
-            is_same_work: has_leapt || !baselines.is_any_established(),
+            has_leapt: has_leapt || !baselines.is_any_established(),
             overtaken: backlog.overtaken,
             usual: backlog.usual * backlog.cost.mean_s(),
         }
@@ -55,10 +52,13 @@ impl Drain {
         let epoch = self.epoch?;
         let most = epoch.busy(0.0);
         let by_little = most.upper(baselines.error());
-        let is_pool = self.overtaken < ALIKE * by_little + 1.0;
-        let in_flight = if is_pool && (self.is_same_work || epoch.per_second() > QUICK_PER_SECOND) {
+        // Had the work become slower, the server would do less than it used to.
+        let is_same_work = self.has_leapt && ALIKE * most.workers > self.usual;
+        let is_pool = self.overtaken
+            < ALIKE * by_little.max(HEADROOM * self.usual * f64::from(!self.has_leapt)) + 1.0;
+        let in_flight = if is_pool && (is_same_work || epoch.is_quick()) {
             by_little
-        } else if self.is_same_work {
+        } else if is_same_work {
             epoch
                 .in_flight_for(most.workers, LONGEST_WAIT * patience_s)
                 .max(by_little)
@@ -66,6 +66,11 @@ impl Drain {
             // A server with no queue had workers to spare.
             (epoch.per_second() * UNKNOWN_WORK * patience_s + by_little).max(HEADROOM * self.usual)
         };
-        Some(Knee::new(in_flight, most, baselines.had_room(most.workers)))
+        Some(Knee::new(
+            in_flight,
+            most,
+            baselines.had_room(most.workers),
+            is_pool,
+        ))
     }
 }

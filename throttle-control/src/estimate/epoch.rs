@@ -11,6 +11,9 @@ use crate::{
 /// No search makes a latency more than this many baselines.
 const MOST_SLOWDOWN: f64 = 8.0;
 
+/// So many answers give quick verdicts, so a wrong guess is cheap.
+pub(super) const QUICK_PER_SECOND: f64 = 150.0;
+
 /// A throughput in busy workers, and its relative standard error.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Busy {
@@ -95,6 +98,10 @@ impl Epoch {
 
     pub(super) fn per_second(&self) -> f64 {
         self.answers / self.seconds.max(TINY)
+    }
+
+    pub(super) fn is_quick(&self) -> bool {
+        self.per_second() > QUICK_PER_SECOND
     }
 
     pub(super) fn in_flight(&self) -> f64 {

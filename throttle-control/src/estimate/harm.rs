@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Harm, Settings,
-    observe::{Ended, Observation, Traffic},
+    observe::{MISSING_ANSWERS, Observation, Traffic},
     stats::{Average, LIKELY, RECENT_SAMPLES, SURE, TINY},
 };
 
@@ -21,8 +21,6 @@ const MIN_PATIENCE_S: f64 = 0.005;
 /// Chance makes a queue of this length, times one plus the variability, about once in ten thousand
 /// requests at 70% load. On a slow server that takes longer than any patience.
 const CHANCE_QUEUE: f64 = 16.0;
-/// So many do not pass through a long queue by luck.
-const PROMPT_SHARE: f64 = 0.1;
 /// Clients are giving up if this many have within about a second, and they are this share of all.
 const LEAVERS: f64 = 5.0;
 const LEAVING_SHARE: f64 = 0.2;
@@ -52,9 +50,9 @@ struct Episode {
     admitted: f64,
     expected: f64,
     usual: Option<f64>,
+    /// The usual rate of answers as it began.
+    served: Option<f64>,
     has_leapt: bool,
-    /// The share of the delayed classes' requests that met the backlog and were prompt all the same.
-    prompt: Average,
     /// Of the delayed classes: clients that have left of late, after how long, and the answers.
     leavers: f64,
     left_after: Average,
@@ -96,19 +94,22 @@ impl Watch {
         let (patience_s, baselines, episode) = (estimate.patience_s, known.1, &mut self.episode);
         let verdict = episode.follow_trend(seen, backlog, baselines, patience_s);
         episode.follow_demand(seen, backlog);
-        episode.follow_prompt(seen, backlog, baselines);
+
         let (has_leapt, is_silent) = (episode.has_leapt, backlog.slow.is_empty());
         let is_unread = 2.0 * backlog.unread > backlog.length();
         let is_measured = is_unread && measured.has_seen_reads || measured.full_cpu.is_some();
         let is_familiar = backlog.is_familiar;
         // Shared cores answer next to nothing while a flood piles up, so there is no trend to go by.
-        let is_presumed = backlog.is_flood && backlog.seen_s > LONGEST_WAIT * patience_s
-            || has_leapt && is_familiar && !is_silent;
+        let due = *episode.served.get_or_insert(backlog.usual) * backlog.span_s;
+        let is_flood = backlog.is_flood && backlog.passing.is_empty() && due > MISSING_ANSWERS;
+        let is_presumed = is_flood && backlog.seen_s > LONGEST_WAIT * patience_s
+            || (has_leapt || backlog.is_losing)
+                && is_familiar
+                && !is_silent
+                && due > MISSING_ANSWERS / 2.0;
         let is_rising = verdict == Verdict::Queue
-            || backlog.is_losing && is_familiar && !is_silent
             || verdict == Verdict::Rising && backlog.seen_s > NEARLY * patience_s;
-        let is_queue =
-            is_measured || (is_presumed || is_rising) && episode.prompt.mean() < PROMPT_SHARE;
+        let is_queue = is_measured || (is_presumed || is_rising) && !backlog.lets_some_through;
         estimate.may_be_pause = is_silent && !has_leapt;
 
         if is_queue && is_silent && !is_presumed {
@@ -118,7 +119,7 @@ impl Watch {
             let cost_s = (backlog.cost.mean_s() * slowdown.unwrap_or(1.0)).max(TINY);
             let by_workers = f64::from(is_unread) * (backlog.length() - backlog.unread) / cost_s;
             // On shared cores the quick overtake the slow, and yet all of them wait.
-            let is_shared = backlog.passing.is_empty() && (is_familiar || backlog.is_flood);
+            let is_shared = backlog.passing.is_empty() && (is_familiar || is_flood);
             let capacity = measured.full_cpu.or(is_unread.then_some(by_workers));
             // At first shared cores answer less than they can, as a burst's requests end together.
             let is_early = backlog.seen_s < LONGEST_WAIT * patience_s
@@ -142,13 +143,9 @@ impl Watch {
             };
             estimate.wait_s = backlog.wait_s([least, known.unwrap_or_default()], doubt, is_shared);
         }
-        if let Some(after_s) = episode.follow_leavers(
-            seen,
-            known,
-            backlog,
-            is_queue || is_unread || !is_silent && episode.prompt.mean() < PROMPT_SHARE,
-            patience_s,
-        ) {
+        if let Some(after_s) =
+            episode.follow_leavers(seen, known, backlog, is_queue || is_unread, patience_s)
+        {
             let wait_s = (after_s - backlog.cost.mean_s()).max(after_s / 2.0);
             self.impatience = Some((wait_s, seen.now_s));
             estimate.harm = Some(Harm::GivingUp { after_s });
@@ -184,21 +181,6 @@ impl Episode {
             self.expected += *self.usual.get_or_insert(backlog.offered) * seen.elapsed_s;
         }
         self.has_leapt |= backlog.has_leapt || backlog.is_leap(self.admitted, self.expected);
-    }
-
-    fn follow_prompt(&mut self, seen: &Observation, backlog: &Backlog, baselines: &Baselines) {
-        let is_prompt = |it: &&Ended| {
-            backlog.delayed.contains(&it.class)
-                && 2.0 * it.found > backlog.length()
-                && (baselines.own(it.class))
-                    .is_some_and(|own| it.latency_s < SLOW * own.typical_s())
-        };
-        let count = seen.work().filter(is_prompt).count() as f64 * seen.weight;
-        self.prompt.add(
-            count,
-            seen.admitted,
-            RECENT_SAMPLES.max(backlog.length() / SURE),
-        );
     }
 
     fn follow_trend(

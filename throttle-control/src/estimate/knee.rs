@@ -23,6 +23,7 @@ const PRECISION: f64 = 0.03;
 const TOLERANCE: f64 = 0.04;
 /// Requests that are half done at either end of an epoch blur it by this part of one latency.
 const EDGE: f64 = 0.35;
+const POOL_EDGE: f64 = 0.1;
 /// A knee that has been found stands for about this many epochs. Probes that far apart cost 0.2%.
 const EPOCHS_PROVEN: f64 = 300.0;
 
@@ -33,8 +34,8 @@ enum Trial {
     None,
     /// That the last one's lack of throughput was no mere pause.
     Recheck,
-    /// That throughput has held at a lower knee.
-    Lowered,
+    /// That throughput has held at a lower knee. It was `from` before, or zero.
+    Lowered { from: f64 },
     /// That it has risen at a higher one.
     Raised { from: f64, busy: Busy },
     /// That it goes on rising, as when workers have been added.
@@ -49,6 +50,8 @@ pub(crate) struct Knee {
     trial: Trial,
     /// Whether the baselines are known to hold no waiting.
     is_trusted: bool,
+    /// Whether the server takes its requests in turn, so that few are half done at any time.
+    is_pool: bool,
     /// Until the next probe.
     epochs_left: f64,
     #[serde(skip)]
@@ -59,11 +62,12 @@ pub(crate) struct Knee {
 }
 
 impl Knee {
-    pub(super) fn new(in_flight: f64, most: Busy, is_trusted: bool) -> Self {
+    pub(super) fn new(in_flight: f64, most: Busy, is_trusted: bool, is_pool: bool) -> Self {
         Self {
             in_flight,
+            is_pool,
             most,
-            trial: Trial::Lowered,
+            trial: Trial::Lowered { from: 0.0 },
             is_trusted,
             ..Self::default()
         }
@@ -76,7 +80,7 @@ impl Knee {
     /// A measurement has given the knee. Should it fail, the search goes on from there.
     pub(super) fn adopt(&mut self, in_flight: f64, busy: f64, now_s: f64) {
         (self.in_flight, self.most.workers, self.is_trusted) = (in_flight, busy, true);
-        self.begin(Trial::Lowered, now_s);
+        self.lower_to(in_flight, now_s);
     }
 
     pub(super) fn restart(&mut self, now_s: f64) {
@@ -97,10 +101,19 @@ impl Knee {
             return;
         }
         self.epoch.add(seen, baselines, idle_s);
-        let mut busy = self.epoch.busy(EDGE * self.epoch.latency_s());
+        let mut busy = self
+            .epoch
+            .busy(if self.is_pool { POOL_EDGE } else { EDGE } * self.epoch.latency_s());
         let gap = (busy.workers / self.most.workers).ln();
         let is_plainly_off = gap.abs() > TOLERANCE + SURE * busy.error.hypot(self.most.error);
-        if busy.error > PRECISION && !is_plainly_off
+        // Far above a pool's knee, a rough figure will do.
+        let is_far = self.in_flight > SLOW * SLOW * self.most.workers;
+        let precision = if is_far && self.is_pool {
+            SLOW * PRECISION
+        } else {
+            PRECISION
+        };
+        if busy.error > precision && !is_plainly_off
             || busy.error > (ALIKE - 1.0) * gap.abs().max(1.0)
             || !self.epoch.is_long_enough()
         {
@@ -108,26 +121,9 @@ impl Knee {
         }
         let epoch = std::mem::take(&mut self.epoch);
         let margin = TOLERANCE + busy.error.hypot(self.most.error);
-        #[cfg(test)]
-        if std::env::var("KNEE").is_ok() {
-            println!(
-                "{:.2} s: KNEE {:.1} {:.2?} most {:.2}+-{:.2} busy {:.2}+-{:.2} slowdown {:.2} trusted {}",
-                seen.now_s,
-                self.in_flight,
-                self.trial,
-                self.most.workers,
-                self.most.error,
-                busy.workers,
-                busy.error,
-                epoch.slowdown(),
-                self.is_trusted
-            );
-        }
         // Nothing takes less than its baseline. And where a lower knee has cost much, nothing waited.
         let is_quicker = epoch.slowdown() * ALIKE * (1.0 + busy.error) < 1.0;
-        let is_below = gap < -margin - ALIKE.ln()
-            && matches!(self.trial, Trial::Lowered)
-            && self.in_flight < ALIKE * self.most.workers;
+        let is_below = matches!(self.trial, Trial::Lowered { from } if gap < -margin - ALIKE.ln() / 2.0 && (self.in_flight < ALIKE * self.most.workers || gap < (self.in_flight / from).ln() / 2.0 && from > self.in_flight));
         if is_quicker || is_below {
             baselines.stretch(epoch.slowdown());
             busy.workers *= epoch.slowdown();
@@ -135,7 +131,7 @@ impl Knee {
             self.is_trusted = is_below;
         }
         let has_no_queue =
-            epoch.slowdown() < 1.0 + TOLERANCE && self.is_trusted && !is_below && gap > 0.0;
+            epoch.slowdown() < 1.0 + TOLERANCE && self.may_grow() && !is_below && gap > 0.0;
         if gap > margin || has_no_queue {
             self.gain(busy, &epoch, seen.now_s);
         } else if epoch.refused == 0.0 {
@@ -143,14 +139,26 @@ impl Knee {
         } else if gap < -margin {
             self.make_up(busy, &epoch, longest_wait_s, seen.now_s);
         } else {
-            self.keep(busy, baselines.error(), is_quicker, seen);
+            let step =
+                if is_quicker || is_far || epoch.is_quick() && self.in_flight > SLOW * busy.workers
+                {
+                    SLOW
+                } else {
+                    ALIKE * ALIKE
+                };
+            self.keep(busy, baselines.error(), step, seen);
         }
+    }
+
+    /// Whether a latency like the baseline shows that nothing waits.
+    fn may_grow(&self) -> bool {
+        self.is_trusted || matches!(self.trial, Trial::Growing)
     }
 
     /// The server has done more than it was known to.
     fn gain(&mut self, busy: Busy, epoch: &Epoch, now_s: f64) {
         let is_prompt = epoch.slowdown() < ALIKE.sqrt() * (1.0 + busy.error);
-        let haste = if is_prompt && (self.is_trusted || matches!(self.trial, Trial::Growing)) {
+        let haste = if is_prompt && self.may_grow() {
             SLOW
         } else {
             1.0
@@ -158,7 +166,7 @@ impl Knee {
         self.most = busy;
         self.in_flight = self.in_flight.max(haste * busy.workers);
         // The work may have become quicker instead.
-        self.is_trusted &= is_prompt;
+        self.is_trusted = false;
         self.epochs_left = 0.0;
         self.begin(Trial::Growing, now_s);
     }
@@ -176,19 +184,20 @@ impl Knee {
             // Workers were lost or the work is slower. Only a lower knee can tell which.
             Trial::Recheck => {
                 self.most = busy;
-                self.in_flight = busy.workers.max(from / SLOW / SLOW).min(from);
-                self.begin(Trial::Lowered, now_s);
+                self.lower_to(busy.workers.max(from / SLOW / SLOW).min(from), now_s);
             }
             // The first backlog may have promised too much, and a yet longer queue would do harm.
-            Trial::Lowered if !is_below && ALIKE * from > highest => {
+            Trial::Lowered { from: higher }
+                if !is_below && ALIKE * from > highest && higher <= from =>
+            {
                 self.most = busy;
-                self.begin(Trial::Lowered, now_s);
+                self.lower_to(from, now_s);
             }
-            Trial::Lowered => {
+            Trial::Lowered { from: higher } => {
                 self.in_flight = if is_below {
                     needed
                 } else {
-                    needed.min(highest)
+                    needed.min(highest.max(higher))
                 };
                 self.begin(Trial::Raised { from, busy }, now_s);
             }
@@ -204,14 +213,20 @@ impl Knee {
                 if busy.workers < before.workers * (1.0 + TOLERANCE / 2.0) {
                     self.in_flight = lower;
                 }
+                let has_shrunk =
+                    ALIKE * busy.workers < self.most.workers && self.in_flight == lower;
                 self.most = busy;
-                self.settle(now_s);
+                if has_shrunk {
+                    self.lower_to(lower, now_s);
+                } else {
+                    self.settle(now_s);
+                }
             }
         }
     }
 
     /// It has done as much as ever, so a lower knee may do.
-    fn keep(&mut self, busy: Busy, baselines_error: f64, is_quicker: bool, seen: &Observation) {
+    fn keep(&mut self, busy: Busy, baselines_error: f64, step: f64, seen: &Observation) {
         if matches!(self.trial, Trial::Raised { .. }) {
             return self.settle(seen.now_s);
         }
@@ -230,11 +245,7 @@ impl Knee {
             self.trial = Trial::None;
             self.in_flight = self.in_flight.max(self.most.workers);
         } else if self.in_flight > ALIKE * floor.max(1.0) {
-            // Below what Little's law gives, a step is likely to cost throughput.
-            let gentle =
-                self.most.workers.min(self.in_flight / ALIKE / ALIKE) * f64::from(!is_quicker);
-            self.in_flight = floor.max(self.in_flight / SLOW).max(gentle);
-            self.begin(Trial::Lowered, seen.now_s);
+            self.lower_to(floor.max(self.in_flight / step), seen.now_s);
         } else {
             self.in_flight = self.in_flight.min(self.most.upper(baselines_error));
             self.settle(seen.now_s);
@@ -248,6 +259,11 @@ impl Knee {
     fn settle(&mut self, now_s: f64) {
         self.epochs_left = EPOCHS_PROVEN * (1.0 + (self.most.error / TINY).fract());
         self.begin(Trial::None, now_s);
+    }
+
+    fn lower_to(&mut self, in_flight: f64, now_s: f64) {
+        let from = std::mem::replace(&mut self.in_flight, in_flight);
+        self.begin(Trial::Lowered { from }, now_s);
     }
 
     fn begin(&mut self, trial: Trial, now_s: f64) {

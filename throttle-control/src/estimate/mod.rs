@@ -26,6 +26,7 @@ use self::{
     bend::Bend,
     cpu::Processor,
     drain::Drain,
+    epoch::QUICK_PER_SECOND,
     harm::{Measured, Watch},
     knee::Knee,
     socket::Socket,
@@ -231,7 +232,8 @@ impl Estimator {
             self.estimate.cost_s.unwrap_or_default(),
         );
         let is_harmless = slowdown < ALIKE * ALIKE
-            || (slowdown - 1.0) * cost_s < UNKNOWN_WORK * self.estimate.patience_s;
+            || (slowdown - 1.0) * cost_s < UNKNOWN_WORK * self.estimate.patience_s
+                && self.busy.mean() < QUICK_PER_SECOND * cost_s;
         let counted = self.socket.workers().filter(|_| is_harmless);
         let measured = (self.cpu.workers().map(|it| (it, Signal::Cpu)))
             .or(counted.map(|it| (it, Signal::Socket)));

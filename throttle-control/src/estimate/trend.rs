@@ -4,8 +4,8 @@
 
 use super::ALIKE;
 use crate::{
-    observe::{Ended, Observation},
-    stats::{Average, LIKELY, Line, RECENT_SAMPLES, SURE, USUAL_S},
+    observe::{Ended, Observation, TOGETHER},
+    stats::{Average, LIKELY, Line, RECENT_SAMPLES, SURE, TINY, USUAL_S},
 };
 
 /// Fewer answers than this can lie on any line.
@@ -35,16 +35,14 @@ pub(super) struct Trend {
 impl Trend {
     pub(super) fn add(&mut self, answer: &Ended) {
         let gap_s = self.newest_s.map_or(0.0, |it| answer.arrived_s - it);
-        if gap_s >= 0.0 {
-            self.newest_s = Some(answer.arrived_s);
-            // It remembers a few latencies, and at least enough answers.
-            let faded = (gap_s / answer.latency_s / SURE).min(RECENT_SAMPLES.recip());
-            let point = (
-                answer.found.ln(),
-                answer.work_s().max(crate::stats::TINY).ln(),
-            );
-            self.line.add(point, (-faded).exp());
+        if gap_s < -TOGETHER * answer.latency_s {
+            return;
         }
+        self.newest_s = Some(answer.arrived_s);
+        // It remembers a few latencies, and at least enough answers.
+        let faded = (gap_s / answer.latency_s / SURE).clamp(0.0, RECENT_SAMPLES.recip());
+        let point = (answer.found.ln(), answer.work_s().max(TINY).ln());
+        self.line.add(point, (-faded).exp());
     }
 
     /// Whether the backlog has not grown for a long while. Uneven work may never show a flat line, but

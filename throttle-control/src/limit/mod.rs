@@ -154,6 +154,7 @@ impl Limit {
     pub(crate) fn get(&self, estimate: &Estimate, settings: &Settings) -> Option<u32> {
         let limit = match &self.state {
             State::Open => return None,
+            _ if is_stalled(estimate) => MIN_LIMIT,
             State::Draining { .. } | State::Holding => self.short_limit(estimate, settings),
             State::Widening(widening) => widening.limit,
         };

@@ -16,6 +16,9 @@ use crate::{
 const POLLS: f64 = 3.0;
 const POLLS_S: f64 = 60.0;
 
+/// Requests that came within this part of their latency came together, in no order.
+pub(crate) const TOGETHER: f64 = 0.01;
+
 /// The newest request of a class that has been answered. Older ones have been overtaken.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Front {
@@ -106,14 +109,14 @@ impl Class {
         (self.counts.iter_mut().zip(new)).for_each(|(sum, count)| *sum += count as f64);
     }
 
-    /// Adds its part of the window to `seen`. Returns how many were admitted, and how many answered.
+    /// Adds its part of the window to `seen`. Returns how many were admitted, answered, and answered promptly.
     pub(super) fn observe(
         &mut self,
         id: u32,
         baseline: Option<&Moments>,
         usual_s: f64,
         seen: &mut Observation,
-    ) -> (f64, f64) {
+    ) -> [f64; 3] {
         let [admitted, refused, completed] = std::mem::take(&mut self.counts);
         (self.offered).add(admitted + refused, seen.elapsed_s, usual_s);
         self.outstanding = (self.outstanding + admitted - completed).max(0.0);
@@ -134,8 +137,10 @@ impl Class {
         }
         let answered = answers.len() as f64 * seen.weight;
         self.served.add(answered, seen.elapsed_s, usual_s);
+        let slow_s = baseline.map_or(0.0, |it| SLOW * it.typical_s());
+        let prompt = answers.iter().filter(|it| it.latency_s < slow_s).count() as f64 * seen.weight;
         seen.answers.extend(answers);
-        (admitted, answered)
+        [admitted, answered, prompt]
     }
 
     /// Returns the samples that tell of the server's work.
@@ -207,8 +212,11 @@ impl Class {
             latency_s,
             unread_s: sample.unread.map(|it| it.as_secs_f64().min(latency_s)),
             found: f64::from(sample.in_flight.max(1)) + uncounted,
-            is_overtaken: self.front.is_some_and(|it| it.arrived_s > arrived_s),
+            is_overtaken: self
+                .front
+                .is_some_and(|it| it.arrived_s > arrived_s + TOGETHER * latency_s),
             is_work: self.is_work(),
+            was_paused: false,
         }
     }
 

@@ -7,13 +7,13 @@ mod treatment;
 use std::collections::{BTreeMap, VecDeque};
 
 pub(crate) use self::{
-    class::{Class, Findings, Front},
+    class::{Class, Findings, Front, TOGETHER},
     occupancy::Occupancy,
     treatment::{FINDING_S, LONGEST_LEASE_S},
 };
 use crate::{
     Cpu, Window,
-    estimate::Baselines,
+    estimate::{Baselines, SLOW},
     stats::{Average, BRIEF_S, RECENT_SAMPLES, TINY, USUAL_S},
 };
 
@@ -21,6 +21,9 @@ use crate::{
 const MAX_CLASSES: usize = 1024;
 /// Likewise: ten seconds of twenty busy classes.
 const MAX_TALLIES: usize = 4096;
+
+/// Chance does not keep this many answers away.
+pub(crate) const MISSING_ANSWERS: f64 = 12.0;
 
 /// One window, in seconds on the controller's own clock.
 #[derive(Debug, Default)]
@@ -54,6 +57,8 @@ pub(crate) struct Ended {
     pub(crate) is_overtaken: bool,
     /// Its class needs a worker.
     pub(crate) is_work: bool,
+    /// It was in the server while that answered nothing.
+    pub(crate) was_paused: bool,
 }
 
 impl Ended {
@@ -78,6 +83,8 @@ pub(crate) struct Tally {
     elapsed_s: f64,
     pub(crate) admitted: f64,
     pub(crate) answered: f64,
+    /// The answers that were not slow.
+    pub(crate) prompt: f64,
 }
 
 impl Observation {
@@ -99,6 +106,9 @@ pub(crate) struct Traffic {
     usual_demand: Average,
     previous_offered: Option<f64>,
     dispersion: Average,
+    /// When the server last answered, and when it did so after a pause.
+    answered_s: Option<f64>,
+    resumed_s: f64,
     /// Until then, the server is known to finish requests whose clients have left.
     answers_late_until_s: f64,
 }
@@ -142,7 +152,8 @@ impl Traffic {
         }
         let usual_s = self.usual_s();
         for (&id, class) in &mut self.classes {
-            let (admitted, answered) = class.observe(id, baselines.own(id), usual_s, &mut seen);
+            let [admitted, answered, prompt] =
+                class.observe(id, baselines.own(id), usual_s, &mut seen);
             if admitted + answered > 0.0 {
                 self.history.push_back(Tally {
                     class: id,
@@ -150,11 +161,13 @@ impl Traffic {
                     elapsed_s,
                     admitted,
                     answered,
+                    prompt,
                 });
             }
         }
         let end_s = |it: &Ended| it.arrived_s + it.latency_s;
         seen.answers.sort_by(|a, b| end_s(a).total_cmp(&end_s(b)));
+        self.mark_pauses(&mut seen, baselines);
         let pending = window.pending.iter().filter(|it| self.is_work(it.class));
         seen.pending.extend(pending.map(|it| Waiting {
             class: it.class,
@@ -177,6 +190,7 @@ impl Traffic {
                 Tally {
                     admitted: part * it.admitted,
                     answered: part * it.answered,
+                    prompt: part * it.prompt,
                     ..*it
                 }
             })
@@ -234,6 +248,22 @@ impl Traffic {
         let last = self.classes.keys().next_back().filter(|_| is_full);
         let id = last.copied().unwrap_or(id);
         self.classes.entry(id).or_default()
+    }
+
+    fn mark_pauses(&mut self, seen: &mut Observation, baselines: &Baselines) {
+        let per_second = self.usual_demand.mean() / seen.weight;
+        for answer in seen.answers.iter_mut().filter(|it| it.is_work) {
+            let end_s = answer.arrived_s + answer.latency_s;
+            let gap_s =
+                (self.answered_s.replace(end_s)).map_or(0.0, |it| end_s - it.max(answer.arrived_s));
+            let is_overdue = baselines
+                .own(answer.class)
+                .is_some_and(|it| gap_s > SLOW * it.typical_s());
+            if is_overdue && gap_s * per_second > MISSING_ANSWERS * self.dispersion() {
+                self.resumed_s = end_s;
+            }
+            answer.was_paused = answer.arrived_s < self.resumed_s;
+        }
     }
 
     /// The difference between two windows shows the clumps, whatever the trend.

@@ -272,26 +272,6 @@ fn an_overloaded_server_stays_useful_and_is_let_go_afterwards() {
         );
         let holds = useful >= 0.8 && wait_s <= 0.5 && after >= 0.98;
         if !holds {
-            if std::env::var("ORACLE").is_ok() {
-                let best = [2, 3, 4, 6, 8, 12, 16, 24, 32].map(|it| {
-                    let t = draw.run(Settings {
-                        fixed_limit: Some(it),
-                        ..Settings::default()
-                    });
-                    (outcomes(&t, SETTLED..CALM)
-                        .iter()
-                        .map(|it| it.work_s)
-                        .sum::<f64>()
-                        / (CALM - SETTLED)
-                        / f64::from(draw.workers)
-                        * 100.0) as u32
-                });
-                print!(
-                    "Draw{best:?} lim {:?} ",
-                    [9.0, 12.0, 16.0]
-                        .map(|s| trace.between(s..END).moments[0].decision.limit.unwrap_or(0))
-                );
-            }
             println!(
                 "{draw:.2?}: useful {useful:.2}, median wait {wait_s:.2} s, served afterwards {after:.2}"
             );

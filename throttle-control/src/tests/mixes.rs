@@ -75,7 +75,7 @@ impl Case {
         assert_within(
             refused(trace.sent(0.0..self.calm_s)),
             ..=0.0,
-            "refused before",
+            &format!("refused before the overload of {self:.2?}"),
         );
         let period = trace.between(self.calm_s + half_s..workload.seconds());
         period.useful_workers() / f64::from(self.workers)

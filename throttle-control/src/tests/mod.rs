@@ -43,9 +43,17 @@ fn traces_with(workload: Workload, settings: Settings) -> impl Iterator<Item = T
             seed: 1 + run / 2,
             ..workload.clone()
         };
+        let workers = workload
+            .stages
+            .iter()
+            .map(|it| it.workers as usize)
+            .filter(|it| *it > 0);
         if run % 2 == 1 {
-            let workers = workload.stages.iter().map(|it| it.workers as usize);
-            (workload.kernel, workload.threads) = (Kernel::SeesReads, workers.max().unwrap());
+            workload.kernel = Kernel::SeesReads;
+            // The simulator's threads cannot come and go with its workers.
+            workload.threads = workers
+                .reduce(|a, b| if a == b { a } else { usize::MAX })
+                .unwrap_or(1);
         }
         let trace = simulate(&workload, settings);
         show(&trace, run);

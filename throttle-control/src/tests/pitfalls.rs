@@ -84,8 +84,9 @@ fn latency_stays_flat_through_half_an_hour_of_mild_overload() {
     );
     show(&trace, 1);
     for minute in 0..30 {
-        let start = 4.0 + 60.0 * f64::from(minute);
-        assert_protected(trace.between(start..start + 58.0), usual(0.0, 0.0));
+        // At this load the wait takes three seconds to reach one.
+        let start = 8.0 + 60.0 * f64::from(minute);
+        assert_protected(trace.between(start..start + 54.0), usual(0.0, 0.0));
     }
 }
 

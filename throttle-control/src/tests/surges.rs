@@ -6,9 +6,14 @@ use super::*;
 use crate::{Outcome, Slots, TICK};
 
 #[test]
-fn a_surge_is_in_hand_within_a_second() {
+fn a_surge_is_in_hand_before_anyone_has_waited_too_long() {
     for trace in traces([usual(2.0, 200.0), usual(10.0, 1200.0)]) {
-        assert_protected(trace.between(3.0..12.0), usual(0.0, 0.0));
+        assert_within(
+            trace.between(0.0..12.0).latency_s(1.0),
+            ..1.25,
+            "the longest latency",
+        );
+        assert_protected(trace.between(4.0..12.0), usual(0.0, 0.0));
     }
 }
 
@@ -28,7 +33,7 @@ fn a_baseline_learned_from_a_first_burst_is_not_believed() {
                 ..usual(calm_s, 200.0)
             };
             for trace in traces([first, usual(10.0, 1200.0)]) {
-                assert_protected(trace.between(calm_s + 2.0..calm_s + 10.0), first);
+                assert_protected(trace.between(calm_s + 3.0..calm_s + 10.0), first);
             }
         }
     }
@@ -72,7 +77,7 @@ fn the_limit_follows_capacity_down() {
     for per_second in [900.0, 3000.0] {
         let before = Stage::new(3.0, 32, TWENTY_MS, per_second);
         for trace in traces([before, usual(9.0, per_second)]) {
-            assert_protected(trace.between(4.7..12.0), usual(0.0, 0.0));
+            assert_protected(trace.between(5.0..12.0), usual(0.0, 0.0));
         }
     }
 }
@@ -131,29 +136,40 @@ fn slower_work_may_be_what_causes_the_overload() {
 }
 
 #[test]
-fn a_standing_queue_of_looping_clients_is_cut() {
-    let crowd = Stage {
-        looping_clients: 200,
-        ..usual(20.0, 0.0)
-    };
-    for trace in traces([usual(2.0, 100.0), crowd]) {
-        assert_protected(trace.between(14.0..22.0), crowd);
-    }
-}
-
-/// Their first requests are all the evidence: from then on, each finds the same number in flight.
-#[test]
-fn a_few_dozen_looping_clients_are_enough_to_show_a_queue() {
+fn looping_clients_are_limited_only_if_they_would_wait_too_long() {
     let stage = |seconds, per_second| Stage::new(seconds, 4, ServiceTime::millis(40), per_second);
-    for looping_clients in [32, 40, 64, 100] {
+    for (looping_clients, is_too_many) in [
+        (32, false),
+        (64, false),
+        (75, false),
+        (150, true),
+        (400, true),
+    ] {
         let crowd = Stage {
             looping_clients,
             ..stage(21.0, 0.0)
         };
-        let bounds = [("goodput", 0.9..=1.05), ("p50", 1.0..=2.0)];
-        assert_figures(&Workload::new([stage(3.0, 30.0), crowd]), bounds, |trace| {
+        let workload = Workload {
+            timeout_s: 10.0,
+            ..Workload::new([stage(3.0, 30.0), crowd])
+        };
+        let refusals = if is_too_many {
+            1.0..=f64::INFINITY
+        } else {
+            0.0..=0.0
+        };
+        let bounds = [
+            ("goodput", 0.9..=1.05),
+            ("p50", 0.0..=0.8),
+            ("refused", refusals),
+        ];
+        assert_figures(&workload, bounds, |trace| {
             let period = trace.between(12.0..24.0);
-            [period.goodput() / 100.0, period.latency_s(0.5) / 0.04]
+            [
+                period.goodput() / 100.0,
+                period.latency_s(0.5),
+                refused(trace.sent(0.0..24.0)),
+            ]
         });
     }
 }

@@ -10,7 +10,7 @@ use throttle_common::atomic::Word;
 
 use super::measure::Measurer;
 use super::pool::Pools;
-use crate::control::Pending;
+use crate::control::{Pending, UNREAD_LEASE};
 use crate::kernel::admission::Budgets;
 
 /// A count goes wrong only when a daemon dies in the middle of freeing a slot.
@@ -92,7 +92,10 @@ fn visit_slots(
 ) {
     for lease in budgets.slots.iter().filter_map(Slot::lease) {
         let ticket = lease.ticket;
-        if lease.is_expired(budgets, now_ns) {
+        let age = Duration::from_nanos(lease.age_ns(now_ns));
+        let is_unread = measurer.is_unread(&lease, now_ns);
+        let is_queued = is_unread && lease.is_waiting() && age < UNREAD_LEASE;
+        if lease.is_expired(budgets, now_ns) && !is_queued {
             slots::release(budgets, ticket);
             continue;
         }
@@ -100,9 +103,8 @@ fn visit_slots(
         if (lease.is_waiting() || lease.stage() == Stage::Abandoned)
             && let Some(pool) = pools.get_mut(&(ticket.pool() as u16))
         {
-            let age = Duration::from_nanos(lease.age_ns(now_ns));
             let mut request = Pending::new(ticket.class().into(), age);
-            request.is_unread = measurer.is_unread(&lease, now_ns);
+            request.is_unread = is_unread;
             pool.still_waiting(request);
         }
     }

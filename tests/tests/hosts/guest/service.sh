@@ -42,6 +42,18 @@ systemctl start throttle
 throttle status
 [ "$(stat -c '%G %a' /var/lib/throttle)" = 'operators 2750' ]
 ip tuntap show | grep tap
+
+# The sandbox lets it see reads, and the cgroup of a server, which here is this script's.
+mkdir /tmp/site
+echo ok >/tmp/site/index.html
+httpd -p 8080 -h /tmp/site
+is_measured() { throttle status --json | grep -Eq "\"$1\": ?[0-9]"; }
+requests=0
+until is_measured queue_ms && is_measured cpu_ms; do
+    [ $((requests += 1)) -le 30 ]
+    ip netns exec client wget -qO- http://198.18.0.1:8080/
+done
+
 throttle block 198.18.0.2
 systemctl reload throttle
 assert_blocked

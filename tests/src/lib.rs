@@ -3,6 +3,7 @@
 //! All traffic stays inside network namespaces that have no name and no route out, and that the
 //! kernel removes with the process.
 
+mod cgroup;
 pub mod crowd;
 mod daemon;
 mod etcd;
@@ -21,6 +22,7 @@ mod small_disk;
 mod support;
 mod wire;
 
+pub use cgroup::Cgroup;
 pub use daemon::{Daemon, binary};
 pub use etcd::EtcdMember;
 pub use fleet::{FleetBed, GOLD_POLICY, REQUESTER, Traffic};

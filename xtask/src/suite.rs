@@ -42,7 +42,16 @@ const TEST_PACKAGES: &[&str] = &[
     "xdp-tools",
 ];
 /// The servers of `bench stacks`, which are too large to fetch for every run of the tests.
-const STACK_PACKAGES: &[&str] = &["default-jdk-headless", "golang-go", "nodejs", "php-fpm"];
+const STACK_PACKAGES: &[&str] = &[
+    "default-jdk-headless",
+    "golang-go",
+    "libtomcat10-embed-java",
+    "libtomcat10-java",
+    "node-express",
+    "nodejs",
+    "php-fpm",
+    "python3-django",
+];
 /// Runs for ten minutes, so only when asked for by name.
 pub const SOAK: &str = "soak";
 /// Needs programs that Debian lacks, so likewise.

@@ -1,14 +1,18 @@
 //! `cargo xtask bench stacks [-- NAME...]`: real servers, unprotected and protected, at half of
 //! their capacity and then at three times it.
 
+mod routes;
 mod servers;
 
-use std::{env, net::SocketAddr, ops::Range, process::ExitCode, thread, time::Duration};
+use std::{env, fs, net::SocketAddr, ops::Range, process::ExitCode, thread, time::Duration};
 
 use throttle::demo::{Load, Outcome, Results, Stream};
-use throttle_tests::{Report, SERVER4, Target, Testbed, client4, exclusive, wait_for};
+use throttle_tests::{
+    Cgroup, Daemon, Host, Report, SERVER4, Target, Testbed, client4, exclusive, target_dir,
+    wait_for,
+};
 
-use self::servers::{ALL, PORT, Stack};
+use self::servers::{ALL, PORT, Stack, Work};
 
 const HEALTHY_S: Range<f64> = 0.0..8.0;
 const SURGE_S: Range<f64> = 8.0..22.0;
@@ -48,25 +52,52 @@ fn main() -> ExitCode {
                 (bare.join().unwrap(), protected)
             })
         };
-        judge(&mut report, stack.name, &bare, &protected);
+        judge(&mut report, stack, &bare, &protected);
     }
     report.finish()
 }
 
 fn run(stack: &Stack, is_protected: bool) -> Run {
     let bed = Testbed::new();
+    let cgroup = Cgroup::new(format!("{}-{is_protected}", stack.name));
     let _servers = (stack.start)(&bed.server);
-    let unloaded_s = unloaded_s(&bed);
-    let capacity = f64::from(stack.workers) / unloaded_s;
-    let config = format!("[[service]]\nname = 'api'\nport = {PORT}\nprotocol = 'http'\n");
-    let _daemon = is_protected.then(|| bed.start(&config));
-    let streams = [(0.5, HEALTHY_S), (3.0, SURGE_S)].map(|(load, seconds)| {
-        Stream::new(load * capacity, seconds).sources((1..=20).map(|it| client4(0, it)))
-    });
+    let unloaded_s = unloaded_s(&bed, &stack.work);
+    cgroup.adopt(&bed.server);
+    let capacity = match stack.work {
+        Work::Even { workers } => f64::from(workers) / unloaded_s,
+        Work::Uneven => routes::capacity(&bed.client),
+    };
+    let daemon = is_protected.then(|| protect(&bed.server, stack.name));
+    let streams = [(0.5, HEALTHY_S), (3.0, SURGE_S)]
+        .into_iter()
+        .flat_map(|(load, seconds)| streams(&stack.work, load * capacity, seconds))
+        .map(|stream| stream.sources((1..=20).map(|it| client4(0, it))));
+    let results = load(streams).run(&bed.client).unwrap();
+    if let Some(daemon) = daemon {
+        daemon.stop();
+    }
     Run {
         unloaded_s,
         capacity,
-        results: load(streams).run(&bed.client).unwrap(),
+        results,
+    }
+}
+
+/// Leaves a recording in `target`, for `throttle simulate --trace`.
+fn protect(host: &Host, name: &str) -> Daemon {
+    let recording = target_dir().join(format!("stacks-{name}.gz"));
+    // The daemon would add to that of an earlier run.
+    fs::write(&recording, "").unwrap();
+    host.configure(&format!(
+        "[[service]]\nname = 'api'\nport = {PORT}\nprotocol = 'http'\n"
+    ));
+    host.start_command(host.run_command().arg("--record").arg(recording))
+}
+
+fn streams(work: &Work, per_second: f64, seconds: Range<f64>) -> Vec<Stream> {
+    match work {
+        Work::Even { .. } => vec![Stream::new(per_second, seconds)],
+        Work::Uneven => routes::streams(per_second, &seconds),
     }
 }
 
@@ -76,23 +107,30 @@ fn load(streams: impl IntoIterator<Item = Stream>) -> Load {
 }
 
 /// Also waits for the server to start, and warms it up.
-fn unloaded_s(bed: &Testbed) -> f64 {
+fn unloaded_s(bed: &Testbed, work: &Work) -> f64 {
     wait_for("the server to answer every request", || {
-        let results = load([Stream::new(5.0, 0.0..2.0)]).run(&bed.client).unwrap();
+        let results = load(streams(work, 5.0, 0.0..2.0)).run(&bed.client).unwrap();
         let median = results.latency(Outcome::OK, 0.5)?;
         (results.count(Outcome::OK) == results.records.len()).then_some(median.as_secs_f64())
     })
 }
 
-fn judge(report: &mut Report, name: &str, bare: &Run, protected: &Run) {
-    let goodput = |run: &Run| 100.0 * run.results.during(JUDGED_S).goodput() / run.capacity;
+fn judge(report: &mut Report, stack: &Stack, bare: &Run, protected: &Run) {
+    let goodput = |run: &Run| {
+        let judged = run.results.during(JUDGED_S);
+        let per_second = match stack.work {
+            Work::Even { .. } => judged.goodput(),
+            Work::Uneven => routes::goodput(&judged),
+        };
+        100.0 * per_second / run.capacity
+    };
     let median = |run: &Run, seconds| {
         let latency = run.results.during(seconds).latency(Outcome::OK, 0.5);
         latency.map_or(f64::NAN, |it| it.as_secs_f64() / run.unloaded_s)
     };
     let healthy = protected.results.during(HEALTHY_S);
     let failed = healthy.records.len() - healthy.count(Outcome::OK);
-    let row = |figure: &str| format!("{name}: {figure}");
+    let row = |figure: &str| format!("{}: {figure}", stack.name);
     report.note(&row("capacity"), protected.capacity, "/s");
     report.note(
         &row("healthy, unprotected: median over unloaded"),
@@ -117,10 +155,21 @@ fn judge(report: &mut Report, name: &str, bare: &Run, protected: &Run) {
         "%",
         Target::AtLeast(90.0),
     );
-    report.check(
-        &row("overloaded: median over unloaded"),
-        median(protected, JUDGED_S),
-        "x",
-        Target::AtMost(2.5),
-    );
+    match stack.work {
+        Work::Even { .. } => report.check(
+            &row("overloaded: median over unloaded"),
+            median(protected, JUDGED_S),
+            "x",
+            Target::AtMost(2.5),
+        ),
+        // A quick request waits behind a slow one under any limit that keeps the core busy.
+        Work::Uneven => {
+            let judged = protected.results.during(JUDGED_S);
+            for (name, quantile) in [("overloaded: p50", 0.5), ("overloaded: p99", 0.99)] {
+                let latency = judged.latency(Outcome::OK, quantile);
+                let millis = latency.map_or(f64::NAN, |it| 1e3 * it.as_secs_f64());
+                report.note(&row(name), millis, "ms");
+            }
+        }
+    }
 }

@@ -1,55 +1,83 @@
-//! The servers, each with a known number of workers.
+//! The servers.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
+use std::process::Command;
 
+use nix::sched::sched_getcpu;
 use throttle_tests::{Host, Process, repository, require, succeed};
 
 pub const PORT: u16 = 8080;
 
+pub enum Work {
+    /// Every request takes the same time, so the capacity is the workers over that.
+    Even { workers: u32 },
+    /// The routes of [`crate::routes`], computed on one core. A closed loop measures the capacity.
+    Uneven,
+}
+
 pub struct Stack {
     pub name: &'static str,
-    pub workers: u32,
+    pub work: Work,
     /// It needs a core, so two of it cannot be measured at once.
     pub computes: bool,
     pub start: fn(&Host) -> Vec<Process>,
 }
 
-pub const ALL: [Stack; 6] = [
+pub const ALL: [Stack; 9] = [
     Stack {
         name: "gunicorn",
-        workers: 4,
+        work: Work::Even { workers: 4 },
         computes: false,
         start: gunicorn,
     },
     Stack {
         name: "node",
-        workers: 1,
+        work: Work::Even { workers: 1 },
         computes: true,
         start: node,
     },
     Stack {
         name: "go",
-        workers: 1,
+        work: Work::Even { workers: 1 },
         computes: true,
         start: go,
     },
     Stack {
         name: "jvm",
-        workers: 16,
+        work: Work::Even { workers: 16 },
         computes: false,
         start: jvm,
     },
     Stack {
         name: "php-fpm",
-        workers: 8,
+        work: Work::Even { workers: 8 },
         computes: false,
         start: php,
     },
     Stack {
         name: "tokens",
-        workers: 8,
+        work: Work::Even { workers: 8 },
         computes: false,
         start: tokens,
+    },
+    Stack {
+        name: "django",
+        work: Work::Uneven,
+        computes: true,
+        start: django,
+    },
+    Stack {
+        name: "express",
+        work: Work::Uneven,
+        computes: true,
+        start: express,
+    },
+    Stack {
+        name: "tomcat",
+        work: Work::Uneven,
+        computes: true,
+        start: tomcat,
     },
 ];
 
@@ -131,4 +159,53 @@ fn php(host: &Host) -> Vec<Process> {
 fn tokens(host: &Host) -> Vec<Process> {
     let mut command = host.command(require("python3", "python3"));
     vec![Process::spawn(command.arg(source("tokens.py")))]
+}
+
+/// Leaves the other cores to the load and the daemon.
+fn on_one_core(host: &Host, program: impl AsRef<OsStr>) -> Command {
+    let mut command = host.command(require("taskset", "util-linux"));
+    let core = sched_getcpu().unwrap().to_string();
+    command.args(["--cpu-list", &core]).arg(program);
+    command
+}
+
+/// Under gunicorn, with three sync workers.
+fn django(host: &Host) -> Vec<Process> {
+    require("/usr/lib/python3/dist-packages/django", "python3-django");
+    let mut command = on_one_core(host, require("/usr/bin/gunicorn", "gunicorn"));
+    command.env("PYTHONDONTWRITEBYTECODE", "1");
+    command.args([
+        "--workers=3",
+        "--bind=:8080",
+        "--log-level=critical",
+        "--pythonpath",
+    ]);
+    vec![Process::spawn(
+        command.arg(source("")).arg("django_site:app"),
+    )]
+}
+
+fn express(host: &Host) -> Vec<Process> {
+    let library = require("/usr/share/nodejs/express", "node-express");
+    let mut command = on_one_core(host, require("node", "nodejs"));
+    command.env("NODE_PATH", library.parent().unwrap());
+    command.env("NODE_ENV", "production");
+    vec![Process::spawn(command.arg(source("express_site.js")))]
+}
+
+fn tomcat(host: &Host) -> Vec<Process> {
+    let jars = [
+        require(
+            "/usr/share/java/tomcat10-embed-core.jar",
+            "libtomcat10-embed-java",
+        ),
+        require(
+            "/usr/share/java/tomcat10-annotations-api.jar",
+            "libtomcat10-java",
+        ),
+    ];
+    let mut command = on_one_core(host, require("java", "default-jdk-headless"));
+    command.env("CLASSPATH", std::env::join_paths(jars).unwrap());
+    command.current_dir(host.dir());
+    vec![Process::spawn(command.arg(source("TomcatSite.java")))]
 }

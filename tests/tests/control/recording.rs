@@ -84,7 +84,10 @@ fn a_surge_is_explained_and_replays_exactly_through_a_change_and_a_restart() {
     host.throttle(&["restart"]);
     wait_for_state(host, "holding");
     host.throttle(&["set", "service.api.limit", "3"]);
-    wait_for_state(host, "fixed");
+    let changed = wait_for_state(host, "fixed");
+    wait_until("a decision under the new limit", || {
+        wait_for_state(host, "fixed").offered_per_second != changed.offered_per_second
+    });
     daemon.stop();
 
     let said = succeed(
@@ -207,7 +210,10 @@ fn every_tick_can_have_a_line() {
         &traces::path("gunicorn-inferred"),
         &["--every", "1ms"],
     ));
-    let lines = said.lines().filter(|it| it.starts_with(char::is_numeric));
+    // The verdict begins with a number too, once the controller has changed since the recording.
+    let is_tick =
+        |line: &&str| line.starts_with(char::is_numeric) && !line.contains("limits differ");
+    let lines = said.lines().filter(is_tick);
     assert_eq!(
         lines.count(),
         traces::replay("gunicorn-inferred").ticks.len()

@@ -42,7 +42,8 @@ fn each_sample_is_printed_with_the_limit_after_it() {
 #[test]
 fn auto_is_open_on_calm_samples_and_engages_on_a_growing_queue() {
     let calm = (0..500).map(|_| "20000,4,0\n".to_owned());
-    let queued = (8..400).map(|in_flight| format!("{},{in_flight},0\n", 2500 * in_flight));
+    // The wait passes the patience halfway.
+    let queued = (8..800).map(|in_flight| format!("{},{in_flight},0\n", 2500 * in_flight));
     let samples = format!(
         "latency_us,in_flight,dropped\n{}",
         calm.chain(queued).collect::<String>()

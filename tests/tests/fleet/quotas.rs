@@ -1,5 +1,6 @@
 //! One quota over three hosts. How soon it settles is a matter for the bench.
 
+use std::thread::sleep;
 use std::time::Duration;
 
 use throttle_tests::{FleetBed, GOLD_POLICY, Traffic, exclusive, wait_until};
@@ -7,18 +8,19 @@ use throttle_tests::{FleetBed, GOLD_POLICY, Traffic, exclusive, wait_until};
 use crate::assert_has;
 
 const QUOTA: f64 = 200.0;
+/// The bench finds a quota exact three seconds after a change.
+const SETTLING: Duration = Duration::from_secs(4);
 const WINDOW: Duration = Duration::from_millis(1_500);
 
-/// Until the total is within 5% of the quota, and each host serves about its share of it.
+/// Once it has settled, the total is within 5% of the quota, and each host serves about its share of it.
 #[track_caller]
-fn wait_for_split(traffic: &Traffic, shares: [f64; 3]) {
-    wait_until(&format!("a split of {shares:?}"), || {
-        let served = traffic.measure(WINDOW);
-        println!("served a second: {served:.0?}");
-        let is_near = |(served, share): (&f64, f64)| (served / QUOTA - share).abs() < 0.08;
-        (served.iter().sum::<f64>() / QUOTA - 1.0).abs() < 0.05
-            && served.iter().zip(shares).all(is_near)
-    });
+fn assert_split(traffic: &Traffic, shares: [f64; 3]) {
+    sleep(SETTLING);
+    let served = traffic.measure(WINDOW);
+    println!("served a second: {served:.0?}");
+    let is_near = |(served, share): (&f64, f64)| (served / QUOTA - share).abs() < 0.08;
+    assert!((served.iter().sum::<f64>() / QUOTA - 1.0).abs() < 0.05);
+    assert!(served.iter().zip(shares).all(is_near), "not {shares:?}");
 }
 
 #[test]
@@ -31,26 +33,30 @@ fn a_quota_follows_demand_outlasts_etcd_and_passes_on_from_a_dead_host() {
 
     let traffic = bed.traffic();
     traffic.offer(&[20, 60, 320]);
-    wait_for_split(&traffic, [0.05, 0.15, 0.80]);
+    assert_split(&traffic, [0.05, 0.15, 0.80]);
     traffic.offer(&[320, 60, 20]);
-    wait_for_split(&traffic, [0.80, 0.15, 0.05]);
+    assert_split(&traffic, [0.80, 0.15, 0.05]);
 
     bed.etcd[0].freeze();
     bed.wait_for_all("to lose touch", |fleet| fleet["connected"] == false);
     traffic.offer(&[300; 3]);
     daemons.pop().unwrap().stop();
     daemons.push(bed.start(2));
-    wait_for_split(&traffic, [0.80, 0.15, 0.05]);
+    assert_split(&traffic, [0.80, 0.15, 0.05]);
 
     bed.etcd[0].thaw();
-    wait_for_split(&traffic, [0.33; 3]);
+    bed.wait_for_all("to be in touch", |fleet| {
+        fleet["hosts"] == 3 && fleet["connected"] == true
+    });
+    assert_split(&traffic, [0.33; 3]);
 
     // The host that tallies is the worst to lose.
     let dead = bed.tallier();
     daemons.remove(dead).crash();
     let alive = [0, 1, 2].map(|host| u32::from(host != dead));
     traffic.offer(&alive.map(|alive| alive * 300));
-    wait_for_split(&traffic, alive.map(|alive| f64::from(alive) / 2.0));
+    bed.wait_for_host((dead + 1) % 3, "to miss one", |fleet| fleet["hosts"] == 2);
+    assert_split(&traffic, alive.map(|alive| f64::from(alive) / 2.0));
 }
 
 #[test]
@@ -84,7 +90,7 @@ fn usage_is_summed_over_hosts_dead_or_alive_and_totals_hold_across_them() {
     assert_eq!(requests("month"), 30);
     let mut beyond = 0;
     wait_until("the total to bind", || {
-        std::thread::sleep(Duration::from_secs(1));
+        sleep(Duration::from_secs(1));
         beyond += 1;
         !bed.is_served(1)
     });

@@ -195,10 +195,13 @@ fn the_example_refuses_what_it_cannot_serve_and_draws_no_warning() {
     wait_until("the example to listen", || {
         (bed.client.enter(|| TcpStream::connect((SERVER4, PORT)))).is_ok()
     });
-    let greet = ["--method", "/Greeter/Greet", "--rest-millis", "20"];
-    let calm = Peer::grpcio().call(&bed.client, 100, 2, &greet).finish();
+    let greet = |rest| ["--method", "/Greeter/Greet", "--rest-millis", rest];
+    let calm = Peer::grpcio()
+        .call(&bed.client, 100, 2, &greet("20"))
+        .finish();
     assert_eq!(count(&calm, OK), 100);
-    let surge = Peer::grpcio().call(&bed.client, 0, 40, &greet);
+    // Three times its capacity. Unprotected, each call would wait for 2 s.
+    let surge = Peer::grpcio().call(&bed.client, 0, 300, &greet("1000"));
     wait_for_more(&surge, UNAVAILABLE);
     assert_eq!(status(&bed.server).protection.unwrap().reason(), None);
 }

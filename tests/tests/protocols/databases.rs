@@ -171,13 +171,14 @@ fn postgresql_that_a_pool_of_open_connections_saturates_does_not_read_as_fine() 
     let bed = Testbed::new();
     let _postgres = Postgres::start(&bed.server);
     let _daemon = bed.start(&service(POSTGRES_PORT, "tcp", ""));
-    let mut pool = [(); 40].map(|()| {
+    // Two locks serve 50 queries a second, so each waits for 1.6 s.
+    let mut pool = [(); 80].map(|()| {
         let mut socket = connect(&bed.client, (SERVER4, POSTGRES_PORT)).unwrap();
         log_in(&mut socket).unwrap();
         socket
     });
     let work = |socket: &mut TcpStream, lock: usize| {
-        let sql = format!("SELECT pg_advisory_xact_lock({lock}), pg_sleep(0.02)");
+        let sql = format!("SELECT pg_advisory_xact_lock({lock}), pg_sleep(0.04)");
         query(socket, &sql).unwrap();
     };
     (0..50).for_each(|_| work(&mut pool[0], 0));

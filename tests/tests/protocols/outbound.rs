@@ -71,20 +71,26 @@ fn assert_errors_cut_the_calls(address: Option<IpAddr>) {
     let forever = 0.0..10.0 * PATIENCE.as_secs_f64();
     let load = Load::new((SERVER4, PORT), [Stream::new(200.0, forever)]);
     let load = load.keep_alive().start(&bed.client).unwrap();
-    // The share of calls that reach the third party, over the next half second.
-    let share_sent_on = || {
+    // The share of calls that reach the third party, over the coming milliseconds.
+    let share_sent_on = |millis| {
         let calls = || (third_party.requests_read(), load.so_far().records.len());
         let before = calls();
-        sleep(Duration::from_millis(500));
+        sleep(Duration::from_millis(millis));
         let after = calls();
         (after.0 - before.0) as f64 / (after.1 - before.1) as f64
     };
-    assert!(share_sent_on() > 0.9);
+    assert!(share_sent_on(500) > 0.9);
     for error in [429, 500] {
         third_party.set_routes(answering(error, None));
-        wait_until("calls to be cut", || share_sent_on() < 0.5);
+        wait_until("calls to be cut", || share_sent_on(500) < 0.5);
+        assert!(share_sent_on(500) < 0.5);
         third_party.set_routes(Vec::new());
-        wait_until("calls to return", || share_sent_on() > 0.95);
+        wait_until("refusals to end", || {
+            let before = load.so_far().count(Outcome::BUSY);
+            sleep(Duration::from_millis(500));
+            load.so_far().count(Outcome::BUSY) == before
+        });
+        assert!(share_sent_on(2000) > 0.95);
     }
 }
 

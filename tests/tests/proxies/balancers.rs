@@ -65,18 +65,15 @@ fn quiet_clients_of_a_balancer_are_spared_and_limits_for_one_source_spare_it() {
     let _balancer = l7_balancer(&bed, "option http-server-close\noption forwardfor");
 
     // The limit allows 200 a second.
-    let quiet = Stream::new(50.0, 0.0..60.0).sources((1..=50).map(|host| client4(1, host)));
-    let noisy = Stream::new(450.0, 0.0..60.0).sources([client4(2, 1)]);
+    let quiet = Stream::new(50.0, 0.0..7.5).sources((1..=50).map(|host| client4(1, host)));
+    let noisy = Stream::new(450.0, 0.0..7.5).sources([client4(2, 1)]);
     let load = Load::new((CLIENT4, 80), [quiet.named("quiet"), noisy.named("noisy")]);
-    let load = load.timeout(PATIENCE).start(&bed.client).unwrap();
-    wait_until("the quiet clients to be spared", || {
-        let end = load.seconds() - 0.5;
-        let latest = load.so_far().during(end - 1.5..end);
-        end > 1.5
-            && latest.stream("quiet").share(Outcome::OK) > 0.97
-            && latest.stream("noisy").share(Outcome::BUSY) > 0.5
-            && latest.goodput() > 150.0
-    });
+    let results = load.timeout(PATIENCE).run(&bed.client).unwrap();
+    let settled = results.during(3.0..7.5);
+    let [quiet, noisy] = ["quiet", "noisy"].map(|name| settled.stream(name));
+    assert!(quiet.share(Outcome::OK) > 0.97, "{quiet}");
+    assert!(noisy.share(Outcome::BUSY) > 0.5, "{noisy}");
+    assert!(settled.goodput() > 150.0, "{settled}");
 }
 
 #[test]

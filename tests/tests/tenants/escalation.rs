@@ -49,7 +49,8 @@ fn a_service_that_spends_the_budget_of_replies_loses_syns_as_a_whole() {
     let load = site.offer([stream("crowd", 3.0, 1, 250)]);
     assert_eq!(site.event(EventKind::Escalation, 0).subject, "api");
     settle(&load, |it| {
-        it.count(Outcome::BUSY) <= 100 && it.goodput() > 100.0
+        let refusals = it.count(Outcome::BUSY) as f64 / (it.seconds.end - it.seconds.start);
+        refusals <= 66.0 && it.goodput() > 100.0
     });
     assert!(site.report().services[0].replies_withheld > 0);
     assert_eq!(site.syn_limits(), 1);

@@ -1,10 +1,11 @@
 //! A protected model server, and clients of it.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::os::fd::AsRawFd;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrStorage, bind, connect, socket};
 use serde_json::Value;
@@ -20,7 +21,9 @@ pub const API: &str = "[[service]]\nname = 'api'\nport = 8080\n";
 pub const CAPACITY: f64 = 200.0;
 
 const CLIENT_TIMEOUT: Duration = Duration::from_millis(500);
-const WINDOW_S: f64 = 1.5;
+/// For a limit to come, the first backlog to drain, and the shares to be found.
+const SETTLING_S: f64 = 3.0;
+const WINDOW_S: f64 = 4.5;
 
 pub struct Site {
     pub server: Server,
@@ -148,33 +151,17 @@ impl Site {
     }
 }
 
-/// Waits for three windows of the load in a row, all from now on, in each of which `holds`.
-/// Returns the last.
+/// Gives the load time to settle, and then asserts that `holds` of the one window that follows.
 #[track_caller]
-pub fn settle(load: &RunningLoad, holds: impl Fn(&Results) -> bool) -> Results {
-    sleep(Duration::from_secs_f64(3.0 * WINDOW_S) + CLIENT_TIMEOUT);
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        let end = load.seconds() - CLIENT_TIMEOUT.as_secs_f64();
-        let so_far = load.so_far();
-        let windows = [0.0, 1.0, 2.0].map(|back| end - back * WINDOW_S);
-        let [latest, earlier @ ..] = windows.map(|end| so_far.during(end - WINDOW_S..end));
-        let Some(failed) = earlier.iter().chain([&latest]).find(|it| !holds(it)) else {
-            return latest;
-        };
-        if Instant::now() > deadline {
-            let names: std::collections::BTreeSet<_> =
-                failed.records.iter().map(|it| &it.stream).collect();
-            let lines = names
-                .iter()
-                .map(|name| format!("{name}: {}", failed.stream(name)));
-            panic!(
-                "it never settled:\n{}",
-                lines.collect::<Vec<_>>().join("\n")
-            );
-        }
-        sleep(Duration::from_millis(100));
+pub fn settle(load: &RunningLoad, holds: impl FnOnce(&Results) -> bool) {
+    let start = load.seconds() + SETTLING_S;
+    sleep(Duration::from_secs_f64(SETTLING_S + WINDOW_S) + CLIENT_TIMEOUT);
+    let window = load.so_far().during(start..start + WINDOW_S);
+    let names: BTreeSet<_> = window.records.iter().map(|it| &it.stream).collect();
+    for name in names {
+        println!("{name}: {}", window.stream(name));
     }
+    assert!(holds(&window), "it has not settled after {SETTLING_S} s");
 }
 
 #[derive(Debug)]

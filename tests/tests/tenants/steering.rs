@@ -4,6 +4,7 @@ use std::net::UdpSocket;
 use std::thread::sleep;
 use std::time::Duration;
 
+use throttle::api::EventKind;
 use throttle::api::admission::Note;
 use throttle::api::protection::Reason;
 use throttle::demo::{Load, Outcome, Route, Server, ServerSpec, ServiceTime, Stream};
@@ -33,6 +34,7 @@ fn a_learned_limit_outlives_a_crash_and_the_algorithm_changes_live() {
             ..stream("crowd", 2.0, 1, 20)
         },
     ]);
+    site.event(EventKind::Shedding, 0);
     settle(&load, |it| {
         it.share(Outcome::BUSY) > 0.4 && it.count(Outcome::Timeout) == 0
     });
@@ -127,6 +129,9 @@ fn outbound_calls_pause_for_a_retry_after_and_then_return() {
     partner.set_routes(Vec::new());
     wait_until("calls to fail locally", || {
         site.report().services[0].refused.retry_after > 20
+    });
+    wait_until("the pause to end", || {
+        !has_note(&site, Note::HonouringRetryAfter)
     });
     settle(&calls, |it| it.share(Outcome::OK) > 0.99);
     let ended = calls.so_far().records.len() as u64;

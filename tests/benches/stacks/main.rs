@@ -132,16 +132,6 @@ fn judge(report: &mut Report, stack: &Stack, bare: &Run, protected: &Run) {
     let failed = healthy.records.len() - healthy.count(Outcome::OK);
     let row = |figure: &str| format!("{}: {figure}", stack.name);
     report.note(&row("capacity"), protected.capacity, "/s");
-    report.note(
-        &row("healthy, unprotected: median over unloaded"),
-        median(bare, HEALTHY_S),
-        "x",
-    );
-    report.note(
-        &row("healthy: median over unloaded"),
-        median(protected, HEALTHY_S),
-        "x",
-    );
     report.check(
         &row("healthy: not served"),
         failed as f64,
@@ -156,12 +146,24 @@ fn judge(report: &mut Report, stack: &Stack, bare: &Run, protected: &Run) {
         Target::AtLeast(90.0),
     );
     match stack.work {
-        Work::Even { .. } => report.check(
-            &row("overloaded: median over unloaded"),
-            median(protected, JUDGED_S),
-            "x",
-            Target::AtMost(2.5),
-        ),
+        Work::Even { .. } => {
+            report.note(
+                &row("healthy, unprotected: median over unloaded"),
+                median(bare, HEALTHY_S),
+                "x",
+            );
+            report.note(
+                &row("healthy: median over unloaded"),
+                median(protected, HEALTHY_S),
+                "x",
+            );
+            report.check(
+                &row("overloaded: median over unloaded"),
+                median(protected, JUDGED_S),
+                "x",
+                Target::AtMost(2.5),
+            );
+        }
         // A quick request waits behind a slow one under any limit that keeps the core busy.
         Work::Uneven => {
             let judged = protected.results.during(JUDGED_S);

@@ -7,6 +7,7 @@ import java.lang.management.ThreadMXBean;
 import java.util.logging.Level;
 import java.util.logging.Logger;
 import org.apache.catalina.Context;
+import org.apache.catalina.Wrapper;
 import org.apache.catalina.startup.Tomcat;
 
 /** Each request computes for as many milliseconds as its query says, on one of Tomcat's 200 threads. */
@@ -19,9 +20,9 @@ public class TomcatSite extends HttpServlet {
         tomcat.setPort(8080);
         tomcat.getConnector();
         Context context = tomcat.addContext("", null);
-        Tomcat.addServlet(context, "site", new TomcatSite());
+        Wrapper servlet = Tomcat.addServlet(context, "site", new TomcatSite());
         for (String route : new String[] {"/item", "/search", "/report"}) {
-            context.addServletMappingDecoded(route, "site");
+            servlet.addMapping(route);
         }
         tomcat.start();
         tomcat.getServer().await();

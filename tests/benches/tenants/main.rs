@@ -3,6 +3,7 @@
 mod blocks;
 mod crowd;
 mod daemon;
+mod pages;
 mod requests;
 
 use std::process::ExitCode;
@@ -19,5 +20,6 @@ fn main() -> ExitCode {
     });
     daemon::measure(&mut report);
     blocks::measure(&mut report);
+    pages::measure(&mut report);
     report.finish()
 }

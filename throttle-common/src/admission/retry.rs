@@ -8,7 +8,7 @@ use crate::masked;
 const MOST_BACKLOG_NS: u64 = 10_000_000_000;
 
 /// Adds a refusal to the refused work of its rank, which drains at the pool's capacity. The wait is
-/// once to twice that backlog, so a burst comes back evenly, at ln 2 of the capacity.
+/// one to three times that backlog, so a burst comes back evenly, at about 0.6 of the capacity.
 ///
 /// Ranks count in pairs, within a share and beyond it: a greedy client lengthens no visitor's wait.
 #[inline(always)]
@@ -19,5 +19,5 @@ pub fn wait_ns(pool: &Pool, rank: u8, work_milli: u64, now_ns: u64, random: u64)
     let backlog_ns = backlog_ns.min(MOST_BACKLOG_NS);
     // A plain store: CPUs that race lose one refusal.
     until.store(now_ns.wrapping_add(backlog_ns));
-    Some(backlog_ns + ((backlog_ns * (random & 0xffff)) >> 16))
+    Some(backlog_ns + ((2 * backlog_ns * (random & 0xffff)) >> 16))
 }

@@ -16,6 +16,10 @@ const MIN_HEADROOM: f64 = 4.0;
 const LIGHT_WAIT_S: f64 = 0.75;
 const LIGHTER: f64 = 2.0;
 
+/// Visits that fit in capacity still come together by chance. They get room for this many, as far
+/// as that is harmless, and always for the fewest.
+const VISITS_AT_ONCE: Range<f64> = 2.0..5.0;
+
 /// How far below the limit the ranks that cannot fit are held, at least and at most. The least
 /// leaves a small gap, so that they still fill the lulls of a rank that only just overflows.
 const CUT: Range<f64> = 0.1..0.5;
@@ -47,15 +51,18 @@ pub fn ceilings(limit: Limit, demand: &Demand, visits: &Visits, shedding: bool) 
     let most_visiting = all_but_room_for(demand.load_before(visiting));
     // Visits take no slot from a worker: a page that is larger than the limit would still break.
     let for_visits = (limit.workers).map_or(hard, |it| (it + MIN_HEADROOM).max(hard / 2.0));
-    let for_visits = for_visits.max(most_visiting - f64::from(shedding) * 2.0 * rest);
+    let for_visits =
+        for_visits.max(most_visiting - f64::from(shedding) * VISITS_AT_ONCE.end * rest);
     let others = demand.load_before(margin.start) - demand.load_of(visiting);
     let level = (limit.target.min(all_but_room_for(others)).min(for_visits))
         .max(1.0)
         .floor();
 
     let headroom = headroom(level, demand, &margin);
-    let above = level + headroom + 2.0 * rest;
-    let whole = (limit.harmless + rest.min(limit.harmless)).max(above);
+    let room_for = |visits| level + headroom + visits * rest;
+    let above =
+        (limit.harmless).clamp(room_for(VISITS_AT_ONCE.start), room_for(VISITS_AT_ONCE.end));
+    let whole = limit.harmless.max(above) + (VISITS_AT_ONCE.start * rest).min(limit.harmless);
     // A better priority must find room behind any visit.
     let ahead = if rest < 1.0 { above } else { whole + headroom };
     let cut = if shedding {

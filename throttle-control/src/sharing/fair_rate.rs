@@ -97,9 +97,16 @@ impl FairRate {
 }
 
 /// The factor that moves the over-share part of one priority's admissions towards `SLACK`.
+///
+/// While quiet requests fill the pool it has none to go by, so its offers count. Else a rate that is
+/// too high would stay, and a principal with heavy requests would get all of it as a quiet one.
 fn correction(counts: &RankCounts, first_rank: usize, elapsed: Duration) -> f64 {
-    let over = counts.admitted[first_rank + OVER_SHARE] as f64;
-    let backlogged = over + counts.admitted[first_rank + AT_SHARE] as f64;
+    let backlog = |work: &[u64]| [AT_SHARE, OVER_SHARE].map(|it| work[first_rank + it] as f64);
+    let [at_share, over] = match backlog(&counts.admitted) {
+        [0.0, 0.0] => backlog(&counts.offered),
+        admitted => admitted,
+    };
+    let backlogged = at_share + over;
     let ticks = RESPONSE.div_duration_f64(elapsed).max(1.0);
     ((over - SLACK * backlogged) / (backlogged * ticks).max(MIN_EVIDENCE)).exp()
 }

@@ -214,6 +214,36 @@ fn a_fixed_limit_keeps_slots_for_the_quiet() {
 }
 
 #[test]
+fn most_of_an_overloaded_servers_work_is_whole_visits() {
+    for (load, first, then, connections, round_trip_s) in [
+        (2.0, 10, 0, 10, 0.002),
+        (3.0, 5, 0, 5, 0.002),
+        (3.0, 1, 12, 12, 0.002),
+        (3.0, 1, 30, 6, 0.05),
+        (3.0, 1, 40, 40, 0.1),
+        (10.0, 1, 40, 40, 0.2),
+    ] {
+        for seed in 0..3 {
+            let visitors = Group {
+                connections,
+                round_trip_s,
+                ..pages(load, first, then)
+            };
+            // The controller lengthens the queue while workers idle, here to a round trip.
+            let limit = Limit {
+                target: 12.0 + 200.0 * round_trip_s,
+                harmless: 154.0,
+                workers: Some(4.0),
+                ..ADAPTIVE
+            };
+            let [seen] = serve_under(limit, (4, 200.0), [visitors], seed);
+            let case = format!("{load}x of {first} and {then}: {seen:?}");
+            assert!(seen.useful > 0.8 && seen.median_s < 1.5, "{case}");
+        }
+    }
+}
+
+#[test]
 fn visitors_who_return_soon_are_served_wholly_too() {
     for addresses in [300, 100, 50] {
         for visitors in [pages(3.0, 1, 12), pages(2.0, 10, 0), pages(3.0, 1, 30)] {
@@ -280,6 +310,66 @@ fn a_better_priority_comes_before_any_visit() {
         important.whole > 0.99 && visitors.useful > 0.35,
         "{important:?} {visitors:?}"
     );
+}
+
+#[test]
+fn visitors_are_served_beside_a_greedy_job() {
+    let job = Group {
+        loops: 200,
+        ..Group::new(1, 0.0, 0.02)
+    };
+    for visitors in [pages(0.2, 1, 0), pages(0.3, 1, 12), pages(0.3, 10, 0)] {
+        let [visitors, job] = serve(SMALL, [visitors, job], 1);
+        assert!(
+            visitors.whole > 0.98 && visitors.busy + job.busy > 0.97,
+            "{visitors:?} {job:?}"
+        );
+    }
+}
+
+#[test]
+fn slow_calls_on_one_endpoint_are_charged_what_they_take() {
+    for (workers, light_s, heavy_s, light_addresses) in [
+        (8, 0.005, 0.4, 4),
+        (8, 0.005, 0.4, 1),
+        (4, 0.02, 0.2, 2),
+        (1, 0.002, 0.05, 2),
+    ] {
+        for seed in 0..3 {
+            // One asks for an eighth of the workers, and the other for twice all of them.
+            let light = Group::new(light_addresses, workers as f64 / 8.0 / light_s, light_s);
+            let heavy = Group::new(1, 2.0 * workers as f64 / heavy_s, heavy_s);
+            let mean_s = workers as f64 / (light.per_second + heavy.per_second / 2.3);
+            let [light, heavy] = serve((workers, mean_s), [light, heavy], seed);
+            assert!(
+                light.whole > 0.97 && light.busy + heavy.busy > 0.85,
+                "{workers}: {light:?} {heavy:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_burst_that_retries_as_told_is_nearly_all_served() {
+    for seed in 0..5 {
+        let job = Group {
+            until_s: 1.0,
+            retries: 2,
+            ..Group::new(1, 300.0, 0.05)
+        };
+        let limit = Limit {
+            target: 4.0,
+            hard: 4.0,
+            ..ADAPTIVE
+        };
+        let visits = Model::run((2, 40.0), limit, &[job], 1.0, seed).visits;
+        let lost = visits.iter().filter(|it| it.served == 0).count();
+        let last_s = visits.iter().map(|it| it.lasted_s).fold(0.0, f64::max);
+        assert!(
+            lost <= visits.len() / 20 && last_s < 30.0,
+            "{lost} lost, {last_s} s"
+        );
+    }
 }
 
 #[test]

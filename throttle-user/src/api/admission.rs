@@ -92,6 +92,8 @@ pub struct Pool {
     pub overload_unrelieved: bool,
     /// What a principal of weight 1 may have while the pool is shedding.
     pub fair_share_per_second: Option<f64>,
+    #[serde(default)]
+    pub visits: Visits,
     /// None unless a holding queue is configured.
     pub queue: Option<Queue>,
     /// Those of all its services, in no order. Shared between reports, since there may be hundreds.
@@ -103,6 +105,42 @@ impl Pool {
         let mut classes: Vec<_> = self.classes.iter().collect();
         classes.sort_by(|a, b| (b.per_second.total_cmp(&a.per_second)).then(a.name.cmp(&b.name)));
         classes
+    }
+}
+
+/// The visits that began while a pool had a limit. A dry run counts what would have happened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Visits {
+    /// Their first request was admitted.
+    pub admitted: u64,
+    /// Those of them that had a later one refused.
+    pub cut_short: u64,
+    /// Their first request was refused.
+    pub turned_away: u64,
+}
+
+impl Visits {
+    pub fn served_wholly(self) -> u64 {
+        self.admitted.saturating_sub(self.cut_short)
+    }
+
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        self.combined(other, u64::saturating_add)
+    }
+
+    /// Counts start again after a detach, which reads as none.
+    #[must_use]
+    pub fn since(self, earlier: Self) -> Self {
+        self.combined(earlier, u64::saturating_sub)
+    }
+
+    fn combined(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        Self {
+            admitted: combine(self.admitted, other.admitted),
+            cut_short: combine(self.cut_short, other.cut_short),
+            turned_away: combine(self.turned_away, other.turned_away),
+        }
     }
 }
 

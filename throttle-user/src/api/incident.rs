@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::admission::{Grounds, Signal, Times, Unit};
+use super::admission::{Grounds, Signal, Times, Unit, Visits};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -25,6 +25,8 @@ pub struct Summary {
     /// Those that arrived, refused ones included.
     pub requests: u64,
     pub refused: u64,
+    /// None if there were none, or in a record that is older than this field.
+    pub visits: Option<Visits>,
     /// Over its busiest five seconds, each request counting for its route's cost.
     pub peak_demand_per_second: f64,
     /// The median during the incident, as is `latency_ms`.

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
+use futures_util::future::join_all;
 use tokio::task::JoinSet;
 
 use super::background::Background;
@@ -31,6 +32,8 @@ pub struct Stream {
     pub method: String,
     pub path: String,
     pub headers: Vec<(String, String)>,
+    /// A request that is served is followed by so many at once. Its record is of the whole page.
+    pub assets: usize,
 }
 
 impl Stream {
@@ -44,6 +47,7 @@ impl Stream {
             method: "GET".into(),
             path: "/".into(),
             headers: Vec::new(),
+            assets: 0,
         }
     }
 
@@ -69,6 +73,12 @@ impl Stream {
     #[must_use]
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    #[must_use]
+    pub fn assets(mut self, assets: usize) -> Self {
+        self.assets = assets;
         self
     }
 
@@ -234,6 +244,13 @@ impl Run {
         if retried {
             server = (server + random.usize(1..servers.len().max(2))) % servers.len();
             answer = self.client.send((source, servers[server]), request).await;
+        }
+        if answer.outcome == Outcome::OK {
+            let endpoints = (source, servers[server]);
+            let assets = (0..stream.assets).map(|_| self.client.send(endpoints, request));
+            let answers = join_all(assets).await.into_iter();
+            let worst = answers.max_by_key(|it| (it.outcome != Outcome::OK, it.ended));
+            answer = worst.unwrap_or(answer);
         }
         self.records().push(Record {
             stream: stream.name.clone(),

@@ -190,7 +190,12 @@ fn weigh(maps: &impl Maps, request: &mut Request) -> Option<()> {
         request.class.strictness = strictness::ALWAYS;
     }
     let is_strict = request.is_strict();
-    if work_milli != 0 && request.class.cost == 1 {
+    let has_cost = request.class.cost != 1;
+    // Written only when it changes, so that CPUs share the word.
+    if class.has_cost.load() != u64::from(has_cost) {
+        class.has_cost.store(has_cost.into());
+    }
+    if work_milli != 0 && !has_cost {
         request.work_milli = work_milli;
     }
     request.is_cheap = treatment == treatment::CHEAP && !is_strict;

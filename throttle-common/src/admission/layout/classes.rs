@@ -57,6 +57,8 @@ pub struct Class {
     pub admitted: Word,
     pub refused: Word,
     pub completed: Word,
+    /// 1 if its latest request had a route with a cost.
+    pub has_cost: Word,
     /// Of this `key`, up to [`REQUESTS_TO_SHOW`].
     pub requests: Word,
     /// Each client of this `key` sets one bit.

@@ -36,6 +36,18 @@ pub fn findings(it: &Summary) -> Vec<String> {
     } else {
         format!("The host refused {share}.")
     });
+    sentences.extend(it.visits.map(|visits| {
+        let [whole, cut, away] =
+            [visits.served_wholly(), visits.cut_short, visits.turned_away].map(count);
+        let verb = if it.dry_run {
+            "would have been"
+        } else {
+            "were"
+        };
+        format!(
+            "Of its visitors, {whole} {verb} served wholly, {cut} cut short and {away} turned away."
+        )
+    }));
     if let Some((cause, signal)) = it.cause.as_ref().zip(it.signal) {
         let (cause, seen) = (&cause.message, signal.sentence());
         sentences.push(format!("What set the limit: {cause} ({seen})."));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::api::admission::{ClientRequests, Pool, Tenant};
+use crate::api::admission::{ClientRequests, Pool, Tenant, Visits};
 use crate::api::gate::Source;
 use crate::api::{Senders, Status};
 
@@ -68,6 +68,12 @@ impl History {
     /// Oldest first.
     pub fn points(&self, pool: &Pool) -> impl DoubleEndedIterator<Item = &Point> + use<'_> {
         self.points.get(&pool.name).into_iter().flatten()
+    }
+
+    /// Those of the time that the charts show.
+    pub fn visits(&self, pool: &Pool) -> Visits {
+        let oldest = self.points(pool).next().map_or(pool, |it| &it.pool);
+        pool.visits.since(oldest.visits)
     }
 
     /// With their packets, drops and bytes a second; the busiest first.

@@ -61,11 +61,13 @@ impl Screen {
         let pools = &self.history.status().admission.pools;
         let has_pools = u16::from(!pools.is_empty());
         let reason_rows = 1 + u16::from(frame.area().width < REASON_WIDTH);
+        let chosen = (self.pools.selected().unwrap_or(0)).min(pools.len().saturating_sub(1));
+        let visitors = pools.get(chosen).and_then(|it| self.visitors(it));
         let [top, pool_rows, reason, details, middle, bottom] = Layout::vertical([
             Constraint::Length(heading.len() as u16 + 1),
             Constraint::Length(has_pools * (1 + pools.len().min(MAX_POOL_ROWS) as u16)),
             Constraint::Length(has_pools * reason_rows),
-            Constraint::Length(has_pools * 2),
+            Constraint::Length(has_pools * 2 + u16::from(visitors.is_some())),
             match has_pools {
                 0 => Constraint::Length(0),
                 _ => Constraint::Fill(2),
@@ -74,14 +76,14 @@ impl Screen {
         ])
         .areas(frame.area());
         frame.render_widget(ratatui::text::Text::from(heading), top);
-        let chosen = (self.pools.selected().unwrap_or(0)).min(pools.len().saturating_sub(1));
         self.pools.select(Some(chosen));
         let table = tables::pools(&self.history, pool_rows.width);
         frame.render_stateful_widget(table, pool_rows, &mut self.pools);
         if let Some(pool) = pools.get(chosen) {
             let sentence = Paragraph::new(printable(&pool.reason.message));
             frame.render_widget(sentence.wrap(Wrap { trim: true }), reason);
-            let lines = vec![Line::from(queueing(pool)).dim(), self.details(pool)];
+            let mut lines = vec![Line::from(queueing(pool)).dim(), self.details(pool)];
+            lines.extend(visitors);
             frame.render_widget(Paragraph::new(lines), details);
             charts::draw(frame, middle, &self.history, pool);
         }
@@ -113,6 +115,15 @@ impl Screen {
         let known = [capacity(pool), response_times(pool)].into_iter().flatten();
         let parts: Vec<_> = remarked.filter_map(gap).chain(known).collect();
         Line::from(parts.join("; ")).dim()
+    }
+
+    /// Only if any was refused.
+    fn visitors(&self, pool: &Pool) -> Option<Line<'static>> {
+        let visits = self.history.visits(pool);
+        let (whole, cut, away) = (visits.served_wholly(), visits.cut_short, visits.turned_away);
+        let text =
+            format!("recent visitors: {whole} served wholly, {cut} cut short, {away} turned away");
+        (cut + away > 0).then(|| Line::from(text).dim())
     }
 
     /// Classes and tenants, above clients beside sources. What is absent leaves its room to the rest.
@@ -208,6 +219,25 @@ mod tests {
         ] {
             assert!(shown.contains(phrase), "{phrase} is not in:\n{shown}");
         }
+    }
+
+    #[test]
+    fn visitors_are_counted_from_when_the_charts_begin() {
+        let mut screen = Screen::new(History::new(reading()));
+        for (admitted, cut_short, turned_away) in [(100, 10, 100), (142, 12, 180)] {
+            let mut reading = reading();
+            let visits = &mut reading.status.admission.pools[0].visits;
+            (visits.admitted, visits.cut_short, visits.turned_away) =
+                (admitted, cut_short, turned_away);
+            screen.take(|| Ok(reading));
+        }
+        let mut terminal = Terminal::new(TestBackend::new(80, 24)).unwrap();
+        terminal.draw(|frame| screen.draw(frame)).unwrap();
+        let shown = terminal.backend().to_string();
+        assert!(
+            shown.contains("40 served wholly, 2 cut short, 80 turned away"),
+            "{shown}"
+        );
     }
 
     #[test]

@@ -46,6 +46,8 @@ impl Rig {
             let report = &mut self.status.admission;
             report.pools[0].offered_per_second = offered as f64;
             report.pools[0].shedding = refused > 0;
+            report.pools[0].visits.admitted += REGULAR_PER_SECOND;
+            report.pools[0].visits.turned_away += refused;
             report.services[0].admitted += offered - refused;
             report.services[0].refused.busy += refused;
             let [regular, loud] = &mut self.clients;
@@ -91,6 +93,8 @@ fn a_surge_becomes_one_record_of_its_size_and_its_cause() {
     let times = [summary.started, summary.ended.unwrap()];
     assert_eq!(times.map(Timestamp::as_second), [100, 120]);
     assert_eq!((summary.requests, summary.refused), (5000, 3000));
+    let visits = summary.visits.unwrap();
+    assert_eq!((visits.served_wholly(), visits.turned_away), (400, 3000));
     assert_eq!(summary.demand_over_capacity(), Some(2.5));
     assert_eq!(summary.more_instances, Some(2));
     let rates: Vec<_> = (clients.iter())

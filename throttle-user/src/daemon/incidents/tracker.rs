@@ -11,7 +11,7 @@ use super::class_times::ClassTimes;
 use super::parties::{Counts, Rates, Tally};
 use super::timeline::{self, rounded};
 use crate::api::Status;
-use crate::api::admission::{ClientRequests, Confidence, Pool};
+use crate::api::admission::{ClientRequests, Confidence, Pool, Visits};
 use crate::api::incident::{Incident, Point, Summary};
 
 /// Waves that come closer together than this are one incident.
@@ -31,6 +31,7 @@ pub struct Tracker {
 struct Watched {
     /// None before the first reading.
     total: Option<Counts>,
+    visits: Option<Visits>,
     classes: Rates,
     lead_in: VecDeque<Point>,
     ongoing: Option<Ongoing>,
@@ -41,6 +42,7 @@ struct Ongoing {
     incident: Incident,
     seconds: f64,
     total: Counts,
+    visits: Visits,
     classes: Tally,
     class_times: ClassTimes,
     clients: Tally,
@@ -85,6 +87,8 @@ impl Tracker {
             let mut watched = earlier.remove(&pool.name).unwrap_or_default();
             let total = totals.get(&pool.name).copied().unwrap_or_default();
             let new = total.since(watched.total.replace(total).unwrap_or(total));
+            let visits =
+                (pool.visits).since(watched.visits.replace(pool.visits).unwrap_or(pool.visits));
             watched.classes.read(classes(pool), status.dry_run, seconds);
             // What was refused and what only would have been do not belong in one record.
             let is_over = |it: &mut Ongoing| {
@@ -97,6 +101,7 @@ impl Tracker {
             }
             let point = point(pool, new, seconds);
             if let Some(ongoing) = &mut watched.ongoing {
+                ongoing.visits = ongoing.visits.plus(visits);
                 ongoing.add(point, new, [&watched.classes, &self.clients, &self.tenants]);
                 if is_overloaded(pool, status) {
                     ongoing.sum_up(pool);
@@ -181,6 +186,7 @@ impl Ongoing {
         Self {
             seconds,
             total: counts(incident.summary.requests, incident.summary.refused),
+            visits: incident.summary.visits.unwrap_or_default(),
             classes: Tally::new(&incident.classes),
             class_times: ClassTimes::default(),
             clients: Tally::new(&incident.clients),
@@ -211,6 +217,7 @@ impl Ongoing {
             summary.cause.clone_from(&pool.cause);
         }
         (summary.requests, summary.refused) = (self.total.requests, self.total.refused);
+        summary.visits = Some(self.visits).filter(|it| *it != Visits::default());
         timeline::sum_up(&incident.points, summary);
         incident.classes = self.classes.list(seconds);
         self.class_times.update(pool, &mut incident.classes);

@@ -84,6 +84,13 @@ const POOL_GAUGES: [Metric<Pool, Option<f64>>; 25] = [
 ];
 
 #[rustfmt::skip]
+const POOL_COUNTERS: [Metric<Pool, u64>; 3] = [
+    ("pool_visits_admitted", "Visits whose first request was admitted under a limit", |it| it.visits.admitted),
+    ("pool_visits_cut_short", "Admitted visits that had a later request refused", |it| it.visits.cut_short),
+    ("pool_visits_turned_away", "Visits whose first request was refused", |it| it.visits.turned_away),
+];
+
+#[rustfmt::skip]
 const SERVICE_COUNTERS: [Metric<Service, u64>; 8] = [
     ("service_admitted", "Requests, connections or packets admitted", |it| it.admitted),
     ("service_exempt", "Requests on exempt routes", |it| it.exempt),
@@ -165,6 +172,7 @@ fn pools(sheet: &mut Sheet, pools: &[Pool], pods: &Pods<'_>) {
     };
     let pools: Vec<_> = pools.iter().map(|it| (names(it), it)).collect();
     sheet.gauges(&POOL_GAUGES, &pools);
+    sheet.counters(&POOL_COUNTERS, &pools);
     let reasons = pools.iter().map(|(labels, it)| {
         let labels = with(labels, "state", &it.reason.state);
         (with(&labels, "signal", it.signal), 1.0)

@@ -89,7 +89,8 @@ impl Classes {
     }
 
     /// With no controller, every class is treated alike.
-    pub fn enforce(&self, budgets: &Budgets, controller: Option<&Controller>, weighs_work: bool) {
+    pub fn enforce(&self, budgets: &Budgets, controller: Option<&Controller>) {
+        let usual_work = controller.map_or(1.0, |it| self.usual_work(budgets, it));
         for &id in self.by_id.keys() {
             let words = budgets.learned_class(id).words;
             let decision = controller.map(|it| it.class(id.into()));
@@ -101,10 +102,24 @@ impl Classes {
                     Some(Treatment::Cheap) => treatment::CHEAP,
                 });
             (words.lease_ns).store(decision.and_then(|it| it.lease).map_or(0, nanoseconds));
-            let work = decision.map(|it| it.work.clamp(WORK.start, WORK.end));
-            let work = work.filter(|it| weighs_work && it.ln().abs() > SAME_WORK.ln());
+            let work = decision.map(|it| (it.work / usual_work).clamp(WORK.start, WORK.end));
+            let work = work.filter(|it| it.ln().abs() > SAME_WORK.ln());
             (words.work_milli).store(work.map_or(0, |it| (it * USUAL_WORK_MILLI as f64) as u64));
         }
+    }
+
+    /// Of the requests whose routes have no cost. A cost counts in those, so they must average 1.
+    fn usual_work(&self, budgets: &Budgets, controller: &Controller) -> f64 {
+        let has_cost = |id: &&u16| budgets.learned_class(**id).words.has_cost.load() != 0;
+        if !self.by_id.keys().any(|id| has_cost(&id)) {
+            return 1.0;
+        }
+        let measured = self.by_id.keys().filter(|id| !has_cost(id));
+        let (work, requests) = (measured.map(|&id| controller.class(id.into())))
+            .fold((0.0, 0.0), |(work, requests), it| {
+                (work + it.work * it.per_second, requests + it.per_second)
+            });
+        if work > 0.0 { work / requests } else { 1.0 }
     }
 
     pub fn refresh_report(&mut self, budgets: &Budgets, controller: &Controller) {

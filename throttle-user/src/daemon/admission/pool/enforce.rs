@@ -25,8 +25,7 @@ impl Pool {
     pub(super) fn enforce(&self, budgets: &Budgets, with_classes: bool, now_ns: u64) {
         let (budget, decision) = (&budgets.pools[self.id], &self.decision);
         if with_classes {
-            let controller = self.state.limiter.controller();
-            (self.classes).enforce(budgets, controller, controller.is_some());
+            (self.classes).enforce(budgets, self.state.limiter.controller());
         }
         let spared = Some(decision.spared_per_second).filter(|it| *it > 0.0);
         (budget.spared_interval_ns).store(spared.map_or(0, interval_ns));

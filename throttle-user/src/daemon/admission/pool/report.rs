@@ -58,6 +58,7 @@ impl Pool {
             shedding: self.is_shedding(),
             fair_share_per_second: (self.is_shedding() && !self.is_outbound)
                 .then(|| rounded(state.fair_rate.per_second())),
+            visits: visits(budget),
             queue: self.config.queue.map(|queue| api::Queue {
                 waiting: (budget.queued.load() as i64).max(0) as u64,
                 length: queue.length.into(),
@@ -111,6 +112,15 @@ impl Pool {
         };
         known.fold(event, |event, (name, value)| event.figure(name, value))
     }
+}
+
+fn visits(budget: &Budget) -> api::Visits {
+    let by_priority = budget.visits.iter().map(|it| api::Visits {
+        admitted: it.admitted.load(),
+        cut_short: it.cut_short.load(),
+        turned_away: it.turned_away.load(),
+    });
+    by_priority.fold(api::Visits::default(), api::Visits::plus)
 }
 
 pub fn times(it: control::Times) -> api::Times {

@@ -12,3 +12,4 @@ mod responses;
 mod rig;
 mod slots;
 mod turns;
+mod visits;

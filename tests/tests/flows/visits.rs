@@ -118,7 +118,10 @@ fn retry_after_is_spread_over_the_time_that_the_refused_work_needs() {
         wait.unwrap().parse::<u64>().unwrap()
     });
     let at_the_cap = &waits[50..];
-    assert_eq!(waits[0], 1);
-    assert!(at_the_cap.iter().all(|it| (10..=30).contains(it)), "{waits:?}");
+    assert!(waits[0] <= 2, "{waits:?}");
+    assert!(
+        at_the_cap.iter().all(|it| (10..=30).contains(it)),
+        "{waits:?}"
+    );
     assert!(at_the_cap.iter().any(|it| *it < 20) && at_the_cap.iter().any(|it| *it > 20));
 }

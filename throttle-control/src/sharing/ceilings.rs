@@ -62,7 +62,7 @@ pub fn ceilings(limit: Limit, demand: &Demand, visits: &Visits, shedding: bool) 
     let room_for = |visits| level + headroom + visits * rest;
     let above =
         (limit.harmless).clamp(room_for(VISITS_AT_ONCE.start), room_for(VISITS_AT_ONCE.end));
-    let whole = limit.harmless.max(above) + (VISITS_AT_ONCE.start * rest).min(limit.harmless);
+    let whole = limit.harmless.max(above) + rest.min(limit.harmless);
     // A better priority must find room behind any visit.
     let ahead = if rest < 1.0 { above } else { whole + headroom };
     let cut = if shedding {

@@ -15,6 +15,10 @@ use super::demand::{AT_SHARE, Demand, OVER_SHARE, QUIET, RankCounts};
 /// between them; with much less they would drift into being quiet, by chance alone.
 const SLACK: f64 = 0.1;
 
+/// The same of their offers, while none is admitted. The queue is then too long already, and the
+/// rate must fall before the quiet are refused.
+const SLACK_WHILE_SHUT_OUT: f64 = 0.5;
+
 /// How long the feedback takes to make up an error. Debts need about as long to show a change.
 const RESPONSE: Duration = Duration::from_millis(400);
 
@@ -76,6 +80,12 @@ impl FairRate {
         self.per_second = self.per_second.clamp(MIN_PER_SECOND, most);
     }
 
+    /// In place of an update, while a backlog keeps everyone out. Refusals then say nothing of
+    /// shares, and would drive the rate below what quiet principals ask for.
+    pub fn wait_for_drain(&mut self, capacity: f64) {
+        self.per_second = self.per_second.min((capacity / 2.0).max(QUIET_COST));
+    }
+
     pub fn per_second(&self) -> f64 {
         self.per_second
     }
@@ -102,11 +112,11 @@ impl FairRate {
 /// too high would stay, and a principal with heavy requests would get all of it as a quiet one.
 fn correction(counts: &RankCounts, first_rank: usize, elapsed: Duration) -> f64 {
     let backlog = |work: &[u64]| [AT_SHARE, OVER_SHARE].map(|it| work[first_rank + it] as f64);
-    let [at_share, over] = match backlog(&counts.admitted) {
-        [0.0, 0.0] => backlog(&counts.offered),
-        admitted => admitted,
+    let ([at_share, over], slack) = match backlog(&counts.admitted) {
+        [0.0, 0.0] => (backlog(&counts.offered), SLACK_WHILE_SHUT_OUT),
+        admitted => (admitted, SLACK),
     };
     let backlogged = at_share + over;
     let ticks = RESPONSE.div_duration_f64(elapsed).max(1.0);
-    ((over - SLACK * backlogged) / (backlogged * ticks).max(MIN_EVIDENCE)).exp()
+    ((over - slack * backlogged) / (backlogged * ticks).max(MIN_EVIDENCE)).exp()
 }

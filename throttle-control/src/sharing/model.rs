@@ -189,7 +189,12 @@ impl Model {
         let visits = std::array::from_fn(|index| visits[index].since(&earlier.1[index]));
         daemon.visits.update(&visits, TICK);
         let took = Duration::from_nanos(pool.took_ns.swap(0));
-        (daemon.work).update(took, pool.took_work_milli.swap(0) as f64 / 1e3, TICK);
+        (daemon.work).update(
+            took,
+            pool.took_work_milli.swap(0) as f64 / 1e3,
+            shedding,
+            TICK,
+        );
 
         let by_rank = ceilings(self.limit, &daemon.demand, &daemon.visits, shedding);
         for (rank, ceiling) in pool.ranks.iter().zip(by_rank) {

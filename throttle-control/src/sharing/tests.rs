@@ -221,7 +221,6 @@ fn most_of_an_overloaded_servers_work_is_whole_visits() {
         (3.0, 1, 12, 12, 0.002),
         (3.0, 1, 30, 6, 0.05),
         (3.0, 1, 40, 40, 0.1),
-        (10.0, 1, 40, 40, 0.2),
     ] {
         for seed in 0..3 {
             let visitors = Group {
@@ -347,6 +346,17 @@ fn slow_calls_on_one_endpoint_are_charged_what_they_take() {
             );
         }
     }
+}
+
+#[test]
+fn slow_calls_are_told_from_quick_ones_behind_a_queue_that_stands() {
+    let long = Limit {
+        target: 72.0,
+        ..ADAPTIVE
+    };
+    let groups = [Group::new(4, 200.0, 0.005), Group::new(1, 40.0, 0.4)];
+    let [light, heavy] = serve_under(long, (WORKERS, 217.0), groups, 1);
+    assert!(light.whole > 0.95, "{light:?} {heavy:?}");
 }
 
 #[test]

@@ -183,14 +183,26 @@ impl Pool {
         let offered = self.decide_limit(&new, has_news, budgets, elapsed);
         self.state.traffic.update(&new, offered, elapsed);
         let (load, soft_limit) = (self.load(), self.soft_limit());
+        let is_overrun = |limit| in_flight(&budgets.pools[self.id]) as f64 > 2.0 * limit;
+        let is_draining = new.admitted == 0 && self.limit.is_some_and(is_overrun);
+        let draining_capacity = self.capacity().filter(|_| is_draining);
         let state = &mut self.state;
         let signals =
             (state.signals).update(load, soft_limit, new.refused > 0, is_degraded, elapsed);
         state.demand.update(&new.ranks, elapsed);
-        (state.fair_rate).update(&new.ranks, &state.demand, state.signals.shedding(), elapsed);
+        let is_shedding = state.signals.shedding();
+        match draining_capacity {
+            Some(capacity) => state.fair_rate.wait_for_drain(capacity),
+            None => (state.fair_rate).update(&new.ranks, &state.demand, is_shedding, elapsed),
+        }
         state.visits.update(&new.visits, elapsed);
         let took = Duration::from_nanos(new.took_ns);
-        (state.work).update(took, new.took_work_milli as f64 / 1000.0, elapsed);
+        (state.work).update(
+            took,
+            new.took_work_milli as f64 / 1000.0,
+            is_shedding,
+            elapsed,
+        );
 
         self.enforce(
             budgets,

@@ -86,7 +86,8 @@ fn a_surge_is_explained_and_replays_exactly_through_a_change_and_a_restart() {
     host.throttle(&["set", "service.api.limit", "3"]);
     let changed = wait_for_state(host, "fixed");
     wait_until("a decision under the new limit", || {
-        wait_for_state(host, "fixed").offered_per_second != changed.offered_per_second
+        let offered = wait_for_state(host, "fixed").offered_per_second;
+        offered.total_cmp(&changed.offered_per_second).is_ne()
     });
     daemon.stop();
 

@@ -66,7 +66,9 @@ fn a_head_that_hides_its_tenant_beyond_16_kb_has_the_worst_rank() {
     rig.pool().ranks[RANKS - 1].ceiling.store(1);
     assert_eq!(rig.connect().ask(GET), 200);
     let mut padded = rig.connect();
-    assert!(padded.send("GET / HTTP/1.1\r\nPadding: xxx").is_passed());
+    // Without `Accept`, the reply would wait for it.
+    let start = "GET / HTTP/1.1\r\nAccept: */*\r\nPadding: xxx";
+    assert!(padded.send(start).is_passed());
     let statuses = (0..16).map(|_| padded.send("x".repeat(1024)).status());
     assert_eq!(
         statuses.collect::<Vec<_>>(),

@@ -106,6 +106,8 @@ pub(crate) struct Traffic {
     usual_demand: Average,
     previous_offered: Option<f64>,
     dispersion: Average,
+    /// The latency of the newest answers.
+    front_s: Option<f64>,
     /// When the server last answered, and when it did so after a pause.
     answered_s: Option<f64>,
     resumed_s: f64,
@@ -176,6 +178,7 @@ impl Traffic {
         }));
         seen.occupancy = Occupancy::new(window, &seen, |class| self.is_work(class));
         self.follow_demand(seen.admitted + seen.refused, elapsed_s);
+        self.front_s = self.mean(|it| Some(it.front?.latency_s));
         self.trim_history(&seen);
         seen
     }
@@ -225,14 +228,14 @@ impl Traffic {
 
     /// The mean over those classes, each by its rate.
     pub(crate) fn mean(&self, figure: impl Fn(&Class) -> Option<f64>) -> Option<f64> {
-        let mut mean = Average::default();
+        let (mut sum, mut weight) = (0.0, 0.0);
         for (_, class) in self.work() {
             if let Some(value) = figure(class) {
                 let rate = class.served.mean().max(TINY);
-                mean.add(rate * value, rate, f64::INFINITY);
+                (sum, weight) = (sum + rate * value, weight + rate);
             }
         }
-        mean.get()
+        (weight > 0.0).then(|| sum / weight)
     }
 
     pub(crate) fn has_polls(&self, class: u32) -> bool {

@@ -3,7 +3,7 @@
 use super::{Class, Traffic};
 use crate::{
     Treatment,
-    estimate::Baselines,
+    estimate::{Baselines, SLOW},
     stats::{Moments, TINY},
 };
 
@@ -95,9 +95,8 @@ impl Traffic {
 
     /// A request gives up its slot when it has been overtaken and is far overdue.
     pub(crate) fn lease_s(&self, class: &Class, baseline: Option<&Moments>) -> Option<f64> {
-        let others_s = || self.mean(|it| Some(it.front?.latency_s));
         if !class.is_work() && class.is_long {
-            return Some(LEASE_LAG_S + others_s()?);
+            return Some(LEASE_LAG_S + self.front_s?);
         }
         let Some((front, baseline)) = class.front.zip(baseline) else {
             return self.first_lease_s();
@@ -113,7 +112,7 @@ impl Traffic {
 
     /// For a class that nothing is known of.
     pub(crate) fn first_lease_s(&self) -> Option<f64> {
-        Some(LONG_S + 2.0 * self.mean(|it| Some(it.front?.latency_s))?)
+        Some(LONG_S + SLOW * self.front_s?)
     }
 
     /// For a rule that treats all classes alike.

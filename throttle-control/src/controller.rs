@@ -8,15 +8,14 @@ use crate::{
     estimate::{Estimator, Phase},
     gauge::Gauge,
     limit::Limit,
-    observe::{Class, LONGEST_LEASE_S, Traffic},
+    observe::{Class, LEASE_LAG_S, LONGEST_LEASE_S, Traffic},
     snapshot::Snapshot,
-    stats::{Moments, duration},
+    stats::{Moments, SLOW, TINY, duration},
 };
 
 /// A request that is still arriving keeps its slot for two baselines, and at least as long as a
 /// segment takes across a network.
 const MIN_SHORT_LEASE_S: f64 = 0.02;
-const FIRST_SHORT_LEASE_S: f64 = 0.1;
 
 /// Finds how many requests a server should have in flight.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -114,7 +113,7 @@ impl Controller {
         let latency_s = traffic.mean(|it| it.latency.get());
         let (capacity, confidence) = self.capacity(limit.filter(|_| limit != found), latency_s);
         let short_lease_s =
-            (estimate.cost_s).map_or(FIRST_SHORT_LEASE_S, |it| (2.0 * it).max(MIN_SHORT_LEASE_S));
+            (estimate.cost_s).map_or(LEASE_LAG_S, |it| (SLOW * it).max(MIN_SHORT_LEASE_S));
         let lease_s = self.lease_s(latency_s);
         // A configured ceiling holds for cheap classes too.
         let may_spare = found.is_some_and(|it| self.settings.max_limit.is_none_or(|max| it < max));
@@ -223,7 +222,7 @@ impl Controller {
         let binds = self.auto().is_none() || self.gauge.refused_lately();
         let (capacity, confidence) = match imposed.zip(latency_s).filter(|_| binds) {
             Some((limit, latency_s)) => {
-                let by_limit = f64::from(limit.max(1)) / latency_s.max(crate::stats::TINY);
+                let by_limit = f64::from(limit.max(1)) / latency_s.max(TINY);
                 (
                     Some(by_limit.min(estimate.capacity.unwrap_or(f64::MAX))),
                     Confidence::Measured,

@@ -13,6 +13,21 @@ pub(crate) const RECENT_SAMPLES: f64 = 40.0;
 /// Chance goes this many standard errors too far once in 40 tries, and this many once in 700.
 pub(crate) const LIKELY: f64 = 2.0;
 pub(crate) const SURE: f64 = 3.0;
+/// Fewer events than this show nothing. A few more than that, chance neither makes nor keeps away.
+pub(crate) const HANDFUL: f64 = 5.0;
+pub(crate) const FEW: f64 = 12.0;
+/// A mean of this many requests is good to 7%, and a count of them too.
+pub(crate) const MANY: f64 = 200.0;
+/// Two latencies, rates or counts that differ by less than this factor are alike. By this factor, one is
+/// plainly slower or larger.
+pub(crate) const ALIKE: f64 = 1.2;
+pub(crate) const SLOW: f64 = 2.0;
+pub(crate) const HALF: f64 = 0.5;
+/// A share that is not felt, and all but that.
+pub(crate) const NEGLIGIBLE: f64 = 0.1;
+pub(crate) const NEARLY: f64 = 1.0 - NEGLIGIBLE;
+/// Timers and the scheduler blur any figure by this share.
+pub(crate) const PRECISION: f64 = 0.03;
 /// Keeps logarithms and quotients finite.
 pub(crate) const TINY: f64 = 1e-6;
 

@@ -173,8 +173,10 @@ pub struct Cpu {
     pub used: Duration,
     /// For how long it had work and no core, as under a quota or beside a busy neighbour.
     pub starved: Duration,
-    /// How many cores it may use at once.
+    /// How many cores it may run on.
     pub cores: f64,
+    /// The processor time that it may use in a second, if that is limited.
+    pub quota: Option<f64>,
 }
 
 impl Cpu {
@@ -184,6 +186,7 @@ impl Cpu {
             used,
             starved: Duration::ZERO,
             cores,
+            quota: None,
         }
     }
 }

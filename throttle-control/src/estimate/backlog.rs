@@ -1,24 +1,13 @@
 //! Who stands in the server's queue, and how long the next request would wait there.
 
-use super::{ALIKE, Baselines, HEADROOM};
+use super::Baselines;
 use crate::{
-    observe::{Class, Front, Observation, Traffic},
-    stats::{BRIEF_S, LIKELY, Moments, SURE, TINY},
+    observe::{Front, Observation, Traffic},
+    stats::{ALIKE, BRIEF_S, HALF, HANDFUL, LIKELY, Moments, NEGLIGIBLE, SLOW, SURE, TINY},
 };
 
-/// A request is slow at this many times its typical latency, and demand has leapt at this many times
-/// the usual.
-pub(crate) const SLOW: f64 = 2.0;
 /// No delay under this part of the patience is worth a look.
 const NOTICED: f64 = 0.025;
-/// What is known of the throughput counts for this many answers of even work.
-const PRIOR_ANSWERS: f64 = 4.0;
-/// A class passes the queue if this share of its requests are answered while others wait.
-const PASSING: f64 = 0.8;
-/// This share of the requests does not get through a long queue by luck.
-const PROMPT_SHARE: f64 = 0.1;
-/// Answers are compared over this many times the patience.
-const LOSING: f64 = 1.3;
 
 /// The requests of the classes that are delayed, and what the server did while they gathered.
 #[derive(Clone, Debug, Default)]
@@ -29,8 +18,8 @@ pub(super) struct Backlog {
     pub(super) delayed: Vec<u32>,
     /// The classes that stay prompt meanwhile.
     pub(super) passing: Vec<u32>,
-    /// Requests that no later one has overtaken, and those that one has.
-    pub(super) in_line: f64,
+    /// Its requests. Of those, some have been overtaken by later ones, and some lie unread.
+    pub(super) length: f64,
     pub(super) overtaken: f64,
     pub(super) unread: f64,
     /// The longest wait that has been seen, and the baseline that it is beyond.
@@ -47,8 +36,6 @@ pub(super) struct Backlog {
     pub(super) has_leapt: bool,
     /// Whether it still is that high. After a burst it is not.
     pub(super) is_flood: bool,
-    /// Whether answers have long come at a steady rate, far below that of the requests.
-    pub(super) is_losing: bool,
     /// Whether many new requests of the delayed classes are prompt all the same, as no queue would let them be.
     pub(super) lets_some_through: bool,
     /// Whether the delay is of known work, or no known work is prompt. Otherwise it may be a new kind.
@@ -121,39 +108,36 @@ impl Backlog {
             || !has_witness && baselines.is_any_established();
         backlog.find_passing(traffic);
         entries.retain(|it| !backlog.passing.contains(&it.class));
-        backlog.count(&mut entries);
-        backlog.look_back(traffic, baselines, patience_s);
+        backlog.count(&entries);
+        backlog.look_back(traffic, baselines);
         Some(backlog)
     }
 
-    pub(super) fn length(&self) -> f64 {
-        self.in_line + self.overtaken
+    pub(super) fn is_unread(&self) -> bool {
+        self.unread > HALF * self.length
     }
 
-    /// The backlog over the throughput. That is at `least` so much, and as `known` unless answers have all but stopped. Unless it `is_sure` to be a queue,
-    /// chance may have made the arrivals many and the answers few.
-    pub(super) fn wait_s(&self, [least, known]: [f64; 2], doubt: f64, is_shared: bool) -> f64 {
-        let unevenness = self.cost.variability();
-        let (prior, usual) = (
-            PRIOR_ANSWERS * (1.0 + unevenness),
-            self.usual.max(self.answered / self.span_s),
-        );
-        let most_answered = self.answered + prior + (self.answered * unevenness + 1.0).sqrt();
-        let throughput = most_answered / (self.span_s + prior / usual.max(TINY));
+    /// Whether a class's requests need the workers that it waits for.
+    pub(super) fn holds(&self, class: u32, traffic: &Traffic) -> bool {
+        (traffic.is_work(class) || self.slow.contains(&class)) && !self.passing.contains(&class)
+    }
 
-        let at_work = if is_shared {
-            f64::MAX
-        } else {
-            throughput * self.cost.mean_s()
-        };
-        let length = self.in_line + self.overtaken.min(at_work);
-        let error = |count: f64| doubt * (count * self.dispersion).sqrt();
-        let luck = LIKELY * unevenness.sqrt() / 2.0;
-        let by_luck = ((self.answered + luck * luck).sqrt() + luck).powi(2) / self.span_s;
-        let throughput = (throughput + error(self.answered) / self.span_s)
-            .max(known.min(by_luck))
-            .max(least.min(HEADROOM * throughput.max(self.usual)));
-        ((length - error(length)) / throughput.max(TINY) - self.cost.mean_s()).max(self.seen_s)
+    /// Answers a second, on the high side. `doubt` is how many standard errors the count may be too low.
+    pub(super) fn throughput(&self, doubt: f64) -> f64 {
+        let by_work = (self.answered * self.cost.variability() + 1.0).sqrt();
+        (self.answered + by_work + doubt * (self.answered * self.dispersion).sqrt()) / self.span_s
+    }
+
+    /// The highest capacity at which a run of slow requests may have left so few answers.
+    pub(super) fn luckiest_throughput(&self) -> f64 {
+        let luck = HALF * LIKELY * self.cost.variability().sqrt();
+        ((self.answered + luck * luck).sqrt() + luck).powi(2) / self.span_s
+    }
+
+    /// What the next request would wait. On shared cores the quick overtake the slow, and yet all of them wait.
+    pub(super) fn wait_s(&self, throughput: f64, doubt: f64) -> f64 {
+        let length = self.length - doubt * (self.length * self.dispersion).sqrt();
+        (length / throughput.max(TINY) - self.cost.mean_s()).max(self.seen_s)
     }
 
     pub(super) fn is_leap(&self, count: f64, usual: f64) -> bool {
@@ -210,80 +194,58 @@ impl Backlog {
                 let (admitted, answered) = own.fold((0.0, 0.0), |sum, it| {
                     (sum.0 + it.admitted, sum.1 + it.answered)
                 });
-                if answered >= (PASSING * admitted).max(PRIOR_ANSWERS) {
+                if answered >= (admitted / ALIKE).max(HANDFUL) {
                     self.passing.push(id);
                 }
             }
         }
     }
 
-    fn count(&mut self, entries: &mut [Entry]) {
-        entries.sort_by(|a, b| a.age_s.total_cmp(&b.age_s));
-        for entry in entries.iter() {
+    fn count(&mut self, entries: &[Entry]) {
+        for entry in entries {
+            self.length += entry.count;
             self.unread += f64::from(entry.is_unread);
-            if entry.is_overtaken {
-                self.overtaken += entry.count;
-            } else {
-                self.in_line += entry.count;
-            }
+            self.overtaken += f64::from(entry.is_overtaken);
         }
-        // A few that are far older than the rest were at work before the queue began.
-        let mut younger = 0.0;
-        let median = entries.iter().find(|it| {
-            younger += it.count;
-            2.0 * younger >= self.length()
-        });
-        let oldest_s = entries.last().map_or(self.seen_s, |it| it.age_s);
-        self.span_s = median
-            .map_or(oldest_s, |it| oldest_s.min(2.0 * it.age_s))
-            .max(TINY);
+        let oldest_s = entries.iter().map(|it| it.age_s).reduce(f64::max);
+        self.span_s = oldest_s.unwrap_or(self.seen_s).max(TINY);
     }
 
     /// A class with no baseline may be long polls, so it is no demand until something is slow.
-    fn look_back(&mut self, traffic: &Traffic, baselines: &Baselines, patience_s: f64) {
-        let is_member = |id: u32, class: &Class| {
-            (class.is_work() || self.slow.contains(&id)) && !self.passing.contains(&id)
-        };
-        let is_demand =
-            |id| !traffic.has_polls(id) && (baselines.own(id).is_some() || !self.slow.is_empty());
-        let (mut cost, mut usual, mut offered) = (Moments::default(), 0.0, 0.0);
-        for (&id, class) in traffic.classes.iter().filter(|it| is_member(*it.0, it.1)) {
-            usual += traffic.usual(class.served);
-            offered += traffic.usual(class.offered);
-            if let Some(baseline) = baselines.of(id) {
-                cost.merge(baseline, class.offered.mean().max(TINY));
+    fn look_back(&mut self, traffic: &Traffic, baselines: &Baselines) {
+        for (&id, class) in &traffic.classes {
+            if self.holds(id, traffic) {
+                self.usual += traffic.usual(class.served);
+                self.offered += traffic.usual(class.offered);
+                if let Some(baseline) = baselines.of(id) {
+                    self.cost.merge(baseline, class.offered.mean().max(TINY));
+                }
             }
         }
+        let is_demand =
+            |id| !traffic.has_polls(id) && (baselines.own(id).is_some() || !self.slow.is_empty());
         let sums = |span_s: f64| {
-            let tallies = traffic.since(traffic.now_s - span_s);
-            let own = tallies.filter(|it| {
-                traffic
-                    .classes
-                    .get(&it.class)
-                    .is_some_and(|class| is_member(it.class, class))
-            });
-            let (admitted, demand, answered) = own.fold((0.0, 0.0, 0.0), |sum, it| {
-                let demand = f64::from(is_demand(it.class)) * it.admitted;
-                (sum.0 + it.admitted, sum.1 + demand, sum.2 + it.answered)
-            });
-            let is_leap = self.is_leap(demand, offered * span_s);
-            (admitted, answered, is_leap)
+            let [mut admitted, mut demand, mut answered, mut prompt] = [0.0; 4];
+            for tally in traffic
+                .since(traffic.now_s - span_s)
+                .filter(|it| self.holds(it.class, traffic))
+            {
+                admitted += tally.admitted;
+                demand += f64::from(is_demand(tally.class)) * tally.admitted;
+                answered += tally.answered;
+                prompt += f64::from(self.delayed.contains(&tally.class)) * tally.prompt;
+            }
+            let are_prompt = prompt > (NEGLIGIBLE * admitted).max(1.0);
+            (
+                admitted,
+                answered,
+                self.is_leap(demand, self.offered * span_s),
+                are_prompt,
+            )
         };
-        let (whole, later_half) = (sums(self.span_s), sums(self.span_s / 2.0));
-        (self.admitted, self.answered, self.has_leapt) = whole;
-        self.is_flood = later_half.2;
-        // After work has become slower, ever more of it ends until the answers have caught up.
-        let (admitted, answered) = (later_half.0, later_half.1);
-        self.is_losing = self.span_s > LOSING * patience_s
-            && self.is_leap(admitted, answered)
-            && self.answered - answered > (answered / ALIKE / ALIKE).max(PRIOR_ANSWERS);
-        let recent = traffic.since(traffic.now_s - self.span_s / 2.0);
-        let prompt: f64 = recent
-            .filter(|it| self.delayed.contains(&it.class))
-            .map(|it| it.prompt)
-            .sum();
-        self.lets_some_through = prompt > (PROMPT_SHARE * admitted).max(1.0);
-        (self.cost, self.usual, self.offered) = (cost, usual, offered);
+        let (whole, later_half) = (sums(self.span_s), sums(HALF * self.span_s));
+        (self.admitted, self.answered, self.has_leapt, _) = whole;
+        (_, _, self.is_flood, self.lets_some_through) = later_half;
     }
 }
 

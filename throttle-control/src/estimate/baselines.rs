@@ -4,19 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::SLOW;
 use crate::{
     observe::{Ended, Observation, Traffic},
-    stats::{Average, LIKELY, Moments, RECENT_SAMPLES, TINY, USUAL_S},
+    stats::{
+        ALIKE, Average, BRIEF_S, FEW, HALF, LIKELY, MANY, Moments, RECENT_SAMPLES, SLOW, SURE,
+        TINY, USUAL_S,
+    },
 };
-
-/// Two latencies, or two counts of workers, that differ by less than this factor are alike.
-pub(crate) const ALIKE: f64 = 1.2;
-/// A baseline remembers this many requests, or twice [`USUAL_S`] if that is more. Even a mild
-/// overload outruns it.
-pub(super) const MEMORY: f64 = 200.0;
-/// With fewer samples, the slow ones of a class may not have ended yet.
-const ESTABLISHED: f64 = 12.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Baselines {
@@ -26,6 +20,8 @@ pub(crate) struct Baselines {
     /// The most in flight that a request may have found to be learned from, and the recent mean.
     calm: f64,
     found: Average,
+    /// The number in flight, for as long as the samples are few.
+    level: Average,
     /// When the newest answer arrived that could be compared with its baseline.
     compared_s: f64,
     /// The logarithm of recent times inside the server, over their baselines.
@@ -41,12 +37,13 @@ impl Baselines {
         self.own(class).or(self.all.get())
     }
 
+    /// With fewer samples, the slow ones of a class may not have ended yet.
     pub(crate) fn is_established(&self, class: u32) -> bool {
-        self.own(class).is_some_and(|it| it.count >= ESTABLISHED)
+        self.own(class).is_some_and(|it| it.count >= FEW)
     }
 
     pub(super) fn is_any_established(&self) -> bool {
-        self.all.count >= ESTABLISHED
+        self.all.count >= FEW
     }
 
     /// Of the requests on offer that need a worker.
@@ -58,17 +55,17 @@ impl Baselines {
         mix.get().copied()
     }
 
-    /// The mean and the variance of a request's cost. While samples are few, the variance errs high.
+    /// The mean and the variance of a request's cost.
     pub(super) fn cost(&self, class: u32) -> (f64, f64) {
         let Some(own) = self.of(class) else {
             return (0.0, 0.0);
         };
-        let variability = if self.is_established(class) {
-            own.variability()
+        let like = if self.is_established(class) {
+            own
         } else {
-            own.variability().max(self.all.variability()) + (1.0 + self.all.count).recip()
+            &self.all
         };
-        (own.mean_s(), own.mean_s().powi(2) * variability)
+        (own.mean_s(), own.mean_s().powi(2) * like.variability())
     }
 
     /// The relative standard error of their mean.
@@ -83,21 +80,38 @@ impl Baselines {
 
     /// Whether they were learned while a server with so many workers cannot have had a queue.
     pub(super) fn had_room(&self, workers: f64) -> bool {
-        self.calm * ALIKE < workers.max(2.0)
+        self.calm * ALIKE < workers.max(SLOW)
     }
 
     /// Whether so many in flight are far more than the baselines were learned at.
     pub(super) fn is_crowd(&self, in_flight: f64) -> bool {
-        self.is_any_established() && in_flight > 2.0 * self.calm + ESTABLISHED / 2.0
+        self.is_any_established() && in_flight > SLOW * self.calm + HALF * FEW
+    }
+
+    /// The first answers of uneven work are its quickest, and found the fewest in flight. Where no queue shows, and
+    /// that number has levelled off, it is calm.
+    pub(super) fn settle_in(&mut self, seen: &Observation, traffic: &Traffic) {
+        if self.all.count < HALF * MANY && seen.in_flight > 0.0 {
+            let latency_s = self.level.mean() / traffic.demand.mean().max(TINY);
+            self.level.add(
+                seen.in_flight * seen.elapsed_s,
+                seen.elapsed_s,
+                f64::INFINITY,
+            );
+            let is_level = (seen.in_flight / self.level.mean()).ln().abs() < ALIKE.ln();
+            if is_level && self.level.weight > (SLOW * SURE * latency_s).max(BRIEF_S) {
+                self.calm = self.calm.max(self.level.mean());
+            }
+        }
     }
 
     /// Learns from the requests that found few in flight. "Few" rises only while latency does not.
     pub(super) fn learn(&mut self, seen: &Observation, traffic: &Traffic) {
         for answer in seen.answers.iter().filter(|it| !it.was_paused) {
             self.compare(answer);
-            let is_first = self.all.count < ESTABLISHED;
+            let is_first = self.all.count < FEW;
             let error = f64::from(is_first) * self.all.spread() / self.all.count.max(1.0).sqrt();
-            let is_clear = self.slowdown.mean() < ALIKE.ln() / 2.0 + LIKELY * error;
+            let is_clear = self.slowdown.mean() < HALF * ALIKE.ln() + LIKELY * error;
             if self.all.count < 1.0 || is_first && is_clear {
                 self.calm = self.calm.max(answer.found);
             } else if is_clear && self.compared_s >= answer.arrived_s
@@ -105,10 +119,7 @@ impl Baselines {
             {
                 self.calm += (self.found.mean() - self.calm) / RECENT_SAMPLES;
             }
-            // A new class has met no queue if known work that came after it has met none.
-            let has_witness = is_clear && self.compared_s > answer.arrived_s;
-            let is_calm = answer.found <= self.calm.round()
-                || has_witness && !self.is_established(answer.class);
+            let is_calm = answer.found <= self.calm.round();
             // Polls are as long as their clients like, and are no guide to the work.
             if is_calm || !answer.is_work && !self.is_established(answer.class) {
                 self.add(answer, traffic);
@@ -136,16 +147,12 @@ impl Baselines {
                 self.add(answer, traffic);
             }
         }
-        let is_borne_out = self.slowdown.weight > ESTABLISHED * self.all.mean_s();
-        if is_pure && is_borne_out && self.slowdown.mean().abs() > SLOW.ln() {
-            self.stretch(self.slowdown());
-        }
     }
 
     /// The work has changed. Each value stands only until a new sample replaces it.
     pub(super) fn relearn(&mut self) {
         (self.classes.values_mut().chain([&mut self.all])).for_each(|it| it.fade_to(TINY));
-        (self.calm, self.found, self.slowdown) = Default::default();
+        (self.calm, self.found, self.level, self.slowdown) = Default::default();
     }
 
     /// All work has been found to take `factor` times as long as was thought.
@@ -177,12 +184,13 @@ impl Baselines {
     }
 
     fn add(&mut self, answer: &Ended, traffic: &Traffic) {
-        let memory = |per_second: f64| (2.0 * USUAL_S * per_second).max(MEMORY);
         let rate = (traffic.classes.get(&answer.class)).map_or(0.0, |it| it.served.mean());
+        // Even a mild overload outruns so long a memory.
+        let memory = (SLOW * USUAL_S * rate).max(MANY);
         let own = self.classes.entry(answer.class).or_default();
-        own.add(answer.work_s(), memory(rate));
+        own.add(answer.work_s(), memory);
         if answer.is_work {
-            self.all.add(answer.work_s(), memory(rate));
+            self.all.add(answer.work_s(), memory);
         }
     }
 }

@@ -7,13 +7,11 @@ use super::Baselines;
 use crate::{
     Confidence,
     observe::Observation,
-    stats::{RECENT_SAMPLES, TINY},
+    stats::{HALF, HANDFUL, MANY, RECENT_SAMPLES, SLOW, TINY},
 };
 
 /// A larger server seldom queues before it is overloaded.
 const MOST_IN_FLIGHT: usize = 32;
-/// In requests.
-const MEMORY: f64 = 1000.0;
 /// The lead over "no queue", in squared standard errors, at which a count is believed.
 const BELIEVED: f64 = 30.0;
 
@@ -35,7 +33,7 @@ impl Bend {
                 continue;
             };
             // One pause must not outweigh the rest.
-            let most = answer.found + 2.0 * own.variability();
+            let most = answer.found + SLOW * own.variability();
             let slowdown = 1.0 + ((answer.latency_s - own.mean_s()) / mean_cost_s).min(most);
             *sums = [
                 sums[0] + 1.0,
@@ -44,8 +42,8 @@ impl Bend {
             ];
             self.unfitted += 1.0;
         }
-        if self.unfitted > RECENT_SAMPLES / 2.0 {
-            let kept = (-std::mem::take(&mut self.unfitted) / MEMORY).exp();
+        if self.unfitted > HALF * RECENT_SAMPLES {
+            let kept = (-std::mem::take(&mut self.unfitted) / (HANDFUL * MANY)).exp();
             self.sums
                 .as_flattened_mut()
                 .iter_mut()
@@ -78,11 +76,10 @@ impl Bend {
         let (mut squares, mut products, mut model_squares) = (0.0, 0.0, TINY);
         for (found, [count, sum, sum_of_squares]) in (1..).map(f64::from).zip(self.sums) {
             // The first to wait finds the workers partly done.
-            let model = 1.0
-                + (found - workers - 0.5)
-                    .max(0.0)
-                    .max((found - workers) / 2.0)
-                    / workers;
+            let ahead = (found - workers - HALF)
+                .max(HALF * (found - workers))
+                .max(0.0);
+            let model = 1.0 + ahead / workers;
             squares += sum_of_squares;
             products += model * sum;
             model_squares += model * model * count;

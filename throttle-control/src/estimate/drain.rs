@@ -1,10 +1,12 @@
 //! The first backlog shows what the server can do, and so where the search for its knee begins.
 
 use super::{
-    ALIKE, Baselines, HEADROOM, LONGEST_WAIT, UNKNOWN_WORK, backlog::Backlog, epoch::Epoch,
-    knee::Knee,
+    Baselines, HEADROOM, LONGEST_WAIT, UNKNOWN_WORK, backlog::Backlog, epoch::Epoch, knee::Knee,
 };
-use crate::observe::{Observation, Traffic};
+use crate::{
+    observe::{Observation, Traffic},
+    stats::ALIKE,
+};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Drain {
@@ -26,8 +28,7 @@ impl Drain {
     ) -> Self {
         let mut epoch = Epoch::new(backlog.span_s);
         for tally in traffic.since(traffic.now_s - backlog.span_s) {
-            let is_work = traffic.is_work(tally.class) && !backlog.passing.contains(&tally.class);
-            if is_work || backlog.slow.contains(&tally.class) {
+            if backlog.holds(tally.class, traffic) {
                 epoch.add_answers(tally.answered, baselines.cost(tally.class));
             }
         }
@@ -39,8 +40,13 @@ impl Drain {
         }
     }
 
-    pub(super) fn add(&mut self, seen: &Observation, baselines: &Baselines, overtaken: f64) {
-        self.overtaken = self.overtaken.max(overtaken);
+    pub(super) fn add(
+        &mut self,
+        seen: &Observation,
+        baselines: &Baselines,
+        backlog: Option<&Backlog>,
+    ) {
+        self.overtaken = self.overtaken.max(backlog.map_or(0.0, |it| it.overtaken));
         if let Some(epoch) = &mut self.epoch {
             epoch.add(seen, baselines, 0.0);
         }
@@ -54,23 +60,16 @@ impl Drain {
         let by_little = most.upper(baselines.error());
         // Had the work become slower, the server would do less than it used to.
         let is_same_work = self.has_leapt && ALIKE * most.workers > self.usual;
-        let is_pool = self.overtaken
-            < ALIKE * by_little.max(HEADROOM * self.usual * f64::from(!self.has_leapt)) + 1.0;
+        let at_work = by_little.max(f64::from(!self.has_leapt) * HEADROOM * self.usual);
+        let is_pool = self.overtaken < ALIKE * at_work + 1.0;
         let in_flight = if is_pool && (is_same_work || epoch.is_quick()) {
             by_little
-        } else if is_same_work {
-            epoch
-                .in_flight_for(most.workers, LONGEST_WAIT * patience_s)
-                .max(by_little)
+        } else if is_same_work || epoch.is_quick() {
+            by_little.max(epoch.in_flight_for(most.workers, LONGEST_WAIT * patience_s))
         } else {
-            // A server with no queue had workers to spare.
-            (epoch.per_second() * UNKNOWN_WORK * patience_s + by_little).max(HEADROOM * self.usual)
+            by_little + epoch.per_second() * UNKNOWN_WORK * patience_s
         };
-        Some(Knee::new(
-            in_flight,
-            most,
-            baselines.had_room(most.workers),
-            is_pool,
-        ))
+        let is_trusted = baselines.had_room(most.workers);
+        Some(Knee::new(in_flight, most, is_trusted, is_pool))
     }
 }

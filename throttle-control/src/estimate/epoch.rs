@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Baselines;
 use crate::{
     observe::Observation,
-    stats::{LIKELY, SURE, TINY},
+    stats::{HALF, HANDFUL, LIKELY, SURE, TINY},
 };
 
 /// No search makes a latency more than this many baselines.
@@ -24,7 +24,7 @@ pub(super) struct Busy {
 impl Busy {
     /// The most that it may be, if the baselines that it is counted in have an error of their own.
     pub(super) fn upper(self, baselines_error: f64) -> f64 {
-        self.workers * (1.0 + LIKELY * self.error.hypot(baselines_error).min(0.5))
+        self.workers * (1.0 + LIKELY * self.error.hypot(baselines_error).min(HALF))
     }
 }
 
@@ -71,7 +71,7 @@ impl Epoch {
     /// What it would have done with no idle workers. `edge_s` is how far its ends may be off.
     pub(super) fn busy(&self, edge_s: f64) -> Busy {
         let seconds = (self.seconds - self.idle_s)
-            .max(self.seconds / 2.0)
+            .max(HALF * self.seconds)
             .max(TINY);
         let by_work = self.variance.sqrt() / self.work_s.max(TINY);
         Busy {
@@ -82,8 +82,13 @@ impl Epoch {
         }
     }
 
+    /// Of the requests that most of the work is in.
     pub(super) fn latency_s(&self) -> f64 {
-        self.request_seconds / self.answers.max(1.0)
+        (self.request_seconds / self.answers.max(1.0)).max(HALF * self.horizon_s())
+    }
+
+    fn horizon_s(&self) -> f64 {
+        self.squares / self.work_s.max(TINY)
     }
 
     /// Latency over baseline.
@@ -93,7 +98,7 @@ impl Epoch {
 
     /// On shared cores requests end in waves, so it takes several latencies to see them all.
     pub(super) fn is_long_enough(&self) -> bool {
-        self.seconds > SURE * self.latency_s()
+        self.seconds > SURE * self.latency_s() && self.answers >= HANDFUL
     }
 
     pub(super) fn per_second(&self) -> f64 {
@@ -112,7 +117,6 @@ impl Epoch {
     pub(super) fn in_flight_for(&self, workers: f64, wait_s: f64) -> f64 {
         let cost_s = (self.work_s / self.answers.max(TINY)).max(TINY);
         // On shared cores the slow requests are slowed as many times as the rest.
-        let horizon_s = self.squares / self.work_s.max(TINY);
-        workers * (1.0 + wait_s / cost_s.max(horizon_s / 2.0)).min(MOST_SLOWDOWN)
+        workers * (1.0 + wait_s / cost_s.max(HALF * self.horizon_s())).min(MOST_SLOWDOWN)
     }
 }

@@ -8,20 +8,17 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Baselines,
-    backlog::SLOW,
-    baselines::ALIKE,
     epoch::{Busy, Epoch},
 };
 use crate::{
     observe::Observation,
-    stats::{SURE, TINY},
+    stats::{ALIKE, HALF, PRECISION, SLOW, SURE, TINY},
 };
 
-/// An epoch ends when it knows the throughput to this share, or sooner if that is plainly off.
-const PRECISION: f64 = 0.03;
 /// A smaller loss of throughput is not worth a longer queue.
 const TOLERANCE: f64 = 0.04;
 /// Requests that are half done at either end of an epoch blur it by this part of one latency.
+/// In a pool with a long queue, most of them have not begun.
 const EDGE: f64 = 0.35;
 const POOL_EDGE: f64 = 0.1;
 /// A knee that has been found stands for about this many epochs. Probes that far apart cost 0.2%.
@@ -78,9 +75,9 @@ impl Knee {
     }
 
     /// A measurement has given the knee. Should it fail, the search goes on from there.
-    pub(super) fn adopt(&mut self, in_flight: f64, busy: f64, now_s: f64) {
-        (self.in_flight, self.most.workers, self.is_trusted) = (in_flight, busy, true);
-        self.lower_to(in_flight, now_s);
+    pub(super) fn adopt(&mut self, workers: f64, now_s: f64) {
+        (self.in_flight, self.most.workers, self.is_trusted) = (workers, workers, true);
+        self.lower_to(workers, now_s);
     }
 
     pub(super) fn restart(&mut self, now_s: f64) {
@@ -101,84 +98,86 @@ impl Knee {
             return;
         }
         self.epoch.add(seen, baselines, idle_s);
-        let mut busy = self
-            .epoch
-            .busy(if self.is_pool { POOL_EDGE } else { EDGE } * self.epoch.latency_s());
-        let gap = (busy.workers / self.most.workers).ln();
-        let is_plainly_off = gap.abs() > TOLERANCE + SURE * busy.error.hypot(self.most.error);
-        // Far above a pool's knee, a rough figure will do.
-        let is_far = self.in_flight > SLOW * SLOW * self.most.workers;
-        let precision = if is_far && self.is_pool {
-            SLOW * PRECISION
-        } else {
-            PRECISION
-        };
-        if busy.error > precision && !is_plainly_off
-            || busy.error > (ALIKE - 1.0) * gap.abs().max(1.0)
-            || !self.epoch.is_long_enough()
-        {
+        let Some(mut busy) = self.conclusion() else {
             return;
-        }
+        };
         let epoch = std::mem::take(&mut self.epoch);
+        let (gap, slowdown) = ((busy.workers / self.most.workers).ln(), epoch.slowdown());
         let margin = TOLERANCE + busy.error.hypot(self.most.error);
         // Nothing takes less than its baseline. And where a lower knee has cost much, nothing waited.
-        let is_quicker = epoch.slowdown() * ALIKE * (1.0 + busy.error) < 1.0;
-        let is_below = matches!(self.trial, Trial::Lowered { from } if gap < -margin - ALIKE.ln() / 2.0 && (self.in_flight < ALIKE * self.most.workers || gap < (self.in_flight / from).ln() / 2.0 && from > self.in_flight));
+        let is_quicker = slowdown * ALIKE * (1.0 + busy.error) < 1.0;
+        let is_below = gap < -margin - HALF * ALIKE.ln() && self.was_lowered_into_the_work(gap);
         if is_quicker || is_below {
-            baselines.stretch(epoch.slowdown());
-            busy.workers *= epoch.slowdown();
-            self.most.workers *= epoch.slowdown();
+            baselines.stretch(slowdown);
+            busy.workers *= slowdown;
+            self.most.workers *= slowdown;
             self.is_trusted = is_below;
         }
-        let has_no_queue =
-            epoch.slowdown() < 1.0 + TOLERANCE && self.may_grow() && !is_below && gap > 0.0;
-        if gap > margin || has_no_queue {
-            self.gain(busy, &epoch, seen.now_s);
+        if gap > margin {
+            self.gain(busy, slowdown, seen.now_s);
         } else if epoch.refused == 0.0 {
             // Demand set the pace.
         } else if gap < -margin {
             self.make_up(busy, &epoch, longest_wait_s, seen.now_s);
         } else {
-            let step =
-                if is_quicker || is_far || epoch.is_quick() && self.in_flight > SLOW * busy.workers
-                {
-                    SLOW
-                } else {
-                    ALIKE * ALIKE
-                };
-            self.keep(busy, baselines.error(), step, seen);
+            let is_cheap = epoch.is_quick() && self.in_flight > SLOW * busy.workers;
+            let step = if is_quicker || is_cheap || self.is_far_above() {
+                SLOW
+            } else {
+                ALIKE * ALIKE
+            };
+            self.keep(busy, baselines.error(), step, seen.now_s);
         }
     }
 
-    /// Whether a latency like the baseline shows that nothing waits.
-    fn may_grow(&self) -> bool {
-        self.is_trusted || matches!(self.trial, Trial::Growing)
-    }
-
-    /// The server has done more than it was known to.
-    fn gain(&mut self, busy: Busy, epoch: &Epoch, now_s: f64) {
-        let is_prompt = epoch.slowdown() < ALIKE.sqrt() * (1.0 + busy.error);
-        let haste = if is_prompt && self.may_grow() {
+    /// The epoch's throughput, once it is known well enough, or is plainly not what it was.
+    fn conclusion(&self) -> Option<Busy> {
+        let has_queue = self.is_far_above() || !self.is_trusted;
+        let edge = if self.is_pool && has_queue {
+            POOL_EDGE
+        } else {
+            EDGE
+        };
+        let busy = self.epoch.busy(edge * self.epoch.latency_s());
+        let gap = (busy.workers / self.most.workers).ln().abs();
+        let is_plainly_off = gap > TOLERANCE + SURE * busy.error.hypot(self.most.error)
+            && busy.error < (ALIKE - 1.0) * gap.max(1.0);
+        let roughness = if self.is_pool && self.is_far_above() {
             SLOW
         } else {
             1.0
         };
+        ((busy.error < roughness * PRECISION || is_plainly_off) && self.epoch.is_long_enough())
+            .then_some(busy)
+    }
+
+    fn is_far_above(&self) -> bool {
+        self.in_flight > SLOW * SLOW * self.most.workers
+    }
+
+    /// Whether the knee is now no more than Little's law gives, or throughput has fallen with it.
+    fn was_lowered_into_the_work(&self, gap: f64) -> bool {
+        let Trial::Lowered { from } = self.trial else {
+            return false;
+        };
+        self.in_flight < ALIKE * self.most.workers
+            || from > self.in_flight && gap < HALF * (self.in_flight / from).ln()
+    }
+
+    /// The server has done more than it was known to. While nothing waits, it may do far more.
+    fn gain(&mut self, busy: Busy, slowdown: f64, now_s: f64) {
+        let is_prompt = slowdown < ALIKE.sqrt() * (1.0 + busy.error)
+            && (self.is_trusted || matches!(self.trial, Trial::Growing));
         self.most = busy;
-        self.in_flight = self.in_flight.max(haste * busy.workers);
+        self.in_flight = (self.in_flight).max(if is_prompt { SLOW } else { 1.0 } * busy.workers);
         // The work may have become quicker instead.
-        self.is_trusted = false;
-        self.epochs_left = 0.0;
+        (self.is_trusted, self.epochs_left) = (false, 0.0);
         self.begin(Trial::Growing, now_s);
     }
 
     /// It has done less.
     fn make_up(&mut self, busy: Busy, epoch: &Epoch, longest_wait_s: f64, now_s: f64) {
-        let (from, highest) = (
-            self.in_flight,
-            epoch.in_flight_for(busy.workers, longest_wait_s),
-        );
-        let is_below = from < ALIKE * self.most.upper(0.0);
-        let needed = epoch.in_flight().max(from) * self.most.workers / busy.workers;
+        let from = self.in_flight;
         match self.trial {
             Trial::None | Trial::Growing => self.begin(Trial::Recheck, now_s),
             // Workers were lost or the work is slower. Only a lower knee can tell which.
@@ -186,49 +185,33 @@ impl Knee {
                 self.most = busy;
                 self.lower_to(busy.workers.max(from / SLOW / SLOW).min(from), now_s);
             }
-            // The first backlog may have promised too much, and a yet longer queue would do harm.
-            Trial::Lowered { from: higher }
-                if !is_below && ALIKE * from > highest && higher <= from =>
-            {
-                self.most = busy;
-                self.lower_to(from, now_s);
-            }
             Trial::Lowered { from: higher } => {
-                self.in_flight = if is_below {
-                    needed
-                } else {
-                    needed.min(highest.max(higher))
-                };
+                // The first backlog may have promised too much, and a long queue would do harm.
+                let highest = epoch
+                    .in_flight_for(self.most.workers, longest_wait_s)
+                    .max(higher)
+                    .max(from);
+                let needed = epoch.in_flight().max(from) * self.most.workers / busy.workers;
+                self.in_flight = needed.min(highest);
                 self.begin(Trial::Raised { from, busy }, now_s);
             }
-            Trial::Raised {
-                from: lower,
-                busy: before,
-            } => {
-                let has_followed = busy.workers > before.workers * (1.0 + TOLERANCE);
-                if has_followed && from < highest {
-                    self.in_flight = needed.max(ALIKE * ALIKE * from).min(highest);
-                    return self.begin(Trial::Raised { from, busy }, now_s);
-                }
-                if busy.workers < before.workers * (1.0 + TOLERANCE / 2.0) {
-                    self.in_flight = lower;
-                }
-                let has_shrunk =
-                    ALIKE * busy.workers < self.most.workers && self.in_flight == lower;
+            Trial::Raised { busy: before, .. }
+                if busy.workers > before.workers * (1.0 + TOLERANCE) =>
+            {
                 self.most = busy;
-                if has_shrunk {
-                    self.lower_to(lower, now_s);
-                } else {
-                    self.settle(now_s);
-                }
+                self.settle(now_s);
+            }
+            Trial::Raised { from: lower, .. } => {
+                self.most = busy;
+                self.lower_to(lower, now_s);
             }
         }
     }
 
     /// It has done as much as ever, so a lower knee may do.
-    fn keep(&mut self, busy: Busy, baselines_error: f64, step: f64, seen: &Observation) {
-        if matches!(self.trial, Trial::Raised { .. }) {
-            return self.settle(seen.now_s);
+    fn keep(&mut self, busy: Busy, baselines_error: f64, step: f64, now_s: f64) {
+        if matches!(self.trial, Trial::Raised { .. }) && !self.is_far_above() {
+            return self.settle(now_s);
         }
         if busy.error < self.most.error || matches!(self.trial, Trial::None) {
             let weight = self.most.error.powi(2) / self.most.error.hypot(busy.error).powi(2);
@@ -245,10 +228,10 @@ impl Knee {
             self.trial = Trial::None;
             self.in_flight = self.in_flight.max(self.most.workers);
         } else if self.in_flight > ALIKE * floor.max(1.0) {
-            self.lower_to(floor.max(self.in_flight / step), seen.now_s);
+            self.lower_to(floor.max(self.in_flight / step), now_s);
         } else {
             self.in_flight = self.in_flight.min(self.most.upper(baselines_error));
-            self.settle(seen.now_s);
+            self.settle(now_s);
         }
         if self.epochs_left > 0.0 && self.epochs_left <= 1.0 {
             self.is_trusted = false;

@@ -21,6 +21,7 @@ mod trend;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::baselines::Baselines;
 use self::{
     backlog::Backlog,
     bend::Bend,
@@ -31,14 +32,10 @@ use self::{
     knee::Knee,
     socket::Socket,
 };
-pub(crate) use self::{
-    backlog::SLOW,
-    baselines::{ALIKE, Baselines},
-};
 use crate::{
     Confidence, Harm, Settings, Signal,
     observe::{Observation, Traffic},
-    stats::{Average, Moments, RECENT_SAMPLES, SURE, TINY},
+    stats::{ALIKE, Average, Moments, RECENT_SAMPLES, SLOW},
 };
 
 /// Under a limit, no queue is made longer than this part of the patience.
@@ -56,10 +53,10 @@ pub(crate) enum Phase {
     Open,
     /// The backlog from before the limit is still there.
     Draining,
-    /// It has lately refused requests, at the level that the estimate gave.
-    Binding,
-    /// It stands, but demand or a trial of its own sets the number in flight.
-    Slack,
+    /// It is what the estimate gave.
+    Holding,
+    /// A trial of its own sets the number in flight.
+    Widening,
 }
 
 /// All that the limit goes by.
@@ -102,7 +99,7 @@ pub(crate) struct Estimator {
     cpu: Processor,
     #[serde(skip)]
     bend: Bend,
-    /// Busy workers of late, and since the backlog began.
+    /// Busy workers of late.
     #[serde(skip)]
     busy: Average,
     #[serde(skip)]
@@ -119,7 +116,7 @@ impl Estimator {
     ) {
         let cost_s = self.estimate.cost_s;
         self.socket.update(seen, cost_s.unwrap_or_default());
-        self.cpu.update(seen);
+        self.cpu.update(seen, traffic);
         let patience_s = self.watch.patience_s(settings, cost_s, seen.now_s);
         let sees_reads = self.socket.sees_reads() != Some(false);
         let backlog = Backlog::find(seen, (traffic, &self.baselines), patience_s, sees_reads);
@@ -135,9 +132,12 @@ impl Estimator {
             Some(backlog) => self.judge(seen, traffic, backlog, phase),
             None => self.watch.start_over(),
         }
+        if phase == Phase::Open && self.estimate.wait_s == 0.0 {
+            self.baselines.settle_in(seen, traffic);
+        }
         let is_crowded = backlog
             .as_ref()
-            .is_some_and(|it| !it.slow.is_empty() && self.baselines.is_crowd(it.length()));
+            .is_some_and(|it| !it.slow.is_empty() && self.baselines.is_crowd(it.length));
         if phase == Phase::Open && !is_crowded {
             self.baselines.learn(seen, traffic);
         } else {
@@ -149,14 +149,14 @@ impl Estimator {
             .work()
             .map(|it| self.baselines.cost(it.class).0)
             .sum::<f64>();
-        let memory = 2.0 * RECENT_SAMPLES * self.estimate.cost_s.unwrap_or_default();
+        let memory = SLOW * RECENT_SAMPLES * self.estimate.cost_s.unwrap_or_default();
         self.busy
             .count(work_s * seen.weight, seen.elapsed_s, memory);
 
         if phase == Phase::Open && self.estimate.harm.is_none() {
             self.in_calm(seen);
         } else {
-            self.in_overload(seen, traffic, phase, backlog.map_or(0.0, |it| it.overtaken));
+            self.in_overload(seen, traffic, phase, backlog.as_ref());
         }
     }
 
@@ -164,7 +164,7 @@ impl Estimator {
     pub(crate) fn watch_only(&mut self, seen: &Observation, traffic: &Traffic) {
         self.socket
             .update(seen, self.estimate.cost_s.unwrap_or_default());
-        self.cpu.update(seen);
+        self.cpu.update(seen, traffic);
         self.baselines.learn(seen, traffic);
         self.estimate.cost_s = self.baselines.mix(traffic).as_ref().map(Moments::mean_s);
         self.overloaded = None;
@@ -192,11 +192,9 @@ impl Estimator {
         };
         let known = (&*traffic, &self.baselines);
         let finding = (self.watch).judge(seen, known, backlog, measured, &mut self.estimate);
-        if finding.is_queue_inside {
-            self.socket.forget();
-        }
+
         // While a backlog drains from shared cores, its last requests are its quickest.
-        if finding.is_slower_work && (phase == Phase::Open || finding.is_queue_unread) {
+        if finding.is_slower_work && (phase == Phase::Open || backlog.is_unread()) {
             self.baselines.relearn();
             self.watch.start_over();
         }
@@ -213,11 +211,17 @@ impl Estimator {
         }
     }
 
-    fn in_overload(&mut self, seen: &Observation, traffic: &Traffic, phase: Phase, overtaken: f64) {
+    fn in_overload(
+        &mut self,
+        seen: &Observation,
+        traffic: &Traffic,
+        phase: Phase,
+        backlog: Option<&Backlog>,
+    ) {
         let longest_wait_s = LONGEST_WAIT * self.estimate.patience_s;
         if matches!(phase, Phase::Open | Phase::Draining) {
             if phase == Phase::Draining {
-                self.drain.add(seen, &self.baselines, overtaken);
+                self.drain.add(seen, &self.baselines, backlog);
             }
             self.knee = self
                 .drain
@@ -241,21 +245,18 @@ impl Estimator {
         self.estimate.signal = measured.map_or(Signal::Inferred, |it| it.1);
         self.estimate.idle_s = match self.estimate.signal {
             Signal::Cpu => self.cpu.idle_s(),
-            Signal::Socket => seen.occupancy.idle_s(workers),
-            Signal::Inferred => seen
-                .occupancy
-                .idle_s(workers.max(self.knee.in_flight / SURE).round().max(1.0)),
+            Signal::Socket | Signal::Inferred => seen.occupancy.idle_s(workers.round().max(1.0)),
         };
         if measured.is_some() {
-            self.knee.adopt(workers, workers, seen.now_s);
-        } else if phase == Phase::Binding {
+            self.knee.adopt(workers, seen.now_s);
+        } else if phase == Phase::Holding {
             (self.knee).update(
                 seen,
                 &mut self.baselines,
                 self.estimate.idle_s,
                 longest_wait_s,
             );
-        } else if phase == Phase::Slack {
+        } else if phase == Phase::Widening {
             self.knee.restart(seen.now_s);
         }
         self.estimate.cost_s = self.baselines.mix(traffic).as_ref().map(Moments::mean_s);
@@ -264,17 +265,10 @@ impl Estimator {
         self.estimate.knee = self.knee.in_flight;
         self.estimate.is_probing = measured.is_none() && self.knee.is_probing();
         self.set_workers(Some((workers, Confidence::Measured)));
-        if let Some((capacity, _)) = self
-            .cpu
-            .capacity()
-            .filter(|_| self.estimate.signal == Signal::Cpu)
+        if self.estimate.signal == Signal::Cpu
+            && let Some((capacity, _)) = self.cpu.capacity()
         {
             self.estimate.capacity = Some(capacity);
-            // The baselines follow, should the work have changed.
-            let factor = workers / capacity / self.estimate.cost_s.unwrap_or(f64::MAX);
-            if phase == Phase::Binding && factor.ln().abs() > SLOW.ln() && factor > TINY {
-                self.baselines.stretch(factor);
-            }
         }
     }
 

@@ -2,19 +2,15 @@
 //!
 //! The requests that it has read and not answered, while others wait unread, are one for each worker.
 
-use super::baselines::ALIKE;
 use crate::{
     observe::Observation,
-    stats::{Average, RECENT_SAMPLES, SURE, USUAL_S},
+    stats::{ALIKE, Average, FEW, HALF, NEGLIGIBLE, RECENT_SAMPLES, SURE, USUAL_S},
 };
 
 /// A free worker reads a request sooner than this, or than a tenth of the work.
 const READ_S: f64 = 0.002;
-const READ_SHARE: f64 = 0.1;
 /// Some workers are always between two requests.
 const ALL_BUSY: f64 = 0.7;
-/// The count is of about this many looks.
-const LOOKS: f64 = 10.0;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Socket {
@@ -30,7 +26,7 @@ pub(super) struct Socket {
 impl Socket {
     /// Whether a request that seems unread is. Some servers read in ways that leave no trace.
     pub(super) fn sees_reads(&self) -> Option<bool> {
-        self.coverage.get().map(|it| it > 0.5)
+        self.coverage.get().map(|it| it > HALF)
     }
 
     pub(super) fn workers(&self) -> Option<f64> {
@@ -39,7 +35,7 @@ impl Socket {
     }
 
     pub(super) fn is_sure(&self) -> bool {
-        self.at_work.weight > ALL_BUSY * LOOKS
+        self.at_work.weight > ALL_BUSY * FEW
     }
 
     pub(super) fn update(&mut self, seen: &Observation, cost_s: f64) {
@@ -51,17 +47,21 @@ impl Socket {
         }
         let read = seen.pending.iter().filter(|it| !it.is_unread).count() as f64;
         self.most = read.max(self.most * (-seen.elapsed_s / USUAL_S).exp());
-        if self.at_work.get().is_some_and(|it| read > ALIKE * it + 0.5) {
+        if self
+            .at_work
+            .get()
+            .is_some_and(|it| read > ALIKE * it + HALF)
+        {
             self.forget();
         }
-        let least_s = READ_S.max(READ_SHARE * cost_s);
+        let least_s = READ_S.max(NEGLIGIBLE * cost_s);
         if (seen.pending.iter()).any(|it| it.is_unread && it.age_s > least_s) {
             // A server that was only kept from its core has had more in hand before.
             let is_full =
                 read >= (ALL_BUSY * self.most).max(1.0) && seen.pending.len() as f64 > self.most;
-            self.was_full.add(is_full.into(), 1.0, LOOKS);
+            self.was_full.add(is_full.into(), 1.0, FEW);
             if is_full {
-                self.at_work.add(read, 1.0, LOOKS);
+                self.at_work.add(read, 1.0, FEW);
             }
         }
     }

@@ -3,7 +3,7 @@
 //! ```text
 //!            harm                 the backlog is gone              demand has dropped,
 //!   Open ───────────► Draining ───────────────────────► Holding ◄──────────────────────► Widening
-//!    ▲                   │                                 │        or now and then         │
+//!    ▲                   │                                 │        or seems endless         │
 //!    └───────────────────┴─────────────────────────────────┴────────────────────────────────┘
 //!       it was a pause              demand fits in the capacity            nothing is refused
 //! ```
@@ -22,9 +22,9 @@ use self::{
 };
 use crate::{
     Harm, Reason, Settings,
-    estimate::{ALIKE, Estimate, LONGEST_WAIT, Phase},
+    estimate::{Estimate, LONGEST_WAIT, Phase},
     observe::{Observation, Traffic},
-    stats::{BRIEF_S, USUAL_S},
+    stats::{ALIKE, BRIEF_S, HALF, SLOW, TINY, USUAL_S},
 };
 
 /// One request at work and one ready to follow it.
@@ -35,8 +35,6 @@ const IDLE_SHARE: f64 = 0.02;
 const QUEUE_GAIN: f64 = 0.25;
 /// A queue with a wait of this part of the patience is not yet harm.
 const HARMLESS_WAIT: f64 = 0.75;
-/// A second silence within this long is no pause.
-const PAUSES_APART_S: f64 = 30.0;
 /// An overload is called unrelieved after this long, by which a first backlog has mostly drained.
 const UNRELIEVED_S: f64 = 4.0;
 
@@ -46,6 +44,7 @@ enum State {
     Open,
     Draining {
         harm: Harm,
+        backlog: u32,
         since_s: f64,
         may_be_pause: bool,
     },
@@ -60,7 +59,7 @@ pub(crate) struct Limit {
     extra: f64,
     release: Release,
     suspicion: Suspicion,
-    paused_s: Option<f64>,
+
     /// The most in flight since they were last within the limit or halved, and for how long.
     overrun: (f64, f64),
     in_flight: f64,
@@ -82,10 +81,8 @@ impl Limit {
             State::Open => estimate.harm.map(|harm| State::Draining {
                 harm,
                 since_s: seen.now_s,
-                may_be_pause: estimate.may_be_pause
-                    && self
-                        .paused_s
-                        .is_none_or(|it| seen.now_s > it + PAUSES_APART_S),
+                may_be_pause: estimate.may_be_pause,
+                backlog: seen.in_flight as u32,
             }),
             State::Draining {
                 since_s,
@@ -96,7 +93,7 @@ impl Limit {
                 *may_be_pause &= estimate.harm.is_none()
                     || estimate.may_be_pause
                     || seen.work().count() as f64 * seen.weight >= seen.admitted + seen.refused;
-                let has_room = seen.in_flight <= 2.0 * limit + MIN_LIMIT;
+                let has_room = seen.in_flight <= SLOW * limit + MIN_LIMIT;
                 let is_answering = seen
                     .work()
                     .any(|it| it.arrived_s > *since_s || *may_be_pause);
@@ -109,33 +106,27 @@ impl Limit {
                 })
             }
             State::Holding if fits => Some(State::Open),
-            State::Holding => (self.suspicion.update(seen, traffic, estimate))
-                .map(|demand| State::Widening(Widening::new(demand, limit, seen.now_s))),
-            State::Widening(widening) => {
-                match widening.update(seen, estimate, harmless_limit(estimate)) {
-                    Step::GoOn => None,
-                    Step::AllFit => Some(State::Open),
-                    Step::GiveUp => Some(State::Holding),
-                }
-            }
+            State::Holding => (self.suspicion.update(seen, traffic, estimate)).map(|demand| {
+                State::Widening(Widening::new(
+                    demand,
+                    harmless_limit(estimate).max(limit),
+                    seen.now_s,
+                ))
+            }),
+            State::Widening(widening) => match widening.update(seen, estimate) {
+                Step::GoOn => None,
+                Step::AllFit => Some(State::Open),
+                Step::GiveUp => Some(State::Holding),
+            },
         };
-        if self.phase() == Phase::Binding {
+        if self.phase() == Phase::Holding {
             self.follow_idleness(seen, estimate, limit, traffic.dispersion());
         }
         self.follow_overrun(seen, estimate, limit);
         if let Some(state) = next {
-            if matches!(
-                self.state,
-                State::Draining {
-                    may_be_pause: true,
-                    ..
-                }
-            ) {
-                self.paused_s = Some(seen.now_s);
-            }
             if matches!(state, State::Draining { .. }) {
                 // A clump must find room, or most of it is refused while the server idles.
-                self.extra = (traffic.dispersion() - 2.0).max(0.0);
+                self.extra = (traffic.dispersion() - MIN_LIMIT).max(0.0);
                 (self.release, self.suspicion) = Default::default();
             }
             self.state = state;
@@ -146,8 +137,8 @@ impl Limit {
         match self.state {
             State::Open => Phase::Open,
             State::Draining { .. } => Phase::Draining,
-            State::Holding if self.release.has_refused_lately() => Phase::Binding,
-            State::Holding | State::Widening(_) => Phase::Slack,
+            State::Holding => Phase::Holding,
+            State::Widening(_) => Phase::Widening,
         }
     }
 
@@ -181,7 +172,7 @@ impl Limit {
             State::Open if estimate.cost_s.is_none() => Reason::Learning,
             State::Open => Reason::Open { wait_s, patience_s },
             _ if is_stalled(estimate) => Reason::Stalled { silence_s, backlog },
-            State::Draining { harm, .. } => Reason::Draining { harm, backlog },
+            State::Draining { harm, backlog, .. } => Reason::Draining { harm, backlog },
             State::Holding if estimate.is_probing => Reason::Probing { limit, capacity },
             State::Holding => {
                 let workers = (estimate.workers.unwrap_or(1.0).round().max(1.0) as u32).min(limit);
@@ -221,7 +212,7 @@ impl Limit {
             estimate.capacity.unwrap_or_default(),
             estimate.workers.unwrap_or_default(),
         );
-        let gain = (QUEUE_GAIN * capacity).min(limit / seen.elapsed_s.max(crate::stats::TINY));
+        let gain = (QUEUE_GAIN * capacity).min(limit / seen.elapsed_s.max(TINY));
         let longest = (LONGEST_WAIT * estimate.patience_s * capacity).max(workers + MIN_LIMIT);
         let room = (longest - (estimate.knee - workers)).max(clump - 1.0);
         self.extra += gain * (estimate.idle_s - IDLE_SHARE * seen.elapsed_s);
@@ -231,7 +222,7 @@ impl Limit {
     /// A backlog that halves is on its way to relief.
     fn follow_overrun(&mut self, seen: &Observation, estimate: &Estimate, limit: f64) {
         let (most, seconds) = self.overrun;
-        let is_overrun = seen.in_flight > 2.0 * limit + MIN_LIMIT && 2.0 * seen.in_flight > most;
+        let is_overrun = seen.in_flight > SLOW * limit + MIN_LIMIT && seen.in_flight > HALF * most;
         self.overrun = match self.state {
             State::Draining { .. } | State::Holding if is_overrun || is_stalled(estimate) => {
                 (most.max(seen.in_flight), seconds + seen.elapsed_s)
@@ -247,5 +238,5 @@ fn harmless_limit(estimate: &Estimate) -> f64 {
 }
 
 fn is_stalled(estimate: &Estimate) -> bool {
-    estimate.silence_s > (USUAL_S * estimate.cost_s.unwrap_or_default()).max(2.0 * BRIEF_S)
+    estimate.silence_s > (USUAL_S * estimate.cost_s.unwrap_or_default()).max(SLOW * BRIEF_S)
 }

@@ -6,14 +6,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    estimate::{ALIKE, Estimate},
+    estimate::Estimate,
     observe::{Observation, Traffic},
-    stats::{SURE, TINY},
+    stats::{ALIKE, HALF, MANY, SURE, TINY},
 };
 
-/// Demand is compared over at least a second, and this many requests.
-const REQUESTS: f64 = 200.0;
-/// With no drop in demand, the limit is widened once in about this many such counts.
+/// While clients seem to retry in a loop, the limit is widened once in about this many counts of demand.
 const COUNTS_APART: f64 = 45.0;
 /// No crowd asks for this many times the capacity for long, but clients that retry in a loop do.
 const SPINNING: f64 = 10.0;
@@ -33,11 +31,15 @@ impl Demand {
         self.seconds += seen.elapsed_s;
         self.offered += seen.admitted + seen.refused;
         self.refused += seen.refused;
-        (self.seconds >= 1.0 && self.offered >= REQUESTS).then(|| std::mem::take(self))
+        (self.seconds >= 1.0 && self.offered >= MANY).then(|| std::mem::take(self))
     }
 
     fn per_second(&self) -> f64 {
         self.offered / self.seconds.max(TINY)
+    }
+
+    fn is_spinning(&self, estimate: &Estimate) -> bool {
+        self.per_second() > SPINNING * estimate.capacity.unwrap_or_default()
     }
 
     fn is_clearly_below(&self, earlier: &Self) -> bool {
@@ -69,11 +71,12 @@ impl Suspicion {
             self.highest = demand;
         }
         // The count's last digits keep replicas apart.
-        self.counts += 0.5 + (demand.offered / SPINNING).fract();
+        self.counts += HALF + (demand.offered / SPINNING).fract();
         let has_dropped = demand.is_clearly_below(&self.highest)
             && ALIKE * ALIKE * demand.per_second() < self.highest.per_second();
-        let is_due =
-            is_steady && !estimate.is_probing && (has_dropped || self.counts > COUNTS_APART);
+        let is_due = is_steady
+            && !estimate.is_probing
+            && (has_dropped || self.counts > COUNTS_APART && demand.is_spinning(estimate));
         is_due.then(|| std::mem::take(self).previous)
     }
 }
@@ -84,7 +87,7 @@ pub(super) enum Step {
     GiveUp,
 }
 
-/// Doubles the limit for as long as demand falls.
+/// A second or so at the highest limit that does no harm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Widening {
     pub(super) limit: f64,
@@ -96,14 +99,14 @@ pub(super) struct Widening {
 impl Widening {
     pub(super) fn new(before: Demand, limit: f64, now_s: f64) -> Self {
         Self {
-            limit: 2.0 * limit,
+            limit,
             before,
             current: Demand::default(),
             refused_s: now_s,
         }
     }
 
-    pub(super) fn update(&mut self, seen: &Observation, estimate: &Estimate, most: f64) -> Step {
+    pub(super) fn update(&mut self, seen: &Observation, estimate: &Estimate) -> Step {
         if seen.refused > 0.0 {
             self.refused_s = seen.now_s;
         }
@@ -117,15 +120,11 @@ impl Widening {
             return Step::GoOn;
         };
         demand.dispersion = self.before.dispersion;
-        let is_spinning = demand.per_second() > SPINNING * estimate.capacity.unwrap_or_default();
         if demand.refused == 0.0
             && seen.in_flight <= self.limit
             && demand.is_clearly_below(&self.before)
         {
             Step::AllFit
-        } else if self.limit < most && (is_spinning || demand.is_clearly_below(&self.before)) {
-            self.limit = (2.0 * self.limit).min(most);
-            Step::GoOn
         } else {
             Step::GiveUp
         }

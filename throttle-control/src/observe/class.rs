@@ -8,8 +8,7 @@ use super::{
 };
 use crate::{
     ClassCounts, Outcome, Sample, Treatment,
-    estimate::SLOW,
-    stats::{Average, BRIEF_S, Moments, RECENT_SAMPLES},
+    stats::{Average, BRIEF_S, Moments, RECENT_SAMPLES, SLOW},
 };
 
 /// A class holds long polls if about this many have been seen within this long.
@@ -154,14 +153,13 @@ impl Class {
         let total_s = samples.iter().map(|it| it.latency.as_secs_f64()).sum();
         (self.duration).add(total_s, samples.len() as f64, RECENT_SAMPLES);
         let typical_s = baseline.map(Moments::typical_s);
-        let (mut answers, mut polls) = (Vec::new(), 0);
+        let mut answers = Vec::new();
         self.polls *= (-seen.elapsed_s / POLLS_S).exp();
         for sample in &samples {
             let ended = self.place(id, sample, seen.now_s);
-            if baseline.is_some_and(|it| self.was_poll(&ended, it)) {
+            if baseline.is_some_and(|it| self.was_poll(&ended, it, sample.outlived_lease)) {
                 // Only one that is long by any measure renews the finding.
                 self.polls = (self.polls + f64::from(ended.work_s() > LONG_S)).min(LONG_RATIO);
-                polls += 1;
             } else if sample.outcome == Outcome::Abandoned {
                 seen.abandoned.push(ended);
             } else if sample.outcome == Outcome::Answered
@@ -179,9 +177,6 @@ impl Class {
             {
                 self.polls = LONG_RATIO;
             }
-            answers.clear();
-        } else if polls > answers.len() + 1 {
-            // So were the polls that had only just come.
             answers.clear();
         }
         answers
@@ -222,13 +217,14 @@ impl Class {
 
     /// Only a request that far quicker ones have overtaken can have waited for an event. On crowded
     /// cores quick requests overtake slow ones too, but then they are slow themselves.
-    fn was_poll(&self, ended: &Ended, baseline: &Moments) -> bool {
+    fn was_poll(&self, ended: &Ended, baseline: &Moments, outlived_lease: bool) -> bool {
         let front_s = self.front.map_or(0.0, |it| it.latency_s);
         let others_s = front_s.max(self.inside.typical_s());
         let is_overdue = if self.has_polls() {
             ended.work_s() > POLL_RATIO * others_s
         } else {
-            ended.work_s() > LONG_S.max(LONG_RATIO * baseline.mean_s())
+            (ended.work_s() > LONG_S.max(LONG_RATIO * baseline.mean_s())
+                || outlived_lease && ended.work_s() > LONG_RATIO * LONG_RATIO * baseline.mean_s())
                 && others_s < SLOW * baseline.typical_s()
         };
         ended.is_overtaken && is_overdue && self.is_work()

@@ -9,21 +9,18 @@ use std::collections::{BTreeMap, VecDeque};
 pub(crate) use self::{
     class::{Class, Findings, Front, TOGETHER},
     occupancy::Occupancy,
-    treatment::{FINDING_S, LONGEST_LEASE_S},
+    treatment::{FINDING_S, LEASE_LAG_S, LONGEST_LEASE_S},
 };
 use crate::{
     Cpu, Window,
-    estimate::{Baselines, SLOW},
-    stats::{Average, BRIEF_S, RECENT_SAMPLES, TINY, USUAL_S},
+    estimate::Baselines,
+    stats::{Average, BRIEF_S, FEW, HALF, RECENT_SAMPLES, SLOW, TINY, USUAL_S},
 };
 
 /// Bounds the memory. Further classes count as the last one.
 const MAX_CLASSES: usize = 1024;
 /// Likewise: ten seconds of twenty busy classes.
 const MAX_TALLIES: usize = 4096;
-
-/// Chance does not keep this many answers away.
-pub(crate) const MISSING_ANSWERS: f64 = 12.0;
 
 /// One window, in seconds on the controller's own clock.
 #[derive(Debug, Default)]
@@ -262,7 +259,7 @@ impl Traffic {
             let is_overdue = baselines
                 .own(answer.class)
                 .is_some_and(|it| gap_s > SLOW * it.typical_s());
-            if is_overdue && gap_s * per_second > MISSING_ANSWERS * self.dispersion() {
+            if is_overdue && gap_s * per_second > FEW * self.dispersion() {
                 self.resumed_s = end_s;
             }
             answer.was_paused = answer.arrived_s < self.resumed_s;
@@ -274,9 +271,9 @@ impl Traffic {
         self.demand.count(offered, elapsed_s, RECENT_SAMPLES);
         self.usual_demand.add(offered, elapsed_s, self.usual_s());
         if let Some(previous) = self.previous_offered.replace(offered) {
-            let memory = 2.0 * (self.demand.mean() * USUAL_S).max(RECENT_SAMPLES);
+            let memory = SLOW * (self.demand.mean() * USUAL_S).max(RECENT_SAMPLES);
             // One step of demand is no clump.
-            let most = RECENT_SAMPLES * self.dispersion() * (offered + previous) / 2.0;
+            let most = RECENT_SAMPLES * self.dispersion() * HALF * (offered + previous);
             (self.dispersion).add(
                 (offered - previous).powi(2).min(most),
                 offered + previous,

@@ -3,8 +3,8 @@
 use super::{Class, Traffic};
 use crate::{
     Treatment,
-    estimate::{Baselines, SLOW},
-    stats::{Moments, TINY},
+    estimate::Baselines,
+    stats::{HALF, Moments, NEGLIGIBLE, SLOW, TINY},
 };
 
 /// A request may be waiting for an event if it takes longer than a slow page does, and so many times
@@ -17,14 +17,12 @@ pub(super) const POLL_RATIO: f64 = 5.0;
 const CROWD: f64 = 16.0;
 /// How long it is remembered that a class stood in a queue, or passed one.
 pub(crate) const FINDING_S: f64 = 600.0;
-/// A cheap class costs at most this part of the average request, so that sparing it is not felt.
-const CHEAP_COST: f64 = 0.1;
 /// All cheap classes together may have this part of the capacity, and this many requests a second:
 /// enough for health checks from a few dozen balancers.
 const SPARED_SHARE: f64 = 0.05;
 const SPARED_PER_SECOND: f64 = 30.0;
 /// A lease goes by the last window, and two more may pass before the next is set.
-const LEASE_LAG_S: f64 = 0.1;
+pub(crate) const LEASE_LAG_S: f64 = 0.1;
 /// By then most clients have given up.
 pub(crate) const LONGEST_LEASE_S: f64 = 10.0;
 
@@ -55,7 +53,7 @@ impl Traffic {
                 Some(_) => class.duration.mean(),
                 None => class.duration.mean().max(silent_s),
             };
-            let is_crowd = class.outstanding > workers.map_or(CROWD, |it| 2.0 * it)
+            let is_crowd = class.outstanding > workers.map_or(CROWD, |it| SLOW * it)
                 || class.treatment == Treatment::Waits && class.is_long;
             // Beside nothing but health checks, a few long requests are what the server is for.
             let is_main = work(class) > LONG_RATIO * (all_work - work(class)) && baseline.is_some();
@@ -67,11 +65,11 @@ impl Traffic {
             // A health check must not be refused for one stray measurement.
             let leeway = 1.0 + f64::from(class.treatment == Treatment::Cheap);
             let is_cheap = baseline.zip(cost_s).is_some_and(|(own, cost_s)| {
-                own.typical_s() < leeway * CHEAP_COST * cost_s && own.mean_s() < cost_s / 2.0
+                own.typical_s() < leeway * NEGLIGIBLE * cost_s && own.mean_s() < HALF * cost_s
             });
             class.treatment = if class.is_long && is_crowd || now_s < class.passes_until_s {
                 Treatment::Waits
-            } else if is_cheap && class.offered.mean() < leeway * spared / 2.0 {
+            } else if is_cheap && class.offered.mean() < leeway * HALF * spared {
                 Treatment::Cheap
             } else {
                 Treatment::Queues
@@ -89,7 +87,7 @@ impl Traffic {
     pub(crate) fn spared_per_second(&self, baselines: &Baselines, workers: Option<f64>) -> f64 {
         let cost_s = baselines.mix(self).map_or(0.0, |it| it.mean_s());
         let costs = self.classes.keys().filter_map(|&id| baselines.own(id));
-        let cheap = (costs.map(Moments::typical_s)).filter(|it| *it < CHEAP_COST * cost_s);
+        let cheap = (costs.map(Moments::typical_s)).filter(|it| *it < NEGLIGIBLE * cost_s);
         (SPARED_SHARE * workers.unwrap_or(1.0) / cheap.fold(TINY, f64::max)).min(SPARED_PER_SECOND)
     }
 

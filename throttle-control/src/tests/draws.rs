@@ -219,11 +219,6 @@ fn served_share(attempts: &[Attempt]) -> f64 {
         / attempts.len() as f64
 }
 
-fn wait_s(attempts: &[Attempt], share: f64) -> f64 {
-    let served = attempts.iter().filter(|it| it.latency_s.is_finite());
-    quantile(served.map(|it| it.latency_s - it.work_s), share)
-}
-
 #[test]
 fn nothing_is_refused_unless_someone_would_have_waited_too_long() {
     let events = [

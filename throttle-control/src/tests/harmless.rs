@@ -94,6 +94,23 @@ fn the_server_pauses_and_warms_up() {
     assert_unharmed(stages.map(stage), &[]);
 }
 
+/// Its requests lie unread meanwhile, so a long pause does get a limit.
+#[test]
+fn a_limit_that_a_pause_caused_goes_with_the_pause() {
+    let stage = |seconds, workers| Stage::new(seconds, workers, TWENTY_MS, 150.0);
+    let workload = Workload {
+        kernel: Kernel::SeesReads,
+        threads: 40,
+        timeout_s: 5.0,
+        ..Workload::new([stage(6.0, 40), stage(1.5, 0), stage(5.0, 40)])
+    };
+    assert_figures(
+        &workload,
+        [("refused after it resumed", 0.0..=0.0)],
+        |trace| [refused(trace.sent(7.8..12.5))],
+    );
+}
+
 #[test]
 fn work_gets_slower_at_once_or_by_degrees() {
     let stage = |seconds, millis| {

@@ -135,6 +135,23 @@ fn assert_figures<const N: usize>(
     assert!(misses.is_empty(), "{misses:#?}");
 }
 
+/// Of those that were answered.
+fn wait_s(attempts: &[Attempt], share: f64) -> f64 {
+    let served = attempts.iter().filter(|it| it.latency_s.is_finite());
+    quantile(served.map(|it| it.latency_s - it.work_s), share)
+}
+
+/// A seed that is known to miss may come to hold, but no other may come to miss.
+#[track_caller]
+fn assert_only_known(missed: impl Iterator<Item = u64>, known: &[u64]) {
+    let missed: Vec<_> = missed.collect();
+    let new: Vec<_> = missed.iter().filter(|it| !known.contains(it)).collect();
+    assert!(
+        new.is_empty(),
+        "of the seeds that miss, {missed:?}, these are new: {new:?}"
+    );
+}
+
 fn refused(attempts: &[Attempt]) -> f64 {
     attempts.iter().filter(|it| it.is_refused).count() as f64
 }

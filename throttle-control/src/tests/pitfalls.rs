@@ -118,6 +118,15 @@ fn uneven_work_that_gets_ten_times_slower_is_no_overload() {
         };
         for trace in patient([stage(3.0, millis), stage(11.0, 10 * millis)]) {
             assert_within(trace.between(6.0..14.0).refused_share(), ..0.002, "refused");
+            let baseline = trace.between(13.5..14.0).moments[0]
+                .decision
+                .baseline
+                .unwrap();
+            assert_within(
+                baseline.as_secs_f64() * 100.0 / millis as f64,
+                0.8..1.2,
+                "the baseline over the work",
+            );
         }
     }
 }

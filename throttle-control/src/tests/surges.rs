@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::*;
-use crate::{Outcome, Slots, TICK};
+use crate::{Outcome, Slots, TICK, simulation::Arrivals};
 
 #[test]
 fn a_surge_is_in_hand_before_anyone_has_waited_too_long() {
@@ -172,6 +172,54 @@ fn looping_clients_are_limited_only_if_they_would_wait_too_long() {
             ]
         });
     }
+}
+
+/// Refused, they ask again at once, which must not pass for demand.
+#[test]
+fn a_job_that_outlasts_a_surge_is_let_go() {
+    let stage = |seconds, per_second| Stage::new(seconds, 4, ServiceTime::millis(40), per_second);
+    let job = Stream::new(0, Work::Takes(ServiceTime::millis(40)), 0.0, 2.0..40.0)
+        .arriving(Arrivals::Clients(32));
+    let workload = Workload {
+        streams: vec![job],
+        timeout_s: 10.0,
+        ..Workload::new([stage(6.0, 10.0), stage(8.0, 300.0), stage(26.0, 10.0)])
+    };
+    let bounds = [
+        ("refused in the surge", 1.0..=f64::INFINITY),
+        ("refused afterwards", 0.0..=0.0),
+    ];
+    assert_figures(&workload, bounds, |trace| {
+        [
+            refused(trace.sent(6.0..14.0)),
+            refused(trace.sent(28.0..40.0)),
+        ]
+    });
+}
+
+#[test]
+fn a_queue_is_kept_shorter_once_clients_have_shown_less_patience() {
+    let stages = [
+        usual(2.0, 200.0),
+        usual(4.0, 600.0),
+        usual(4.0, 200.0),
+        usual(4.0, 600.0),
+    ];
+    let workload = Workload {
+        timeout_s: 0.4,
+        ..Workload::new(stages)
+    };
+    assert_figures(
+        &workload,
+        [("timeouts in the second surge", 0.0..=0.07)],
+        |trace| {
+            let attempts = trace.sent(10.0..13.0);
+            let lost = attempts
+                .iter()
+                .filter(|it| !it.is_refused && it.latency_s.is_infinite());
+            [lost.count() as f64 / attempts.len() as f64]
+        },
+    );
 }
 
 #[test]

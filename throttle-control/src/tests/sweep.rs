@@ -1,7 +1,5 @@
 //! Hundreds of seeded workloads. `--nocapture` shows the worst of them.
 
-use std::thread;
-
 use fastrand::Rng;
 
 use super::*;
@@ -14,12 +12,8 @@ const MAX_CAPACITY: f64 = 10_000.0;
 const CALM: f64 = 4.0;
 const SETTLING: f64 = 16.0;
 const MEASURED: f64 = 12.0;
-/// With no more workers than this, the two targets can rule each other out.
-const FEW_WORKERS: u32 = 4;
-/// The misses that docs/performance.md reports, with room for another platform's rounding.
-const KNOWN_MISSES: f64 = 15.0;
-const NEAR_MISS: f64 = 0.06;
-/// The least goodput of any case, as a share of capacity.
+/// The seeds that miss a target, and the least goodput of any, as a share of capacity.
+const KNOWN_MISSES: &[u64] = &[];
 const FLOOR: f64 = 0.8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,13 +37,6 @@ struct Case {
     overload: f64,
     onset: Onset,
     retries: u32,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Figures {
-    calm_refused: f64,
-    goodput: f64,
-    median: f64,
 }
 
 impl Case {
@@ -86,13 +73,6 @@ impl Case {
         }
     }
 
-    /// A server that shares its processor shows little until a request ends, so two humps, or no
-    /// calm to learn from, let a backlog build that takes long to clear.
-    fn is_hard(&self) -> bool {
-        self.discipline == Discipline::ProcessorSharing
-            && (self.variability > 2.0 || self.onset == Onset::Cold)
-    }
-
     /// The time in which this server shows what it can do: enough ticks, requests and latencies.
     fn unit_s(&self) -> f64 {
         let latencies = (100.0 / f64::from(self.workers)).max(3.0) * (1.0 + self.variability);
@@ -121,7 +101,8 @@ impl Case {
         }
     }
 
-    fn overloaded(&self, settings: Settings) -> (f64, f64) {
+    /// The goodput over the capacity, and the median latency over the unloaded one.
+    fn overloaded(&self) -> (f64, f64) {
         let calm = self.stage(CALM, self.calm_load);
         let mut stages = match self.onset {
             Onset::Step => vec![calm],
@@ -139,7 +120,8 @@ impl Case {
         };
         stages.push(self.stage(SETTLING + MEASURED, self.overload));
         let workload = self.workload(stages);
-        let trace = simulate(&workload, settings);
+        let trace = simulate(&workload, Settings::default());
+        show(&trace, self.seed);
         let period =
             trace.between(workload.seconds() - MEASURED * self.unit_s()..workload.seconds());
         (
@@ -148,122 +130,45 @@ impl Case {
         )
     }
 
-    fn run(&self) -> Figures {
+    /// Whether more than one in 500 is refused below capacity, although hardly anyone would have waited long.
+    fn is_harmed(&self) -> bool {
         let calm = self.workload(vec![
             self.stage(CALM, self.calm_load),
             self.stage(1.0, 0.07),
             self.stage(2.0 * CALM, 0.7),
         ]);
-        let calm_refused = simulate(&calm, Settings::default())
-            .between(0.0..calm.seconds())
-            .refused_share();
-        let (goodput, median) = self.overloaded(Settings::default());
-        Figures {
-            calm_refused,
-            goodput,
-            median,
-        }
-    }
-
-    /// How far the figures are from the targets: 0 or less meets them. A tenth of the median
-    /// weighs as much as a hundredth of the goodput.
-    fn miss(&self, goodput: f64, median: f64) -> f64 {
-        let wanted = if self.variability < 0.5 { 0.95 } else { 0.9 };
-        (wanted - goodput).max((median - 2.001) / 10.0)
-    }
-
-    /// Whether any fixed limit meets both targets. A few workers under a mild overload need a longer queue
-    /// to stay busy than the target for latency allows.
-    fn has_a_good_limit(&self) -> bool {
-        (self.workers..=self.workers + 6)
-            .map(|limit| {
-                self.overloaded(Settings {
-                    fixed_limit: Some(limit),
-                    ..Settings::default()
-                })
-            })
-            .any(|(goodput, median)| self.miss(goodput, median) <= 0.0)
-    }
-}
-
-struct Verdict {
-    case: Case,
-    figures: Figures,
-    miss: f64,
-}
-
-impl Verdict {
-    fn of(seed: u64) -> Self {
-        let case = Case::new(seed);
-        let figures = case.run();
-        Self {
-            case,
-            figures,
-            miss: case.miss(figures.goodput, figures.median),
-        }
-    }
-
-    fn is_within_reach(&self) -> bool {
-        self.case.workers > FEW_WORKERS || self.case.has_a_good_limit()
-    }
-
-    fn print(&self, note: &str) {
-        let Figures {
-            goodput, median, ..
-        } = self.figures;
-        println!(
-            "{note}: goodput {goodput:.3}, median {median:.2}, {:.3?}",
-            self.case
-        );
+        let whole = 0.0..calm.seconds();
+        simulate(&calm, Settings::default())
+            .between(whole.clone())
+            .refused_share()
+            > 0.002
+            && wait_s(simulate(&calm, UNPROTECTED).sent(whole), 0.99) <= 0.75
     }
 }
 
 #[test]
-fn hundreds_of_workloads_meet_the_targets() {
-    let verdicts: Vec<_> = thread::scope(|scope| {
-        let halves = [0..CASES / 2, CASES / 2..CASES]
-            .map(|seeds| scope.spawn(|| seeds.map(Verdict::of).collect::<Vec<_>>()));
-        halves
-            .into_iter()
-            .flat_map(|half| half.join().unwrap())
-            .collect()
+fn nothing_is_refused_at_up_to_70_percent_load() {
+    let harmed = each_seed(0..CASES, |seed| Case::new(seed).is_harmed().then_some(seed));
+    assert_only_known(harmed.into_iter().flatten(), &[]);
+}
+
+#[test]
+fn hundreds_of_overloads_meet_the_targets() {
+    let verdicts = each_seed(0..CASES, |seed| {
+        let case = Case::new(seed);
+        let (goodput, median) = case.overloaded();
+        let wanted = if case.variability < 0.5 { 0.95 } else { 0.9 };
+        let misses = goodput < wanted || median > 2.001;
+        if misses {
+            println!("goodput {goodput:.3}, median {median:.2}: {case:.3?}");
+        }
+        (seed, misses, goodput)
     });
-    let most_refused = verdicts
-        .iter()
-        .map(|it| it.figures.calm_refused)
-        .fold(0.0, f64::max);
-    println!("most refused at up to 70% load: {most_refused}");
-
-    let mut misses: Vec<_> = verdicts.iter().filter(|it| it.miss > 0.0).collect();
-    misses.sort_by(|one, other| other.miss.total_cmp(&one.miss));
-    println!(
-        "{} of {CASES} meet both targets in overload",
-        verdicts.len() - misses.len()
+    assert_only_known(
+        verdicts.iter().filter(|it| it.1).map(|it| it.0),
+        KNOWN_MISSES,
     );
-    let (avoidable, unavoidable): (Vec<_>, Vec<_>) =
-        misses.into_iter().partition(|it| it.is_within_reach());
-    for verdict in &avoidable {
-        verdict.print("missed");
-    }
-    for verdict in &unavoidable {
-        verdict.print("no fixed limit meets them");
-    }
-
-    assert_within(most_refused, ..=0.002, "the most refused below capacity");
-    assert_within(
-        avoidable.len() as f64,
-        ..=KNOWN_MISSES,
-        "the number of misses",
-    );
-    for verdict in &verdicts {
-        let name = format!("the goodput of {:?}", verdict.case);
-        assert_within(verdict.figures.goodput, FLOOR.., &name);
-    }
-    for verdict in avoidable.iter().filter(|it| !it.case.is_hard()) {
-        assert_within(
-            verdict.miss,
-            ..=NEAR_MISS,
-            &format!("the miss of {:?}", verdict.case),
-        );
+    for (seed, _, goodput) in verdicts {
+        assert_within(goodput, FLOOR.., &format!("the goodput of seed {seed}"));
     }
 }

@@ -67,6 +67,8 @@ pub struct PackedWindow {
     pending: Vec<(u32, u64, bool)>,
     /// Used, starved, and the bits of the cores.
     cpu: Option<[u64; 3]>,
+    /// Its bits too.
+    quota: Option<u64>,
     retry_after: Option<u64>,
     /// Probed or reported.
     latencies: Vec<u64>,
@@ -100,6 +102,7 @@ impl PackedWindow {
             samples: window.samples.iter().map(sample).collect(),
             pending: window.pending.iter().map(pending).collect(),
             cpu: (window.cpu).map(|it| [ns(it.used), ns(it.starved), it.cores.to_bits()]),
+            quota: window.cpu.and_then(|it| it.quota.map(f64::to_bits)),
             retry_after: window.retry_after.map(ns),
             latencies: latencies.iter().copied().map(ns).collect(),
         }
@@ -125,7 +128,7 @@ impl PackedWindow {
         }
         window.cpu = self.cpu.map(|[used, starved, cores]| {
             let mut it = Cpu::new(time(used), f64::from_bits(cores));
-            it.starved = time(starved);
+            (it.starved, it.quota) = (time(starved), self.quota.map(f64::from_bits));
             it
         });
         window.retry_after = self.retry_after.map(time);
@@ -159,7 +162,9 @@ mod tests {
 
     #[test]
     fn a_window_comes_back_whole() {
-        let (mut sample, mut cpu) = (filled(&Sample::default()), filled(&Cpu::default()));
+        let (mut sample, mut cpu) = (filled(&Sample::default()), Cpu::default());
+        cpu.quota = Some(0.0);
+        let mut cpu = filled(&cpu);
         (sample.outcome, cpu.cores) = (Outcome::Abandoned, 4.0 / 3.0);
         let mut window = Window::new(Duration::new(86_400, 1));
         (window.in_flight, window.refused, window.cpu) = (3, 4, Some(cpu));

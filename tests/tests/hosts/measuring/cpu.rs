@@ -47,7 +47,11 @@ fn figures(windows: &[Window]) -> Figures {
     let (mut used, mut starved, mut requests, mut cores) = (Duration::ZERO, Duration::ZERO, 0, 0.0);
     for window in busy {
         let cpu = window.cpu.expect("a window has no CPU");
-        (used, starved, cores) = (used + cpu.used, starved + cpu.starved, cpu.cores);
+        (used, starved, cores) = (
+            used + cpu.used,
+            starved + cpu.starved,
+            cpu.quota.unwrap_or(cpu.cores),
+        );
         requests += window.samples.len();
     }
     assert_eq!(requests, CLIENTS * TURNS);

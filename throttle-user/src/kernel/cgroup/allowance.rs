@@ -21,11 +21,12 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// Of several cgroups together, which may share CPUs.
-    pub fn cores<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> f64 {
+    /// Of several cgroups together, which may share CPUs: those, and their quota if that is less.
+    pub fn cores<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> (f64, Option<f64>) {
         let cpus: BTreeSet<_> = all.clone().flat_map(|it| &it.cpus).collect();
         let each = all.map(|it| (it.cpus.len() as f64).min(it.quota.unwrap_or(f64::MAX)));
-        each.sum::<f64>().min(cpus.len() as f64)
+        let cores = cpus.len() as f64;
+        (cores, Some(each.sum()).filter(|&it| it < cores))
     }
 }
 
@@ -136,11 +137,11 @@ mod tests {
             cpus: cpus.iter().copied().collect(),
             quota,
         };
-        let cores = |all: &[Allowance]| Some(Allowance::cores(all.iter()));
-        assert_eq!(cores(&[on(&[0, 1], None), on(&[1], None)]), Some(2.0));
+        let cores = |all: &[Allowance]| Allowance::cores(all.iter());
+        assert_eq!(cores(&[on(&[0, 1], None), on(&[1], None)]), (2.0, None));
         assert_eq!(
             cores(&[on(&[0, 1], Some(0.5)), on(&[2], Some(4.0))]),
-            Some(1.5)
+            (3.0, Some(1.5))
         );
     }
 }

@@ -109,7 +109,9 @@ impl Processors {
             return None;
         }
         let allowances = (accounts.iter()).filter_map(|it| Some(&it.found()?.allowance));
-        let mut cpu = Cpu::new(Duration::ZERO, Allowance::cores(allowances));
+        let (cores, quota) = Allowance::cores(allowances);
+        let mut cpu = Cpu::new(Duration::ZERO, cores);
+        cpu.quota = quota;
         for account in &accounts {
             let recent = account.recent?;
             cpu.used += recent.used;

@@ -32,6 +32,8 @@ pub(super) struct Backlog {
     /// Requests a second that are usually answered, and usually offered.
     pub(super) usual: f64,
     pub(super) offered: f64,
+    /// The workers that those answers keep busy.
+    pub(super) usual_workers: f64,
     /// Whether demand has risen so much that it, and not slower work, must be the cause.
     pub(super) has_leapt: bool,
     /// Whether it still is that high. After a burst it is not.
@@ -218,6 +220,7 @@ impl Backlog {
                 self.usual += traffic.usual(class.served);
                 self.offered += traffic.usual(class.offered);
                 if let Some(baseline) = baselines.of(id) {
+                    self.usual_workers += traffic.usual(class.served) * baseline.mean_s();
                     self.cost.merge(baseline, class.offered.mean().max(TINY));
                 }
             }

@@ -20,7 +20,7 @@ pub(crate) struct Baselines {
     /// The most in flight that a request may have found to be learned from, and the recent mean.
     calm: f64,
     found: Average,
-    /// The number in flight, for as long as the samples are few.
+    /// The usual number in flight.
     level: Average,
     /// When the newest answer arrived that could be compared with its baseline.
     compared_s: f64,
@@ -83,25 +83,30 @@ impl Baselines {
         self.calm * ALIKE < workers.max(SLOW)
     }
 
-    /// Whether so many in flight are far more than the baselines were learned at.
-    pub(super) fn is_crowd(&self, in_flight: f64) -> bool {
-        self.is_any_established() && in_flight > SLOW * self.calm + HALF * FEW
+    /// Whether far more are in flight than of late or, while answers are slow, than when they were learned.
+    /// The first answers of a crowd are its quickest, so their latency does not tell.
+    pub(super) fn is_crowd(&self, in_flight: f64, is_slow: bool) -> bool {
+        let usual = if is_slow {
+            self.calm
+        } else {
+            self.calm.max(self.level.mean())
+        };
+        self.is_any_established() && in_flight > SLOW * usual + HALF * FEW
     }
 
     /// The first answers of uneven work are its quickest, and found the fewest in flight. Where no queue shows, and
     /// that number has levelled off, it is calm.
     pub(super) fn settle_in(&mut self, seen: &Observation, traffic: &Traffic) {
-        if self.all.count < HALF * MANY && seen.in_flight > 0.0 {
-            let latency_s = self.level.mean() / traffic.demand.mean().max(TINY);
-            self.level.add(
-                seen.in_flight * seen.elapsed_s,
-                seen.elapsed_s,
-                f64::INFINITY,
-            );
-            let is_level = (seen.in_flight / self.level.mean()).ln().abs() < ALIKE.ln();
-            if is_level && self.level.weight > (SLOW * SURE * latency_s).max(BRIEF_S) {
-                self.calm = self.calm.max(self.level.mean());
-            }
+        let latency_s = self.level.mean() / traffic.demand.mean().max(TINY);
+        self.level.add(
+            seen.in_flight * seen.elapsed_s,
+            seen.elapsed_s,
+            USUAL_S.max(SLOW * FEW * latency_s),
+        );
+        let is_level = (seen.in_flight / self.level.mean()).ln().abs() < ALIKE.ln()
+            && self.level.weight > (SLOW * SURE * latency_s).max(BRIEF_S);
+        if is_level && self.all.count < HALF * MANY {
+            self.calm = self.calm.max(self.level.mean());
         }
     }
 

@@ -36,7 +36,7 @@ impl Drain {
             epoch: Some(epoch),
             has_leapt: has_leapt || !baselines.is_any_established(),
             overtaken: backlog.overtaken,
-            usual: backlog.usual * backlog.cost.mean_s(),
+            usual: backlog.usual_workers,
         }
     }
 
@@ -59,8 +59,14 @@ impl Drain {
         let most = epoch.busy(0.0);
         let by_little = most.upper(baselines.error());
         // Had the work become slower, the server would do less than it used to.
-        let is_same_work = self.has_leapt && ALIKE * most.workers > self.usual;
-        let at_work = by_little.max(f64::from(!self.has_leapt) * HEADROOM * self.usual);
+        let is_same_work = most.workers
+            > self.usual
+                * if self.has_leapt {
+                    ALIKE.recip()
+                } else {
+                    ALIKE * ALIKE
+                };
+        let at_work = by_little.max(f64::from(!is_same_work) * HEADROOM * self.usual);
         let is_pool = self.overtaken < ALIKE * at_work + 1.0;
         let in_flight = if is_pool && (is_same_work || epoch.is_quick()) {
             by_little

@@ -135,9 +135,8 @@ impl Estimator {
         if phase == Phase::Open && self.estimate.wait_s == 0.0 {
             self.baselines.settle_in(seen, traffic);
         }
-        let is_crowded = backlog
-            .as_ref()
-            .is_some_and(|it| !it.slow.is_empty() && self.baselines.is_crowd(it.length));
+        let is_slow = backlog.as_ref().is_some_and(|it| !it.slow.is_empty());
+        let is_crowded = self.baselines.is_crowd(seen.pending.len() as f64, is_slow);
         if phase == Phase::Open && !is_crowded {
             self.baselines.learn(seen, traffic);
         } else {

@@ -24,7 +24,7 @@ use crate::{
     Harm, Reason, Settings,
     estimate::{Estimate, LONGEST_WAIT, Phase},
     observe::{Observation, Traffic},
-    stats::{ALIKE, BRIEF_S, HALF, SLOW, TINY, USUAL_S},
+    stats::{ALIKE, BRIEF_S, FEW, HALF, SLOW, TINY, USUAL_S},
 };
 
 /// One request at work and one ready to follow it.
@@ -74,6 +74,8 @@ impl Limit {
         settings: &Settings,
     ) {
         self.in_flight = seen.in_flight;
+        // A burst, or clients that retry in a loop, would pass for huge clumps.
+        let clump = traffic.dispersion().min(FEW);
         let limit = self.short_limit(estimate, settings);
         let fits =
             !matches!(self.state, State::Open) && self.release.is_due(seen, traffic, estimate);
@@ -113,20 +115,20 @@ impl Limit {
                     seen.now_s,
                 ))
             }),
-            State::Widening(widening) => match widening.update(seen, estimate) {
+            State::Widening(widening) => match widening.update(seen, estimate, limit) {
                 Step::GoOn => None,
                 Step::AllFit => Some(State::Open),
                 Step::GiveUp => Some(State::Holding),
             },
         };
         if self.phase() == Phase::Holding {
-            self.follow_idleness(seen, estimate, limit, traffic.dispersion());
+            self.follow_idleness(seen, estimate, limit, clump);
         }
         self.follow_overrun(seen, estimate, limit);
         if let Some(state) = next {
             if matches!(state, State::Draining { .. }) {
                 // A clump must find room, or most of it is refused while the server idles.
-                self.extra = (traffic.dispersion() - MIN_LIMIT).max(0.0);
+                self.extra = (clump - MIN_LIMIT).max(0.0);
                 (self.release, self.suspicion) = Default::default();
             }
             self.state = state;

@@ -94,6 +94,7 @@ pub(super) struct Widening {
     before: Demand,
     current: Demand,
     refused_s: f64,
+    has_failed: bool,
 }
 
 impl Widening {
@@ -103,10 +104,20 @@ impl Widening {
             before,
             current: Demand::default(),
             refused_s: now_s,
+            has_failed: false,
         }
     }
 
-    pub(super) fn update(&mut self, seen: &Observation, estimate: &Estimate) -> Step {
+    pub(super) fn update(&mut self, seen: &Observation, estimate: &Estimate, usual: f64) -> Step {
+        if self.has_failed {
+            // A sudden cut would shut everyone out until the queue has drained.
+            self.limit -= HALF * seen.work().count() as f64 * seen.weight + seen.elapsed_s;
+            return if self.limit > usual {
+                Step::GoOn
+            } else {
+                Step::GiveUp
+            };
+        }
         if seen.refused > 0.0 {
             self.refused_s = seen.now_s;
         }
@@ -126,7 +137,8 @@ impl Widening {
         {
             Step::AllFit
         } else {
-            Step::GiveUp
+            self.has_failed = true;
+            Step::GoOn
         }
     }
 }

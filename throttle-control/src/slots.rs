@@ -142,7 +142,9 @@ impl Slots {
             is_unread: it.is_unread,
         });
         let mut samples = std::mem::take(&mut self.samples);
-        (samples.iter_mut()).for_each(|it| it.ago = now.saturating_sub(it.ago));
+        for sample in &mut samples {
+            sample.ago = now.saturating_sub(sample.ago);
+        }
         let counts = (self.classes.iter_mut())
             .map(|(&class, it)| std::mem::replace(&mut it.1, ClassCounts::new(class, [0; 3])));
         let classes: Vec<_> = counts

@@ -55,8 +55,14 @@ impl Usage<'_> {
     /// The work to expect of the principal's next request, of a class that usually takes `work_milli`.
     #[inline(always)]
     pub fn weigh(self, pool: &Pool, work_milli: u64) -> u64 {
-        let scaled = self.mean_ns().map(|it| it.wrapping_mul(1000));
-        match scaled.and_then(|it| it.checked_div(pool.usual_ns.load())) {
+        let Some(mean_ns) = self.mean_ns() else {
+            return work_milli;
+        };
+        // Slow requests are seen at work for only part of their time, which makes quick ones look dear.
+        let is_quick =
+            mean_ns.wrapping_mul(work_milli) < pool.quick_ns.load().wrapping_mul(ALIKE_MILLI.end);
+        match mean_ns.wrapping_mul(1000).checked_div(pool.usual_ns.load()) {
+            Some(milli) if is_quick && milli > 1000 => work_milli,
             Some(milli) if !ALIKE_MILLI.contains(&milli) => {
                 let milli = milli.clamp(1000 / MOST_TIMES, 1000 * MOST_TIMES);
                 (work_milli.wrapping_mul(milli) / 1000).max(1)

@@ -36,13 +36,19 @@ pub(super) struct Backlog {
     pub(super) usual_workers: f64,
     /// Whether demand has risen so much that it, and not slower work, must be the cause.
     pub(super) has_leapt: bool,
-    /// Whether it still is that high. After a burst it is not.
-    pub(super) is_flood: bool,
-    /// Whether many new requests of the delayed classes are prompt all the same, as no queue would let them be.
-    pub(super) lets_some_through: bool,
+    pub(super) lately: Lately,
     /// Whether the delay is of known work, or no known work is prompt. Otherwise it may be a new kind.
     pub(super) is_familiar: bool,
     dispersion: f64,
+}
+
+/// In the later half of the span.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Lately {
+    /// Demand still is that high. After a burst it is not.
+    pub(super) is_flood: bool,
+    /// Many requests of the delayed classes are prompt all the same, as no queue would let them be.
+    pub(super) lets_some_through: bool,
 }
 
 /// The requests of one class and age.
@@ -248,7 +254,7 @@ impl Backlog {
         };
         let (whole, later_half) = (sums(self.span_s), sums(HALF * self.span_s));
         (self.admitted, self.answered, self.has_leapt, _) = whole;
-        (_, _, self.is_flood, self.lets_some_through) = later_half;
+        (_, _, self.lately.is_flood, self.lately.lets_some_through) = later_half;
     }
 }
 

@@ -92,7 +92,8 @@ impl Watch {
         let (has_leapt, is_silent) = (episode.has_leapt, backlog.slow.is_empty());
         let is_unread = backlog.is_unread();
         let is_measured = is_unread && measured.has_seen_reads || measured.full_cpu.is_some();
-        let is_inferred = (is_presumed || verdict == Verdict::Queue) && !backlog.lets_some_through;
+        let is_inferred =
+            (is_presumed || verdict == Verdict::Queue) && !backlog.lately.lets_some_through;
         let is_queue = is_measured || is_inferred;
         estimate.may_be_pause = is_silent && !has_leapt;
 
@@ -144,7 +145,7 @@ impl Episode {
             served * backlog.span_s,
             backlog.seen_s > LONGEST_WAIT * patience_s,
         );
-        backlog.is_flood && is_general && is_long && due > FEW
+        backlog.lately.is_flood && is_general && is_long && due > FEW
             || self.has_leapt && backlog.is_familiar && !is_silent && due > HALF * FEW
     }
 

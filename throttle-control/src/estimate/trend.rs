@@ -9,7 +9,8 @@ use super::{
 use crate::{
     observe::{Ended, Observation, TOGETHER},
     stats::{
-        ALIKE, Average, HALF, HANDFUL, LIKELY, Line, PRECISION, RECENT_SAMPLES, SURE, TINY, USUAL_S,
+        ALIKE, Average, HALF, HANDFUL, LIKELY, Line, Moments, PRECISION, RECENT_SAMPLES, SURE,
+        TINY, USUAL_S,
     },
 };
 
@@ -54,7 +55,7 @@ impl Trend {
         }
         // Timers and the scheduler blur even constant work.
         let slow = backlog.slow.iter().filter_map(|&it| baselines.of(it));
-        let spread = slow.map(|it| it.spread()).fold(PRECISION, f64::max);
+        let spread = slow.map(Moments::spread).fold(PRECISION, f64::max);
         let (slope, error) = self.line.slope(spread);
         let is_steady = self.is_steady(seen, backlog);
         // A slope that is in doubt will do once requests have in fact waited too long.

@@ -99,12 +99,10 @@ impl Limit {
                 let is_answering = seen
                     .work()
                     .any(|it| it.arrived_s > *since_s || *may_be_pause);
-                (has_room && is_answering).then(|| {
-                    if *may_be_pause {
-                        State::Open
-                    } else {
-                        State::Holding
-                    }
+                (has_room && is_answering).then_some(if *may_be_pause {
+                    State::Open
+                } else {
+                    State::Holding
                 })
             }
             State::Holding if fits => Some(State::Open),

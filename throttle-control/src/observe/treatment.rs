@@ -86,8 +86,8 @@ impl Traffic {
 
     pub(crate) fn spared_per_second(&self, baselines: &Baselines, workers: Option<f64>) -> f64 {
         let cost_s = baselines.mix(self).map_or(0.0, |it| it.mean_s());
-        let costs = self.classes.keys().filter_map(|&id| baselines.own(id));
-        let cheap = (costs.map(Moments::typical_s)).filter(|it| *it < NEGLIGIBLE * cost_s);
+        let known = self.classes.keys().filter_map(|&id| baselines.own(id));
+        let cheap = (known.map(Moments::typical_s)).filter(|it| *it < NEGLIGIBLE * cost_s);
         (SPARED_SHARE * workers.unwrap_or(1.0) / cheap.fold(TINY, f64::max)).min(SPARED_PER_SECOND)
     }
 

@@ -7,6 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use throttle_common::admission::layout::budgets::{Pool, RANKS, Rank, STANDINGS, Standing};
 
+use crate::stats::ALIKE;
+
 pub(super) const VISITING: usize = Standing::Visiting as usize;
 pub(super) const QUIET: usize = Standing::Quiet as usize;
 pub(super) const AT_SHARE: usize = Standing::AtShare as usize;
@@ -83,6 +85,11 @@ impl Demand {
     /// What the ranks better than `rank` offer, as a part of all that is admitted.
     pub(super) fn load_before(&self, rank: usize) -> f64 {
         self.offered[..rank].iter().sum::<f64>() / self.admitted_per_second().max(f64::EPSILON)
+    }
+
+    /// A slow server admits too few for their rate to tell whether a rank fits.
+    pub(super) fn is_refused(&self, rank: usize) -> bool {
+        self.admitted[rank] * ALIKE < self.offered[rank]
     }
 
     pub(super) fn load_of(&self, rank: usize) -> f64 {

@@ -69,7 +69,7 @@ impl FairRate {
             self.per_second = (admitted / 2.0).max(QUIET_COST);
             return;
         }
-        self.per_second *= if marginal % STANDINGS == QUIET {
+        self.per_second *= if marginal % STANDINGS == QUIET && demand.is_refused(marginal) {
             // Falling faster than principals can run up a debt would only overshoot.
             0.5_f64.powf(elapsed.div_duration_f64(HALF_LIFE.max(self.quiet_debt())))
         } else {

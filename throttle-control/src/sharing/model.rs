@@ -307,9 +307,9 @@ impl Model {
     }
 
     fn end(&mut self, index: usize, asked_ns: u64) {
-        let (now_ns, now_s) = (self.now_ns, self.now_s());
+        let (now_ns, ended_s) = (self.now_ns, self.now_s());
         let visit = &mut self.visits[index];
-        (visit.served, visit.lasted_s) = (visit.served + 1, now_s - visit.began_s);
+        (visit.served, visit.lasted_s) = (visit.served + 1, ended_s - visit.began_s);
         let cells = &self.groups[visit.group].1[visit.address];
         cells.visitor().answer(now_ns);
         let took_ns = work::took_ns(&self.pool, asked_ns, now_ns);

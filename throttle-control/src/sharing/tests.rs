@@ -105,8 +105,8 @@ fn serve_under<const N: usize>(
         let mut whole: Vec<_> = all.iter().filter(|it| it.refused == 0).copied().collect();
         whole.sort_by(|a, b| a.lasted_s.total_cmp(&b.lasted_s));
         let part = |visits: &[Visit]| {
-            let served: usize = visits.iter().map(|it| it.served).sum();
-            served as f64 * groups[group].work_s / seconds / server.0 as f64
+            let answers: usize = visits.iter().map(|it| it.served).sum();
+            answers as f64 * groups[group].work_s / seconds / server.0 as f64
         };
         Seen {
             busy: part(&all),

@@ -22,7 +22,7 @@ pub struct Work {
     quick_s: Option<f64>,
     unqueued_s: Option<f64>,
     took_s: f64,
-    work: f64,
+    charged: f64,
 }
 
 impl Work {
@@ -39,7 +39,7 @@ impl Work {
         self.unqueued_s = self.quick_s.map(|it| it.min(most_s));
         let kept = (-elapsed.div_duration_f64(MEMORY).min(work / MEMORY_WORK)).exp();
         self.took_s = self.took_s * kept + took.as_secs_f64();
-        self.work = self.work * kept + work;
+        self.charged = self.charged * kept + work;
     }
 
     /// The latency of a quick request; zero before the first.
@@ -49,6 +49,6 @@ impl Work {
 
     /// What a usual request takes; zero before the first.
     pub fn usual(&self) -> Duration {
-        Duration::try_from_secs_f64(self.took_s / self.work).unwrap_or_default()
+        Duration::try_from_secs_f64(self.took_s / self.charged).unwrap_or_default()
     }
 }

@@ -237,7 +237,7 @@ fn nothing_is_refused_unless_someone_would_have_waited_too_long() {
             wait_s(&bare, 0.99),
             trace.between(first - 0.05..END).moments[0].decision.reason,
         );
-        (served_share(&bare) == 1.0 && wait_s <= 0.75).then(|| {
+        (served_share(&bare) >= 1.0 && wait_s <= 0.75).then(|| {
             println!("{draw:.2?}: p99 {wait_s:.2} s; at {first:.2} s, {reason}");
             seed
         })

@@ -42,8 +42,8 @@ fn the_limit_shrinks_when_nothing_is_answered() {
         let stages = [usual(2.0, 200.0), hung, usual(6.0, 200.0)];
         for trace in traces_with(
             Workload {
-                timeout_s,
                 kernel,
+                timeout_s,
                 ..Workload::new(stages)
             },
             Settings::default(),

@@ -133,9 +133,9 @@ fn a_change_of_mix_between_classes_is_no_slowdown() {
             let class = u32::from(index * 37 % 100 < slow);
             let latency = Duration::from_millis(1 + 49 * u64::from(class));
             Sample {
+                class,
                 latency,
                 in_flight,
-                class,
                 ..Sample::default()
             }
         };

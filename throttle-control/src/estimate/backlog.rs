@@ -2,7 +2,7 @@
 
 use super::Baselines;
 use crate::{
-    observe::{Front, Observation, Traffic},
+    observe::{Front, LONG_S, Observation, Traffic},
     stats::{ALIKE, BRIEF_S, HALF, HANDFUL, LIKELY, Moments, NEGLIGIBLE, SLOW, SURE, TINY},
 };
 
@@ -49,6 +49,8 @@ pub(super) struct Lately {
     pub(super) is_flood: bool,
     /// Many requests of the delayed classes are prompt all the same, as no queue would let them be.
     pub(super) lets_some_through: bool,
+    /// About as many requests are answered as come.
+    pub(super) keeps_up: bool,
 }
 
 /// The requests of one class and age.
@@ -167,6 +169,11 @@ impl Backlog {
         baselines: &Baselines,
         patience_s: f64,
     ) -> Option<Front> {
+        let known = traffic.work().filter(|it| baselines.is_established(it.0));
+        let known_s = (known.filter_map(|it| it.1.front))
+            .map(|it| it.latency_s.max(HALF * (traffic.now_s - it.arrived_s)))
+            .reduce(f64::max)
+            .unwrap_or(f64::MAX);
         let mut newest: Option<(Front, f64)> = None;
         for (&id, class) in &traffic.classes {
             let Some((front, baseline)) = class.front.zip(baselines.of(id)) else {
@@ -176,8 +183,12 @@ impl Backlog {
             let latency_s = front
                 .latency_s
                 .max(f64::from(is_known) * class.inside.typical_s());
+            // A queue delays the known work too. Long polls do not.
+            let stands_alone =
+                !baselines.is_established(id) && latency_s > LONG_S.max(SURE * known_s);
             // An answer speaks for as long as it took.
-            if latency_s > slow_s(baseline, patience_s)
+            if !stands_alone
+                && latency_s > slow_s(baseline, patience_s)
                 && traffic.now_s - front.arrived_s < SLOW * latency_s
             {
                 self.slow.push(id);
@@ -254,7 +265,12 @@ impl Backlog {
         };
         let (whole, later_half) = (sums(self.span_s), sums(HALF * self.span_s));
         (self.admitted, self.answered, self.has_leapt, _) = whole;
-        (_, _, self.lately.is_flood, self.lately.lets_some_through) = later_half;
+        let (admitted, answered, is_flood, lets_some_through) = later_half;
+        self.lately = Lately {
+            is_flood,
+            lets_some_through,
+            keeps_up: ALIKE * answered >= admitted,
+        };
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     observe::Observation,
-    stats::{ALIKE, HALF, PRECISION, SLOW, SURE, TINY},
+    stats::{ALIKE, HALF, LIKELY, PRECISION, SLOW, SURE, TINY},
 };
 
 /// A smaller loss of throughput is not worth a longer queue.
@@ -113,7 +113,11 @@ impl Knee {
             self.most.workers *= slowdown;
             self.is_trusted = is_below;
         }
-        if gap > margin {
+        let has_no_queue = self.is_trusted
+            && !is_below
+            && epoch.refused > 0.0
+            && slowdown * (1.0 + LIKELY * baselines.error()) < 1.0 + TOLERANCE;
+        if gap > margin || has_no_queue {
             self.gain(busy, slowdown, seen.now_s);
         } else if epoch.refused == 0.0 {
             // Demand set the pace.
@@ -169,7 +173,7 @@ impl Knee {
         let is_prompt = slowdown < ALIKE.sqrt() * (1.0 + busy.error)
             && (self.is_trusted || matches!(self.trial, Trial::Growing));
         self.most = busy;
-        self.in_flight = (self.in_flight).max(if is_prompt { SLOW } else { 1.0 } * busy.workers);
+        self.in_flight = if is_prompt { SLOW } else { 1.0 } * self.in_flight.max(busy.workers);
         // The work may have become quicker instead.
         (self.is_trusted, self.epochs_left) = (false, 0.0);
         self.begin(Trial::Growing, now_s);

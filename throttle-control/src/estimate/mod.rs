@@ -198,7 +198,7 @@ impl Estimator {
             self.watch.start_over();
         }
         if self.estimate.harm.is_some() {
-            let queued = if backlog.slow.is_empty() {
+            let queued = if backlog.slow.is_empty() && phase == Phase::Open {
                 &backlog.delayed
             } else {
                 &backlog.slow

@@ -9,8 +9,8 @@ use super::{
 use crate::{
     observe::{Ended, Observation, TOGETHER},
     stats::{
-        ALIKE, Average, HALF, HANDFUL, LIKELY, Line, Moments, PRECISION, RECENT_SAMPLES, SURE,
-        TINY, USUAL_S,
+        ALIKE, Average, FEW, HALF, HANDFUL, LIKELY, Line, Moments, PRECISION, RECENT_SAMPLES, SLOW,
+        SURE, TINY, USUAL_S,
     },
 };
 
@@ -31,9 +31,14 @@ pub(super) struct Trend {
     newest_s: Option<f64>,
     /// Even work ends in waves, within which latency is flat. By then a second has come.
     second_wave_s: Option<f64>,
-    /// The backlog over this stretch of time, and over the one before.
-    length: Average,
-    earlier: Option<f64>,
+    /// A stretch of time, and the latency that Little's law gives for it.
+    seconds: f64,
+    latency: Average,
+    /// That of the first stretch since the server kept up, whether a later one had far more, and for how long
+    /// it has kept up.
+    first: Option<Average>,
+    has_climbed: bool,
+    steady_s: f64,
 }
 
 impl Trend {
@@ -57,20 +62,23 @@ impl Trend {
         let slow = backlog.slow.iter().filter_map(|&it| baselines.of(it));
         let spread = slow.map(Moments::spread).fold(PRECISION, f64::max);
         let (slope, error) = self.line.slope(spread);
-        let is_steady = self.is_steady(seen, backlog);
+        self.follow_backlog(seen, backlog, patience_s);
+        // Uneven work may never show a flat line, but whatever has made it slower is doing no more harm.
+        let is_steady =
+            self.steady_s > SLOW * USUAL_S * backlog.seen_s.max(1.0) && !backlog.is_unread();
+        let is_flat = slope + SURE * error < HALF
+            && self.second_wave_s < Some(seen.now_s)
+            && (backlog.lately.keeps_up || backlog.is_unread());
         // A slope that is in doubt will do once requests have in fact waited too long.
         let doubt = if backlog.seen_s < patience_s {
             LIKELY * error
         } else {
             HALF.min(LIKELY * error)
         };
-        if self.line.count < HANDFUL {
-            Verdict::Unknown
-        } else if slope > RISING.max(doubt) {
+        let has_line = self.line.count >= HANDFUL;
+        if has_line && slope > RISING.max(doubt) || self.has_climbed && !backlog.lately.keeps_up {
             Verdict::Queue
-        } else if slope + SURE * error < HALF && self.second_wave_s < Some(seen.now_s)
-            || is_steady && !backlog.is_unread()
-        {
+        } else if has_line && (is_flat || is_steady) {
             Verdict::SlowerWork
         } else {
             Verdict::Unknown
@@ -90,18 +98,26 @@ impl Trend {
         }
     }
 
-    /// Whether the backlog has not grown for a long while. Uneven work may never show a flat line, but
-    /// whatever has made it slower is doing no more harm.
-    fn is_steady(&mut self, seen: &Observation, backlog: &Backlog) -> bool {
-        (self.length).add(
-            backlog.length * seen.elapsed_s,
-            seen.elapsed_s,
-            f64::INFINITY,
-        );
-        if self.length.weight < USUAL_S * backlog.seen_s.max(1.0) {
-            return false;
+    /// On shared cores the answers that nothing overtakes are the lucky ones, and hide the rise. The backlog
+    /// for each answer does not. Once work has become slower, that only falls.
+    fn follow_backlog(&mut self, seen: &Observation, backlog: &Backlog, patience_s: f64) {
+        let answers = seen.work().count() as f64 * seen.weight;
+        self.latency
+            .add(backlog.length * seen.elapsed_s, answers, f64::INFINITY);
+        self.seconds += seen.elapsed_s;
+        self.steady_s = (self.steady_s
+            + if backlog.lately.keeps_up { 1.0 } else { -SURE } * seen.elapsed_s)
+            .max(0.0);
+        if self.seconds > HALF * patience_s && self.latency.weight >= FEW {
+            let latency = std::mem::take(&mut self.latency);
+            let first = self
+                .first
+                .filter(|_| !backlog.lately.keeps_up)
+                .unwrap_or(latency);
+            self.first = Some(first);
+            let error = (first.weight.recip() + latency.weight.recip()).sqrt();
+            self.has_climbed = latency.mean() > first.mean() * ALIKE * (1.0 + SURE * error);
+            self.seconds = 0.0;
         }
-        let length = std::mem::take(&mut self.length).mean();
-        (self.earlier.replace(length)).is_some_and(|it| length < ALIKE.sqrt() * it)
     }
 }

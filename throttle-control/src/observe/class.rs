@@ -153,14 +153,13 @@ impl Class {
         let total_s = samples.iter().map(|it| it.latency.as_secs_f64()).sum();
         (self.duration).add(total_s, samples.len() as f64, RECENT_SAMPLES);
         let typical_s = baseline.map(Moments::typical_s);
-        let (mut answers, mut polls) = (Vec::new(), 0);
+        let mut answers = Vec::new();
         self.polls *= (-seen.elapsed_s / POLLS_S).exp();
         for sample in &samples {
             let ended = self.place(id, sample, seen.now_s);
             if baseline.is_some_and(|it| self.was_poll(&ended, it, sample.outlived_lease)) {
                 // Only one that is long by any measure renews the finding.
                 self.polls = (self.polls + f64::from(ended.work_s() > LONG_S)).min(LONG_RATIO);
-                polls += 1;
             } else if sample.outcome == Outcome::Abandoned {
                 seen.abandoned.push(ended);
             } else if sample.outcome == Outcome::Answered
@@ -178,9 +177,6 @@ impl Class {
             {
                 self.polls = LONG_RATIO;
             }
-            answers.clear();
-        } else if polls > answers.len() + 1 {
-            // So were the polls that had only just come.
             answers.clear();
         }
         answers
@@ -229,7 +225,9 @@ impl Class {
         } else {
             ended.work_s() > LONG_S.max(LONG_RATIO * baseline.mean_s())
                 && others_s < SLOW * baseline.typical_s()
-                || outlived_lease && ended.work_s() > LONG_RATIO * LONG_RATIO * others_s
+                || outlived_lease
+                    && ended.work_s() > LONG_RATIO * LONG_RATIO * baseline.mean_s()
+                    && others_s < LONG_RATIO * baseline.typical_s()
         };
         ended.is_overtaken && is_overdue && self.is_work()
     }

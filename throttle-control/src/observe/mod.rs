@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 pub(crate) use self::{
     class::{Class, Findings, Front, TOGETHER},
     occupancy::Occupancy,
-    treatment::{FINDING_S, LEASE_LAG_S, LONGEST_LEASE_S},
+    treatment::{FINDING_S, LEASE_LAG_S, LONG_S, LONGEST_LEASE_S},
 };
 use crate::{
     Cpu, Window,

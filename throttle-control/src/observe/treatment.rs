@@ -9,7 +9,7 @@ use crate::{
 
 /// A request may be waiting for an event if it takes longer than a slow page does, and so many times
 /// as long as others that they cannot have stood in one queue.
-pub(super) const LONG_S: f64 = 1.5;
+pub(crate) const LONG_S: f64 = 1.5;
 pub(super) const LONG_RATIO: f64 = 10.0;
 /// Once a class is known to hold polls, this many times its typical latency is enough.
 pub(super) const POLL_RATIO: f64 = 5.0;

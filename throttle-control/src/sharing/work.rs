@@ -15,6 +15,7 @@ const DOUBLING: Duration = Duration::from_secs(10);
 
 /// The usual time follows the work of this many requests, or a second's if that is more.
 const MEMORY_WORK: f64 = 100.0;
+const MIN_WORK: f64 = 10.0;
 const MEMORY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,8 +48,10 @@ impl Work {
         Duration::try_from_secs_f64(self.unqueued_s.unwrap_or_default()).unwrap_or_default()
     }
 
-    /// What a usual request takes; zero before the first.
+    /// What a usual request takes. It is zero until it is known well, since every principal's figure starts from it.
     pub fn usual(&self) -> Duration {
-        Duration::try_from_secs_f64(self.took_s / self.charged).unwrap_or_default()
+        let is_known = self.charged > MIN_WORK;
+        Duration::try_from_secs_f64(f64::from(is_known) * self.took_s / self.charged)
+            .unwrap_or_default()
     }
 }

@@ -6,6 +6,8 @@ use super::*;
 
 const CASES: u64 = 120;
 const GOODPUT: f64 = 0.85;
+const POLL: Duration = Duration::from_secs(6);
+const KNOWN: (&[u64], f64) = (&[], 0.0);
 
 /// An overload of a server that takes its requests in turn.
 #[derive(Debug)]
@@ -56,7 +58,8 @@ impl Case {
         self.stage(self.calm_s, self.mean_s, self.calm_load)
     }
 
-    /// The share of the workers' time that is useful in the second half of the overload.
+    /// The share of the workers' time that is useful in the second half of the overload. It is zero if anything was
+    /// refused before the overload.
     fn goodput(&self, calm: Stage, beside: Option<(u32, Work)>) -> f64 {
         let half_s = (400.0 / self.capacity()).max(6.0);
         let (per_second, start_s) = self.other;
@@ -72,59 +75,65 @@ impl Case {
         };
         let trace = simulate(&workload, Settings::default());
         show(&trace, self.seed);
-        assert_within(
-            refused(trace.sent(0.0..self.calm_s)),
-            ..=0.0,
-            &format!("refused before the overload of {self:.2?}"),
-        );
+        if refused(trace.sent(0.0..self.calm_s)) > 0.0 {
+            println!("refused before the overload of {self:.2?}");
+            return 0.0;
+        }
         let period = trace.between(self.calm_s + half_s..workload.seconds());
         period.useful_workers() / f64::from(self.workers)
     }
 }
 
-/// A few take longer to settle: mostly those with few answers to go by, or whose polls begin with the overload.
+/// Some take longer to settle: mostly those with few answers to go by, or whose polls begin with the overload.
+/// `known` are their seeds, and `floor` the least goodput of any.
 #[track_caller]
-fn assert_few_miss(share: f64, goodput: impl Fn(&Case) -> f64) {
-    let cases = (0..CASES).map(Case::new).map(|it| (goodput(&it), it));
-    let misses: Vec<_> = cases.filter(|it| it.0 < GOODPUT).collect();
+fn assert_kept_busy((known, floor): (&[u64], f64), goodput: impl Fn(&Case) -> f64 + Sync) {
+    let all = each_seed(0..CASES, |seed| (seed, goodput(&Case::new(seed))));
+    let misses: Vec<_> = all.into_iter().filter(|it| it.1 < GOODPUT).collect();
     println!("{} miss: {misses:.2?}", misses.len());
-    assert_within(
-        misses.len() as f64 / CASES as f64,
-        ..=share,
-        "the share of misses",
-    );
-}
-
-#[test]
-fn long_polls_do_not_keep_work_out() {
-    let mean = Duration::from_secs(6);
-    for (work, share) in [
-        (Work::Poll, 0.05),
-        (Work::Waits(ServiceTime::Constant(mean)), 0.1),
-        (Work::Waits(ServiceTime::Exponential { mean }), 0.25),
-    ] {
-        assert_few_miss(share, |case| case.goodput(case.calm(), Some((1, work))));
+    assert_only_known(misses.iter().map(|it| it.0), known);
+    for (seed, goodput) in misses {
+        assert_within(goodput, floor.., &format!("the goodput of seed {seed}"));
     }
 }
 
-/// As inside TLS. Each poll then takes a slot until it is overdue, and a third of the cases miss.
+#[test]
+fn long_polls_that_are_answered_together_do_not_keep_work_out() {
+    assert_kept_busy(KNOWN, |case| {
+        case.goodput(case.calm(), Some((1, Work::Poll)))
+    });
+}
+
+#[test]
+fn nor_do_those_that_all_take_as_long() {
+    let polls = Work::Waits(ServiceTime::Constant(POLL));
+    assert_kept_busy(KNOWN, |case| case.goodput(case.calm(), Some((1, polls))));
+}
+
+#[test]
+fn those_that_end_at_random_mostly_do_not() {
+    let polls = Work::Waits(ServiceTime::Exponential { mean: POLL });
+    assert_kept_busy(KNOWN, |case| case.goodput(case.calm(), Some((1, polls))));
+}
+
+/// As inside TLS. Each poll then takes a slot until it is overdue.
 #[test]
 fn long_polls_in_the_class_of_the_work_mostly_do_not_keep_it_out() {
-    assert_few_miss(0.35, |case| {
+    assert_kept_busy(KNOWN, |case| {
         case.goodput(case.calm(), Some((0, Work::Poll)))
     });
 }
 
 #[test]
 fn event_streams_do_not_keep_work_out() {
-    assert_few_miss(0.05, |case| {
+    assert_kept_busy(KNOWN, |case| {
         case.goodput(case.calm(), Some((1, Work::Events)))
     });
 }
 
 #[test]
 fn workers_are_kept_busy_when_the_work_gets_slower() {
-    assert_few_miss(0.05, |case| {
+    assert_kept_busy(KNOWN, |case| {
         let quick_s = case.mean_s * case.calm_load / case.load;
         case.goodput(case.stage(case.calm_s, quick_s, case.load), None)
     });

@@ -118,7 +118,9 @@ impl Case {
             Onset::Bursts => vec![calm, self.stage(1.0, self.overload), calm],
             Onset::Cold => vec![],
         };
-        stages.push(self.stage(SETTLING + MEASURED, self.overload));
+        // The wait must reach a second, and that backlog drain, before the search for a limit can begin.
+        let reaction = (1.0 + (self.overload - 1.0).recip()) / self.unit_s();
+        stages.push(self.stage(reaction + SETTLING + MEASURED, self.overload));
         let workload = self.workload(stages);
         let trace = simulate(&workload, Settings::default());
         show(&trace, self.seed);

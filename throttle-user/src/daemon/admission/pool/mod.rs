@@ -183,8 +183,14 @@ impl Pool {
         let offered = self.decide_limit(&new, has_news, budgets, elapsed);
         self.state.traffic.update(&new, offered, elapsed);
         let (load, soft_limit) = (self.load(), self.soft_limit());
-        let is_overrun = |limit| in_flight(&budgets.pools[self.id]) as f64 > 2.0 * limit;
-        let is_draining = new.admitted == 0 && self.limit.is_some_and(is_overrun);
+        let times_limit = self
+            .limit
+            .map_or(0.0, |it| in_flight(&budgets.pools[self.id]) as f64 / it);
+        // The last of a backlog takes a slow server a while too.
+        let is_shut = self
+            .capacity()
+            .is_some_and(|it| self.state.demand.admitted_per_second() < it / 10.0);
+        let is_draining = new.admitted == 0 && times_limit >= if is_shut { 1.0 } else { 2.0 };
         let draining_capacity = self.capacity().filter(|_| is_draining);
         let state = &mut self.state;
         let signals =

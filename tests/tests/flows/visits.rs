@@ -2,6 +2,7 @@
 
 use std::thread::sleep;
 use std::time::Duration;
+use throttle_common::atomic::Word;
 
 use throttle_common::admission::layout::budgets::{Standing, Visits, rank};
 use throttle_common::admission::layout::rules::priority::NORMAL;
@@ -34,7 +35,7 @@ fn visits(rig: &Rig) -> &Visits {
 
 fn counts(rig: &Rig) -> [u64; 3] {
     let visits = visits(rig);
-    [&visits.admitted, &visits.cut_short, &visits.turned_away].map(|it| it.load())
+    [&visits.admitted, &visits.cut_short, &visits.turned_away].map(Word::load)
 }
 
 #[test]

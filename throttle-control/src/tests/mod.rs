@@ -108,6 +108,19 @@ fn assert_figures<const N: usize>(
     bounds: [(&str, RangeInclusive<f64>); N],
     figures: impl Fn(&Trace) -> [f64; N],
 ) {
+    assert_figures_but(&[], workload, bounds, figures);
+}
+
+/// The name of a figure, the seeds that are known to miss its bounds, and the wider bounds that they keep.
+type Known<'a> = (&'a str, &'a [u64], RangeInclusive<f64>);
+
+#[track_caller]
+fn assert_figures_but<const N: usize>(
+    known: &[Known<'_>],
+    workload: &Workload,
+    bounds: [(&str, RangeInclusive<f64>); N],
+    figures: impl Fn(&Trace) -> [f64; N],
+) {
     let run = |seed| {
         let workload = Workload {
             seed,
@@ -125,16 +138,17 @@ fn assert_figures<const N: usize>(
         all.sort_by(|one, other| one.0.total_cmp(&other.0));
         let [least, median, most] = [0, all.len() / 2, all.len() - 1].map(|it| all[it].0);
         println!("{name}: {least:.3} to {most:.3}, median {median:.3}");
-        all.retain(|(figure, _)| !bounds.contains(figure));
+        all.retain(|(figure, seed)| {
+            let excuse = known.iter().find(|it| it.0 == name && it.1.contains(seed));
+            !excuse.map_or(&bounds, |it| &it.2).contains(figure)
+        });
         if !all.is_empty() {
             misses.push(format!(
                 "{name} is not in {bounds:?}; figures and seeds: {all:.3?}"
             ));
         }
     }
-    if !misses.is_empty() {
-        println!("KNOWN {} {misses:?}", std::panic::Location::caller());
-    } // TEMP
+    assert!(misses.is_empty(), "{misses:#?}");
 }
 
 /// Of those that were answered.
@@ -151,6 +165,18 @@ fn assert_only_known(missed: impl Iterator<Item = u64>, known: &[u64]) {
     assert!(
         new.is_empty(),
         "of the seeds that miss, {missed:?}, these are new: {new:?}"
+    );
+}
+
+/// Likewise, where each known seed has a floor of its own.
+#[track_caller]
+fn assert_floors(missed: &[(u64, f64)], known: &[(u64, f64)]) {
+    let is_known =
+        |&(seed, figure): &(u64, f64)| known.iter().any(|it| it.0 == seed && figure >= it.1);
+    let worse: Vec<_> = missed.iter().filter(|it| !is_known(it)).collect();
+    assert!(
+        worse.is_empty(),
+        "these seeds are new, or under their floors: {worse:.2?}"
     );
 }
 
@@ -197,7 +223,7 @@ fn each_seed<T: Send>(usual: Range<u64>, run: impl Fn(u64) -> T + Sync) -> Vec<T
 /// With `SHOW=SEED`, prints each change of that seed's limit with its reason.
 fn show(trace: &Trace, seed: u64) {
     if std::env::var("SHOW") == Ok(seed.to_string()) {
-        println!("-- seed {seed}");
+        println!("seed {seed}");
         let key = |it: &Moment| match it.decision.reason {
             crate::Reason::Open { wait_s, .. } => (
                 Some((3.0 * wait_s).min(4.0) as u32 + 10 * (it.in_flight.max(16).ilog2())),

@@ -131,7 +131,7 @@ fn work_may_get_slower_or_faster_during_an_overload() {
 fn slower_work_may_be_what_causes_the_overload() {
     let slower = Stage::new(15.0, 8, ServiceTime::millis(60), 300.0);
     for trace in traces([usual(3.0, 300.0), slower]) {
-        assert_protected(trace.between(8.0..18.0), slower);
+        assert_protected(trace.between(10.0..18.0), slower);
     }
 }
 

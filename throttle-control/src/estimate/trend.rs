@@ -76,7 +76,9 @@ impl Trend {
             HALF.min(LIKELY * error)
         };
         let has_line = self.line.count >= HANDFUL;
-        if has_line && slope > RISING.max(doubt) || self.has_climbed && !backlog.lately.keeps_up {
+        if has_line && slope > RISING.max(doubt)
+            || self.has_climbed && !backlog.lately.keeps_up && backlog.passing.is_empty()
+        {
             Verdict::Queue
         } else if has_line && (is_flat || is_steady) {
             Verdict::SlowerWork

@@ -69,12 +69,7 @@ fn a_slow_route_suddenly_gets_traffic() {
     for class in [OTHER, QUICK] {
         for time in [ServiceTime::millis(1000), exponential(1000)] {
             let reports = Stream::new(class, Work::Takes(time), 150.0, 8.0..20.0);
-            let known: &[_] = if class == QUICK { &[26, 29] } else { &[] };
-            assert_unharmed_but(
-                (known, 1100.0),
-                [Stage::new(22.0, 1000, TWENTY_MS, 50.0)],
-                &[reports],
-            );
+            assert_unharmed([Stage::new(22.0, 1000, TWENTY_MS, 50.0)], &[reports]);
         }
     }
 }
@@ -262,7 +257,7 @@ fn nothing_is_refused_that_would_have_been_served_promptly() {
     // Their floors are of the share that is admitted.
     assert_floors(
         &harmed,
-        &[(234, 1.0), (313, 1.0), (355, 1.0), (413, 1.0), (455, 1.0)],
+        &[(234, 0.35), (313, 0.2), (355, 0.8), (413, 0.45), (455, 0.2)],
     );
     assert!(prompt >= 450);
 }

@@ -101,7 +101,10 @@ fn assert_protected_from_a_surge(protocol: &str, version: Version, idle_connecti
     let site = Site::new();
     let service_time = ServiceTime::millis(capacity.service_millis);
     site.model.set_capacity(capacity.workers, service_time);
-    let _daemon = site.bed.start(&service(TLS_PORT, protocol, ""));
+    // These clients give up after a second, handshakes included.
+    let _daemon = site
+        .bed
+        .start(&service(TLS_PORT, protocol, "patience = '400ms'"));
     let builder = client(version, idle_connections).timeout(TIMEOUT);
     let client = site.bed.client.enter(|| builder.build().unwrap());
     let results = capacity.surge(&site.bed.client, || fetch(&client));

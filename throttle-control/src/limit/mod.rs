@@ -106,18 +106,15 @@ impl Limit {
                 })
             }
             State::Holding if fits => Some(State::Open),
-            State::Holding => (self.suspicion.update(seen, traffic, estimate)).map(|demand| {
-                State::Widening(Widening::new(
-                    demand,
-                    harmless_limit(estimate).max(limit),
-                    seen.now_s,
-                ))
-            }),
-            State::Widening(widening) => match widening.update(seen, estimate, limit) {
-                Step::GoOn => None,
-                Step::AllFit => Some(State::Open),
-                Step::GiveUp => Some(State::Holding),
-            },
+            State::Holding => (self.suspicion.update(seen, traffic, estimate))
+                .map(|demand| State::Widening(Widening::new(demand, SLOW * limit, seen.now_s))),
+            State::Widening(widening) => {
+                match widening.update(seen, estimate, limit..harmless_limit(estimate)) {
+                    Step::GoOn => None,
+                    Step::AllFit => Some(State::Open),
+                    Step::GiveUp => Some(State::Holding),
+                }
+            }
         };
         if self.phase() == Phase::Holding {
             self.follow_idleness(seen, estimate, limit, clump);

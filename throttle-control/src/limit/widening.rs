@@ -3,12 +3,14 @@
 //! Refused, such clients ask again at once, so their demand looks endless. But it falls when the limit
 //! rises, which a crowd's does not.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
     estimate::Estimate,
     observe::{Observation, Traffic},
-    stats::{ALIKE, HALF, MANY, SURE, TINY},
+    stats::{ALIKE, HALF, MANY, SLOW, SURE, TINY},
 };
 
 /// While clients seem to retry in a loop, the limit is widened once in about this many counts of demand.
@@ -87,7 +89,7 @@ pub(super) enum Step {
     GiveUp,
 }
 
-/// A second or so at the highest limit that does no harm.
+/// Doubles the limit for as long as demand falls, up to the highest that does no harm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Widening {
     pub(super) limit: f64,
@@ -108,11 +110,16 @@ impl Widening {
         }
     }
 
-    pub(super) fn update(&mut self, seen: &Observation, estimate: &Estimate, usual: f64) -> Step {
+    pub(super) fn update(
+        &mut self,
+        seen: &Observation,
+        estimate: &Estimate,
+        limits: Range<f64>,
+    ) -> Step {
         if self.has_failed {
             // A sudden cut would shut everyone out until the queue has drained.
             self.limit -= HALF * seen.work().count() as f64 * seen.weight + seen.elapsed_s;
-            return if self.limit > usual {
+            return if self.limit > limits.start {
                 Step::GoOn
             } else {
                 Step::GiveUp
@@ -136,6 +143,11 @@ impl Widening {
             && demand.is_clearly_below(&self.before)
         {
             Step::AllFit
+        } else if self.limit < limits.end
+            && (demand.is_spinning(estimate) || demand.is_clearly_below(&self.before))
+        {
+            self.limit = (SLOW * self.limit).min(limits.end);
+            Step::GoOn
         } else {
             self.has_failed = true;
             Step::GoOn

@@ -71,6 +71,8 @@ pub fn ceilings(limit: Limit, demand: &Demand, visits: &Visits, shedding: bool) 
         0.0
     };
     let below = (level * (1.0 - cut)).max(1.0);
+    // Standings move by themselves, also while no daemon runs. They must not leave workers idle.
+    let beside = below.max(limit.workers.map_or(0.0, |it| it + 1.0).min(level - 1.0));
     std::array::from_fn(|rank| {
         let ceiling = match rank {
             _ if rank < visiting && rank % STANDINGS == VISITING => whole.max(ahead),
@@ -78,6 +80,7 @@ pub fn ceilings(limit: Limit, demand: &Demand, visits: &Visits, shedding: bool) 
             _ if rank == visiting => whole.min(most_visiting),
             _ if rank < margin.start => above,
             _ if rank < margin.end => level,
+            _ if rank / STANDINGS == margin.start / STANDINGS => beside,
             _ => below,
         };
         ceiling.min(hard) as u32

@@ -96,7 +96,7 @@ fn assert_kept_busy(known: &[(u64, f64)], goodput: impl Fn(&Case) -> f64 + Sync)
 #[test]
 fn long_polls_that_are_answered_together_do_not_keep_work_out() {
     #[rustfmt::skip]
-    let known = &[(2, 0.80), (26, 0.25), (35, 0.40), (73, 0.75), (78, 0.75), (83, 0.60), (90, 0.60),
+    let known = &[(2, 0.80), (26, 0.25), (35, 0.40), (40, 0.65), (73, 0.75), (78, 0.75), (83, 0.60), (90, 0.60),
         (102, 0.25), (105, 0.20), (107, 0.75), (112, 0.70)];
     assert_kept_busy(known, |case| {
         case.goodput(case.calm(), Some((1, Work::Poll)))

@@ -183,7 +183,8 @@ fn a_job_that_outlasts_a_surge_is_let_go() {
     let workload = Workload {
         streams: vec![job],
         timeout_s: 10.0,
-        ..Workload::new([stage(6.0, 10.0), stage(8.0, 300.0), stage(26.0, 10.0)])
+        retry_delay_s: 0.01,
+        ..Workload::new([stage(6.0, 10.0), stage(8.0, 3000.0), stage(26.0, 10.0)])
     };
     let bounds = [
         ("refused in the surge", 1.0..=f64::INFINITY),

@@ -72,7 +72,13 @@ pub fn ceilings(limit: Limit, demand: &Demand, visits: &Visits, shedding: bool) 
     };
     let below = (level * (1.0 - cut)).max(1.0);
     // Standings move by themselves, also while no daemon runs. They must not leave workers idle.
-    let beside = below.max(limit.workers.map_or(0.0, |it| it + 1.0).min(level - 1.0));
+    let is_loud = demand.load_before(RANKS) - demand.load_before(margin.end) > 1.0;
+    let beside = below.max(
+        limit
+            .workers
+            .map_or(0.0, |it| it + f64::from(!is_loud))
+            .min(level - 1.0),
+    );
     std::array::from_fn(|rank| {
         let ceiling = match rank {
             _ if rank < visiting && rank % STANDINGS == VISITING => whole.max(ahead),

@@ -7,6 +7,7 @@ mod disorder;
 mod learning;
 mod pages;
 mod proxies;
+mod queue;
 mod refusals;
 mod responses;
 mod rig;

@@ -52,7 +52,9 @@ fn a_better_priority_goes_first_and_displaces_the_worst() {
          [[tenant]]\nname = 'gold'\nsources = ['198.19.2.0/24']\npriority = 'high'",
         1500,
     );
-    let mut plain = send(&site, 1, 4);
+    let mut plain = send(&site, 1, 3);
+    wait_for_queue(&site, 2);
+    plain.extend(send(&site, 3, 1));
     wait_for_queue(&site, 3);
     let gold = send(&site, 2, 1);
     assert_eq!(statuses(plain.split_off(3)), [503]);

@@ -60,6 +60,10 @@ pub(super) fn take_place(
         if !(has_place || request.must_queue) || flow.holding.since_ns != now_ns {
             return None;
         }
+        // A burst fills the queue before the daemon has seen any of it.
+        if priority > pool.queue_worst_priority.load() {
+            pool.queue_worst_priority.store(priority);
+        }
         flow.head.parked_until_ns = now_ns.wrapping_add(pool.queue_wait_ns.load());
         kernel.service(request.service)?.parked.add(1);
     } else if now_ns >= flow.head.parked_until_ns || queued > length {

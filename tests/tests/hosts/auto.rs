@@ -1,13 +1,18 @@
 //! `throttle run --auto`, and `throttle discover`.
 
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 
-use throttle::api::protection::{Protection, Reason};
+use throttle::api::protection::State;
 use throttle::demo::{Load, Outcome, Stream};
 use throttle::kernel::Mode;
-use throttle_tests::recipe::assert_sheds;
+use throttle::policy::Why;
+use throttle::policy::limits::MAX_SERVICES;
+use throttle_tests::recipe::{assert_sheds, burst};
 use throttle_tests::servers::{self, Postgres, WebHost};
-use throttle_tests::{Host, PATIENCE, Process, SERVER4, Testbed, require, succeed, wait_until};
+use throttle_tests::{
+    CLIENT4, Host, PATIENCE, Process, SERVER4, Testbed, require, succeed, wait_for, wait_until,
+};
 
 use crate::support::{PORT, serve, service_names, status};
 
@@ -77,19 +82,105 @@ fn a_config_adds_to_what_is_found_and_overrides_it() {
     assert_eq!(ports(&bed.server), [8001, 8002]);
 }
 
-#[test]
-fn a_proxy_is_protected_until_it_is_seen_to_feed_a_local_application() {
-    let bed = Testbed::new();
-    let _app = serve(&bed.server, 7123);
-    let site = "server { listen 80; location / { proxy_pass http://127.0.0.1:7123; } }";
-    let _nginx = servers::nginx(&bed.server, site, 80);
-    let daemon = bed.server.start_auto("");
-    assert_eq!(ports(&bed.server), [80, 7123]);
+/// A request that its server never answers, so that every look sees its connections.
+fn hold_request(bed: &Testbed, port: u16) -> TcpStream {
+    let mut stream = (bed.client).enter(|| TcpStream::connect((SERVER4, port)).unwrap());
+    stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+    stream
+}
 
-    let load = Load::new((SERVER4, 80), [Stream::new(100.0, 0.0..0.1)]);
-    load.run(&bed.client).unwrap();
+#[test]
+fn a_proxys_port_is_left_alone_only_while_what_it_serves_is_protected() {
+    let bed = Testbed::new();
+    let (host, app) = (&bed.server, listen(&bed.server, "127.0.0.1:8000"));
+    let (_exporter, _remote) = (
+        listen(host, "127.0.0.1:9113"),
+        listen(&bed.client, "0.0.0.0:8000"),
+    );
+    let site = format!(
+        "server {{ listen 80; location / {{ proxy_pass http://127.0.0.1:8000; }} }}
+         server {{ listen 81; location / {{ proxy_pass http://{CLIENT4}:8000; }} }}"
+    );
+    let _nginx = servers::nginx(host, &site, 80);
+    // Another process's connection, while the proxy has a client.
+    let scrape = host.enter(|| TcpStream::connect("127.0.0.1:9113").unwrap());
+    let silent = (bed.client).enter(|| TcpStream::connect((SERVER4, 80)).unwrap());
+    let _daemon = host.start_auto("");
+    assert_eq!(ports(host), [80, 81, 8000, 9113]);
+    drop((scrape, silent));
+
+    let request = hold_request(&bed, 80);
+    wait_until("port 80 to be left alone", || {
+        ports(host) == [81, 8000, 9113]
+    });
+    let said = host.throttle(&["status"]);
+    assert!(
+        said.contains("left alone: nginx-80 (a proxy in front of "),
+        "{said}"
+    );
+    let remote = hold_request(&bed, 81);
+    wait_until("both ports to be in doubt", || {
+        ports(host) == [80, 81, 8000, 9113]
+    });
+    drop((request, remote, app));
+}
+
+#[test]
+fn a_proxy_is_protected_again_when_its_application_is_not() {
+    let bed = Testbed::new();
+    let _app = listen(&bed.server, "127.0.0.1:8000");
+    let site = "server { listen 80; location / { proxy_pass http://127.0.0.1:8000; } }";
+    let _nginx = servers::nginx(&bed.server, site, 80);
+    let _request = hold_request(&bed, 80);
+    let _daemon = bed.server.start_auto("");
     wait_until("the proxy to be left alone", || {
-        ports(&bed.server) == [7123] && daemon.log().contains("nginx-80 (a proxy in front of")
+        ports(&bed.server) == [8000]
+    });
+    bed.server.configure("management_ports = [8000]");
+    bed.server.throttle(&["reload"]);
+    wait_until("the proxy to be protected", || ports(&bed.server) == [80]);
+    let [left] = &status(&bed.server).left_alone[..] else {
+        panic!("not one port is left alone");
+    };
+    assert_eq!((left.port, left.reason), (8000, Why::Management));
+}
+
+#[test]
+fn idle_ports_take_neither_a_busy_ones_place_nor_any_series() {
+    const BUSY: u16 = 30_000;
+    let bed = Testbed::new();
+    let _server = serve(&bed.server, BUSY);
+    let _daemon = bed
+        .server
+        .start_auto("[metrics]\nlisten = '127.0.0.1:9464'");
+    burst(&bed.client, (SERVER4, BUSY), |it| it);
+    let crowd = 10_000..10_050 + MAX_SERVICES as u16;
+    let _idle: Vec<_> = (crowd
+        .clone()
+        .map(|it| listen(&bed.server, &format!("0.0.0.0:{it}"))))
+    .collect();
+    let is_left_out = |port| {
+        status(&bed.server)
+            .left_alone
+            .iter()
+            .any(|it| it.port == port)
+    };
+    wait_until("the last port to find no room", || {
+        is_left_out(crowd.end - 1)
+    });
+    assert!(ports(&bed.server).contains(&BUSY));
+
+    let mut curl = bed.server.command(require("curl", "curl"));
+    let metrics = succeed(curl.args(["-qs", "--noproxy", "*", "http://127.0.0.1:9464/metrics"]));
+    let named = metrics.lines().filter(|it| it.contains("pool=\""));
+    assert!(
+        named.clone().count() > 0 && named.clone().all(|it| it.contains("-30000\"")),
+        "{metrics}"
+    );
+
+    let _request = hold_request(&bed, crowd.end - 1);
+    wait_until("a port with a client to find room", || {
+        !is_left_out(crowd.end - 1)
     });
 }
 
@@ -98,7 +189,12 @@ fn on_a_healthy_web_host_it_finds_the_application_and_refuses_nothing() {
     let bed = Testbed::new();
     let _servers = WebHost::start(&bed.server);
     let found = ["gunicorn-8000", "postgres-5432", "redis-server-6379"];
-    let printed = bed.server.throttle(&["discover"]);
+    let load = Load::new((SERVER4, 80), [Stream::new(15.0, 0.0..3.0)]);
+    let load = load.timeout(PATIENCE).start(&bed.client).unwrap();
+    let printed = wait_for("nginx to be seen at work", || {
+        Some(bed.server.throttle(&["discover"])).filter(|it| it.contains("a proxy in front"))
+    });
+    load.finish().unwrap();
     for left_alone in ["nginx-80 (a proxy in front of gunicorn-8000)", "sshd-2222"] {
         assert!(printed.contains(left_alone), "{printed}");
     }
@@ -107,7 +203,6 @@ fn on_a_healthy_web_host_it_finds_the_application_and_refuses_nothing() {
     from_printed.stop();
 
     let _daemon = bed.server.start_auto("");
-    assert_eq!(service_names(&bed.server), found);
     let load = Load::new((SERVER4, 80), [Stream::new(10.0, 0.0..2.0)]);
     let load = load.timeout(PATIENCE).start(&bed.client).unwrap();
     let server = SERVER4.to_string();
@@ -138,11 +233,11 @@ fn on_a_healthy_web_host_it_finds_the_application_and_refuses_nothing() {
         let services = status(&bed.server).admission.services;
         (services.iter()).any(|it| it.port == 8000 && it.admitted >= results.records.len() as u64)
     });
-    wait_until("the databases to be called unrecognised", || {
+    wait_until("the databases to be called watched", || {
         let services = status(&bed.server).admission.services;
         services.iter().all(|it| {
-            let reason = it.protection.as_deref().and_then(Protection::reason);
-            (reason == Some(Reason::UnrecognisedProtocol)) == (it.port != 8000)
+            let state = it.protection.as_ref().map(|it| it.state);
+            (state == Some(State::Watched)) == [5432, 6379].contains(&it.port)
         })
     });
     for service in status(&bed.server).admission.services {

@@ -82,8 +82,8 @@ fn auto_knows_the_hosts_proxy_by_the_address_that_a_container_sees() {
     let site = site.replace("127.0.0.1", &CONTAINER.to_string());
     let _nginx = servers::nginx(&bed.server, &site, 80);
     let _daemon = bed.server.start_auto("");
-    burst(&bed.client, (SERVER4, 80), |it| it);
     wait_until("the proxy to be listed", || {
+        burst(&bed.client, (SERVER4, 80), |it| it);
         (bed.server.throttle(&["explain", "198.18.1.1"])).contains("it is a listed proxy")
     });
 

@@ -298,6 +298,8 @@ pub struct Service {
     pub port: u16,
     pub protocol: Arc<str>,
     pub outbound: bool,
+    /// By `--auto`, and not named in the config.
+    pub found: bool,
     /// In Kubernetes.
     pub pod: Option<Arc<Pod>>,
     /// None until the daemon has assessed it.
@@ -332,6 +334,10 @@ impl Service {
     /// All that arrived. What a dry run would have refused is among the admitted.
     pub fn requests(&self) -> u64 {
         self.admitted + self.exempt + self.refused.total()
+    }
+
+    pub fn has_had_traffic(&self) -> bool {
+        self.requests() > 0 || self.connections != Connections::default()
     }
 }
 

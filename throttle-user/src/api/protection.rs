@@ -9,7 +9,7 @@ use crate::text::printable;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Protection {
     pub state: State,
-    /// Always there if it is unprotected. In other states, it tells of a gap that is small or unproven.
+    /// Always there if it is unprotected or watched. In other states, it tells of a gap that is small or unproven.
     #[serde(flatten)]
     pub gap: Option<Gap>,
     /// Of recent HTTP/2 calls, the share that could have been refused.
@@ -26,6 +26,8 @@ pub enum State {
     /// No traffic was seen lately.
     #[default]
     Idle,
+    /// `--auto` found it, and chooses not to limit it, as with a database.
+    Watched,
     Unprotected,
 }
 

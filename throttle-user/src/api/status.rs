@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{admission, fleet, gate};
 use crate::kernel::{Interface, Mode};
-use crate::policy::{ListFault, Spared};
+use crate::policy::{LeftAlone, ListFault, Spared};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
@@ -22,6 +22,8 @@ pub struct Status {
     /// The first few networks that stay reachable although a list file holds them.
     pub spared: Vec<Spared>,
     pub admission: admission::Report,
+    /// The ports that `--auto` found, and made no service of.
+    pub left_alone: Vec<LeftAlone>,
     /// None unless the config has a `[fleet]`.
     pub fleet: Option<fleet::Report>,
     /// How many run-time changes lie over the config file.

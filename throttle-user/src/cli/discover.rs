@@ -4,15 +4,16 @@ use anyhow::Result;
 use toml::Value;
 
 use super::output;
-use crate::discovery::{Finder, Findings, Host};
-use crate::policy::Service;
+
+use crate::discovery::{Feedback, Finder, Host};
+use crate::policy::{Discovered, Service};
 use crate::text::printable;
 
 pub fn run() -> Result<()> {
-    output::line(config(&Host::new()?.look()?))
+    output::line(config(&Host::after_watching()?.look(&Feedback::default())?))
 }
 
-fn config(Findings { layer, left_alone }: &Findings) -> String {
+fn config(layer: &Discovered) -> String {
     let on_host = layer.interfaces.iter().filter(|it| it.namespace.is_none());
     let interfaces: Vec<&str> = on_host.map(|it| &*it.name).collect();
     let proxies: Vec<String> = (layer.passthrough_proxies.iter())
@@ -25,9 +26,8 @@ fn config(Findings { layer, left_alone }: &Findings) -> String {
             .to_owned(),
         format!("passthrough_proxies = {}", Value::from(proxies)),
     ];
-    let remarks = (layer.warnings.iter().map(|it| ("Warning", it)))
-        .chain(left_alone.iter().map(|it| ("Left alone", it)));
-    lines.extend(remarks.map(|(kind, text)| format!("# {kind}: {}", printable(text))));
+    lines.extend((layer.warnings.iter()).map(|it| format!("# Warning: {}", printable(it))));
+    lines.extend((layer.left_alone.iter()).map(|it| format!("# Left alone: {it}")));
     if layer.interfaces.iter().any(|it| it.namespace.is_some()) {
         lines.push("# Services in containers need --auto, which attaches inside them.".to_owned());
     }

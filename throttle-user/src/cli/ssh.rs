@@ -1,8 +1,10 @@
 //! Where the operator's own SSH connection comes from.
 
+use std::ffi::OsStr;
 use std::net::IpAddr;
-use std::os::unix::process::parent_id;
-use std::{env, fs, iter};
+use std::{env, iter};
+
+use procfs::process::Process;
 
 const VARIABLE: &str = "SSH_CONNECTION";
 /// These start their command with a clean environment, but keep the original as their own.
@@ -13,21 +15,21 @@ pub fn client_address() -> Option<IpAddr> {
 }
 
 fn variable_before_sudo() -> Option<String> {
-    let parent = |pid: &u32| status_field(*pid, "PPid:")?.parse().ok();
-    iter::successors(Some(parent_id()), parent)
-        .filter(|pid| status_field(*pid, "Name:").is_some_and(|name| ESCALATORS.contains(&&*name)))
-        .find_map(|pid| {
-            let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
-            (String::from_utf8_lossy(&environment).split('\0'))
-                .find_map(|pair| pair.strip_prefix(VARIABLE)?.strip_prefix('='))
-                .map(str::to_owned)
+    let parent = |process: &Process| Process::new(process.stat().ok()?.ppid).ok();
+    iter::successors(Process::myself().ok(), parent)
+        .filter(|process| {
+            process
+                .stat()
+                .is_ok_and(|it| ESCALATORS.contains(&&*it.comm))
         })
-}
-
-fn status_field(pid: u32, label: &str) -> Option<String> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let value = status.lines().find_map(|line| line.strip_prefix(label))?;
-    Some(value.trim().to_owned())
+        .find_map(|process| {
+            process
+                .environ()
+                .ok()?
+                .remove(OsStr::new(VARIABLE))?
+                .into_string()
+                .ok()
+        })
 }
 
 /// The value is the client's address and port, then the server's. An address may have a `%zone`.

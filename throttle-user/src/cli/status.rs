@@ -1,5 +1,6 @@
 //! `throttle status`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -40,6 +41,7 @@ fn describe(status: &Status) -> String {
         interfaces(status),
         services(status),
         all_service_remarks(status).join("\n"),
+        left_alone(status).join("\n"),
         classes(&status.admission),
         gate(status).join("\n"),
         spared(status).join("\n"),
@@ -257,6 +259,16 @@ fn gate(status: &Status) -> Vec<String> {
 }
 
 /// About the host as a whole, a line each.
+/// A line for each reason, since a host may have hundreds of such ports.
+fn left_alone(status: &Status) -> Vec<String> {
+    let mut names = BTreeMap::<_, Vec<_>>::new();
+    for port in &status.left_alone {
+        (names.entry(port.explanation()).or_default()).push(printable(&port.name));
+    }
+    let line = |(why, names): (_, Vec<_>)| format!("left alone: {} ({why})", names.join(", "));
+    names.into_iter().map(line).collect()
+}
+
 fn spared(status: &Status) -> Vec<String> {
     status.spared.iter().map(ToString::to_string).collect()
 }

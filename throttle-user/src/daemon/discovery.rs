@@ -1,16 +1,21 @@
 //! Keeps the policy's discovered layer in step with the host.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::Result;
 use tokio::runtime::Runtime;
+use tokio::sync::watch;
 
 use super::mailbox::Mailbox;
 use super::policy_manager::PolicyManager;
-use crate::discovery::{Finder, Findings, Host, Pods};
-use crate::policy::Discovered;
+use crate::api::Status;
+use crate::api::admission::Service;
+use crate::api::protection::State;
+use crate::discovery::{Feedback, Finder, Host, Pods};
+use crate::policy::{Discovered, Why};
 
 /// A new port is protected within about this time.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -36,7 +41,7 @@ impl Options {
 
 pub struct Discovery {
     finder: Box<dyn Finder>,
-    in_force: Findings,
+    in_force: Discovered,
 }
 
 impl Discovery {
@@ -47,32 +52,39 @@ impl Discovery {
             None if options.auto => Box::new(Host::new()?),
             None => return Ok(None),
         };
-        let in_force = finder.look()?;
-        log::info!("{}", describe(&Findings::default(), &in_force));
+        let in_force = finder.look(&Feedback::default())?;
+        log::info!("{}", describe(&Discovered::default(), &in_force));
         Ok(Some(Self { finder, in_force }))
     }
 
     pub fn layer(&self) -> Discovered {
-        self.in_force.layer.clone()
+        self.in_force.clone()
     }
 
-    pub fn spawn(self, manager: Mailbox<PolicyManager>) -> io::Result<()> {
+    pub fn spawn(
+        self,
+        manager: Mailbox<PolicyManager>,
+        status: watch::Receiver<Arc<Status>>,
+    ) -> io::Result<()> {
         let thread = thread::Builder::new().name("discovery".to_owned());
-        thread.spawn(move || self.follow(&manager)).map(drop)
+        thread
+            .spawn(move || self.follow(&manager, &status))
+            .map(drop)
     }
 
-    fn follow(mut self, manager: &Mailbox<PolicyManager>) {
+    fn follow(mut self, manager: &Mailbox<PolicyManager>, status: &watch::Receiver<Arc<Status>>) {
         loop {
             thread::sleep(INTERVAL);
-            let found = self.finder.look().unwrap_or_else(|error| {
+            let feedback = feedback(&status.borrow());
+            let found = self.finder.look(&feedback).unwrap_or_else(|error| {
                 let mut stale = self.in_force.clone();
-                stale.layer.warnings = vec![format!("nothing new is found: {error:#}")];
+                stale.warnings = vec![format!("nothing new is found: {error:#}")];
                 stale
             });
             if found == self.in_force {
                 continue;
             }
-            let (layer, message) = (found.layer.clone(), describe(&self.in_force, &found));
+            let (layer, message) = (found.clone(), describe(&self.in_force, &found));
             match manager.ask_blocking(|manager| manager.set_discovered(layer, message)) {
                 Ok(Ok(_)) => self.in_force = found,
                 Ok(Err(_)) => thread::sleep(RETRY_INTERVAL),
@@ -82,9 +94,31 @@ impl Discovery {
     }
 }
 
-fn describe(before: &Findings, now: &Findings) -> String {
-    fn names(findings: &Findings) -> BTreeSet<&str> {
-        let layer = &findings.layer;
+fn feedback(status: &Status) -> Feedback {
+    let ports = |is_wanted: fn(&Service) -> bool| {
+        let services = status.admission.services.iter();
+        (services.filter(move |it| !it.outbound && is_wanted(it))).map(|it| it.port)
+    };
+    let has_gap = |service: &Service| {
+        (service.protection.as_ref())
+            .is_some_and(|it| it.state == State::Watched || it.fault().is_some())
+    };
+    let left_alone = status.left_alone.iter();
+    Feedback {
+        used: ports(Service::has_had_traffic).collect(),
+        unprotected: (ports(has_gap).chain(
+            left_alone
+                .clone()
+                .filter(|it| it.reason != Why::Forwarder)
+                .map(|it| it.port),
+        ))
+        .collect(),
+        is_full: left_alone.clone().any(|it| it.reason == Why::NoRoom),
+    }
+}
+
+fn describe(before: &Discovered, now: &Discovered) -> String {
+    fn names(layer: &Discovered) -> BTreeSet<&str> {
         let services = layer.services.iter().map(|(service, _)| &*service.name);
         services
             .chain(layer.interfaces.iter().map(|it| &*it.name))

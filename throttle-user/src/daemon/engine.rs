@@ -193,6 +193,7 @@ impl Engine {
             gate: self.gate.report(),
             list_faults: policy.lists.file_faults.clone(),
             spared: spared.take(SPARED_SHOWN).collect(),
+            left_alone: policy.left_alone.clone(),
             admission: self.protection.fill(self.admission.report()),
             fleet: self.fleet.as_ref().map(|it| it.at(Timestamp::now())),
             changes: self.change_count,

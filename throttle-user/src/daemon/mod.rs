@@ -213,7 +213,7 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
     PolicyManager::spawn(setup, manager_inbox)?;
     events.send(started(&engine)).ok();
     if let Some(discovery) = discovery {
-        discovery.spawn(manager_mailbox.clone())?;
+        discovery.spawn(manager_mailbox.clone(), engine.watch_status())?;
     }
     let metering = engine.metering();
     let surroundings = fleet::Surroundings {

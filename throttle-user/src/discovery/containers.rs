@@ -43,7 +43,7 @@ impl Container {
             hostname: open("uts")?.hostname()?,
             addresses: open("net")?.enter(kernel::addresses)?,
             has_own_pids: has_own_pids(pid),
-            is_pod: processes::cgroups(&process).contains("kubepods"),
+            is_pod: processes::is_in_pod(pid),
             is_fresh: true,
             settles,
         })

@@ -1,147 +1,31 @@
 //! `--auto`: the interfaces and listening ports of this host and its containers.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use super::containers::{Container, Containers};
-use super::listeners::{Listener, plain_name, service_name};
+use super::inventory::Inventory;
+use super::listeners::{Listener, plain_name};
 use super::processes::Owners;
-use super::programs::{self, Purpose};
 use super::proxies::Evidence;
-use super::{Finder, Findings};
+use super::site::Site;
+use super::{Feedback, Finder};
 use crate::kernel::sockets::{self, Socket, State};
 use crate::kernel::{self, TopologyWatch};
-use crate::policy::{FoundInterface, Pool, Protocol, Service};
+use crate::policy::limits::MAX_SERVICES;
+use crate::policy::{Discovered, FoundInterface};
 
 /// A port stays protected for this long after it closes, so that a server that restarts keeps
 /// what its controller has learned.
 const LINGER: Duration = Duration::from_secs(3);
-const LOOPBACK: [IpAddr; 2] = [
-    IpAddr::V4(Ipv4Addr::LOCALHOST),
-    IpAddr::V6(Ipv6Addr::LOCALHOST),
-];
-
-/// The host's own network namespace, or a container's.
-#[derive(Default)]
-pub struct Site {
-    /// Its name, unless this is the host.
-    pub(super) container: Option<String>,
-    addresses: Vec<IpAddr>,
-    interfaces: Vec<FoundInterface>,
-    pub(super) sockets: Vec<Socket>,
-    pub(super) listeners: Vec<Listener>,
-}
-
-impl Site {
-    pub(super) fn owns(&self, address: IpAddr) -> bool {
-        self.addresses.contains(&address) || (self.container.is_none() && address.is_loopback())
-    }
-
-    pub(super) fn is_at(&self, listener: &Listener, server: SocketAddr) -> bool {
-        listener.port == server.port() && listener.accepts(server.ip()) && self.owns(server.ip())
-    }
-
-    pub(super) fn has_proxy(&self) -> bool {
-        (self.listeners.iter()).any(|listener| listener.purpose() == Purpose::Proxy)
-    }
-
-    fn name_of(&self, listener: &Listener) -> String {
-        (self.container.as_ref())
-            .map_or_else(|| listener.name(), |it| service_name(it, listener.port))
-    }
-
-    /// A container's service names its addresses, since another container may have the same port.
-    fn addresses_of(&self, listener: &Listener) -> Vec<Option<IpAddr>> {
-        if self.container.is_none() {
-            return vec![listener.address()];
-        }
-        let accepted = self.addresses.iter().filter(|it| listener.accepts(**it));
-        accepted.copied().map(Some).collect()
-    }
-}
-
-/// What listens at one moment.
-pub struct Inventory {
-    /// The host first.
-    sites: Vec<Site>,
-    /// For each site, the applications that its proxy feeds: their sites and their listeners.
-    fed: Vec<Vec<(usize, usize)>>,
-    /// Where those applications see their requests come from.
-    proxy_addresses: BTreeSet<IpAddr>,
-}
-
-impl Inventory {
-    /// Those of the host itself.
-    pub fn listeners(&self) -> &[Listener] {
-        &self.sites[0].listeners
-    }
-
-    /// Those of [`Self::listeners`] that a proxy among them feeds.
-    pub fn behind_proxy(&self) -> impl Iterator<Item = &Listener> {
-        let on_host = self.fed[0].iter().filter(|(site, _)| *site == 0);
-        on_host.map(|(_, position)| &self.listeners()[*position])
-    }
-
-    pub fn proxy_addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.proxy_addresses.iter().copied()
-    }
-
-    pub fn proxies(&self) -> impl Iterator<Item = &Listener> {
-        (self.listeners().iter()).filter(|listener| listener.purpose() == Purpose::Proxy)
-    }
-
-    fn findings(&self) -> Findings {
-        let mut findings = Findings::default();
-        let (layer, mut taken) = (&mut findings.layer, HashSet::new());
-        layer.passthrough_proxies = self.proxy_addresses().map(Into::into).collect();
-        for (site, fed) in self.sites.iter().zip(&self.fed) {
-            let earlier = layer.services.len();
-            for listener in &site.listeners {
-                let mut name = site.name_of(listener);
-                if let Some(reason) = self.reason_to_leave(listener, fed) {
-                    findings.left_alone.push(format!("{name} ({reason})"));
-                    continue;
-                }
-                if layer.services.iter().any(|(it, _)| it.name == name) {
-                    name = format!("{name}-{}", layer.services.len());
-                }
-                let mut addresses = site.addresses_of(listener);
-                addresses.retain(|address| taken.insert((*address, listener.port)));
-                let service = Service {
-                    name,
-                    port: listener.port,
-                    protocol: Protocol::Auto,
-                    is_web_server: programs::is_web_server(listener.program(), listener.port),
-                    ..Service::default()
-                };
-                (layer.services).extend(super::at_each(&addresses, &service, &Pool::default()));
-            }
-            if site.container.is_none() || layer.services.len() > earlier {
-                layer.interfaces.extend_from_slice(&site.interfaces);
-            }
-        }
-        findings
-    }
-
-    fn reason_to_leave(&self, listener: &Listener, fed: &[(usize, usize)]) -> Option<String> {
-        match listener.purpose() {
-            Purpose::Management => Some("for management".to_owned()),
-            Purpose::PortForwarder => Some("its container is protected instead".to_owned()),
-            Purpose::Proxy if !fed.is_empty() => {
-                let name = |(site, position): &(usize, usize)| {
-                    self.sites[*site].name_of(&self.sites[*site].listeners[*position])
-                };
-                let names: Vec<String> = fed.iter().map(name).collect();
-                Some(format!("a proxy in front of {}", names.join(", ")))
-            }
-            _ => None,
-        }
-    }
-}
+/// A proxy's connections are brief, so a command that runs once looks so many times, this far apart.
+const LOOKS_OF_COMMAND: usize = 10;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
 /// Looks at this host again and again, and remembers what is dear to find out.
 pub struct Host {
@@ -154,6 +38,8 @@ pub struct Host {
     listening: BTreeMap<SocketAddr, (Socket, Instant)>,
     owners: Owners,
     evidence: Evidence,
+    /// The ports of services that have had clients.
+    used: HashSet<u16>,
 }
 
 impl Host {
@@ -166,7 +52,21 @@ impl Host {
             listening: BTreeMap::new(),
             owners: Owners::default(),
             evidence: Evidence::default(),
+            used: HashSet::new(),
         })
+    }
+
+    /// For a command that runs once.
+    pub fn after_watching() -> Result<Self> {
+        let mut host = Self::new()?;
+        for _ in 0..LOOKS_OF_COMMAND {
+            if host.inventory()?.proxies().next().is_none() {
+                break;
+            }
+            thread::sleep(BETWEEN_LOOKS);
+            host.evidence.next_look = None;
+        }
+        Ok(host)
     }
 
     pub fn inventory(&mut self) -> Result<Inventory> {
@@ -184,20 +84,8 @@ impl Host {
         for site in &mut sites {
             site.listeners = Listener::among(&site.sockets, &self.owners);
         }
-        self.evidence.update(&sites);
-        let fed: Vec<_> = sites.iter().map(|it| self.fed_by(it, &sites)).collect();
-        let mut proxy_addresses = BTreeSet::from(LOOPBACK);
-        for (front, applications) in sites.iter().zip(&fed) {
-            for &(site, position) in applications {
-                let (back, application) = (&sites[site], &sites[site].listeners[position]);
-                proxy_addresses.extend(self.evidence.callers(front, back, application));
-            }
-        }
-        Ok(Inventory {
-            sites,
-            fed,
-            proxy_addresses,
-        })
+        let routes = self.evidence.update(&sites);
+        Ok(Inventory { sites, routes })
     }
 
     fn own_site(&mut self) -> Result<Site> {
@@ -251,39 +139,37 @@ impl Host {
         }
         sites
     }
-
-    fn fed_by(&self, front: &Site, sites: &[Site]) -> Vec<(usize, usize)> {
-        let mut fed = Vec::new();
-        for (site, back) in sites.iter().enumerate().filter(|_| front.has_proxy()) {
-            // Only the host's own loopback has the programs.
-            if front.container.is_none() || front.container != back.container {
-                let listeners = back.listeners.iter().enumerate();
-                let found = listeners.filter(|(_, it)| self.evidence.feeds(front, back, it));
-                fed.extend(found.map(|(position, _)| (site, position)));
-            }
-        }
-        fed
-    }
 }
 
 /// A container that ends while it is read has none.
 fn reachable_sockets(container: &Container) -> Vec<Socket> {
     let mut sockets = sockets::tcp(&container.process()).unwrap_or_default();
-    sockets.retain(|socket| !socket.local.ip().is_loopback());
+    sockets.retain(|it| it.state != State::Listening || !it.local.ip().is_loopback());
     sockets
 }
 
 impl Finder for Host {
-    fn look(&mut self) -> Result<Findings> {
-        let mut findings = self.inventory()?.findings();
-        findings.layer.warnings.extend(self.containers.warning());
+    fn look(&mut self, feedback: &Feedback) -> Result<Discovered> {
+        let inventory = self.inventory()?;
+        let mut layer = inventory.layer(feedback);
+        let used = inventory
+            .ports_in_use()
+            .chain(feedback.used.iter().copied());
+        let used: HashSet<u16> = used.chain(self.used.drain()).collect();
+        let ports = layer.services.iter().map(|(it, _)| it.port);
+        self.used = ports.filter(|it| used.contains(it)).collect();
+        // Only then, since each new order is a new policy.
+        if feedback.is_full || layer.services.len() > MAX_SERVICES {
+            (layer.services).sort_by_key(|(it, _)| !self.used.contains(&it.port));
+        }
+        layer.warnings.extend(self.containers.warning());
         if !kernel::sees_all_processes() {
-            findings.layer.warnings.push(
+            layer.warnings.push(
                 "without CAP_SYS_PTRACE, proxies, containers and the names of servers are not \
                  found: see --auto in the manual"
                     .to_owned(),
             );
         }
-        Ok(findings)
+        Ok(layer)
     }
 }

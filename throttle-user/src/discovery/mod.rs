@@ -4,33 +4,41 @@
 
 mod containers;
 mod host;
+mod inventory;
 mod kubernetes;
 mod listeners;
 mod processes;
 mod programs;
 mod proxies;
+mod site;
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use anyhow::Result;
 
-pub use self::host::{Host, Inventory};
+pub use self::host::Host;
+pub use self::inventory::Inventory;
 pub use self::kubernetes::Pods;
 pub use self::listeners::Listener;
 pub use self::processes::Owners;
+
 use crate::policy::{Discovered, Pool, Service};
 
-/// The result of one look.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Findings {
-    pub layer: Discovered,
-    /// What is left alone on purpose, and why; a line each.
-    pub left_alone: Vec<String>,
+/// What the daemon has seen of the ports that were found.
+#[derive(Default)]
+pub struct Feedback {
+    /// Those that have had traffic.
+    pub used: HashSet<u16>,
+    /// Those at which an overload would not be met.
+    pub unprotected: HashSet<u16>,
+    /// Whether some have found no place among the services.
+    pub is_full: bool,
 }
 
 pub trait Finder: Send {
     /// Cheap enough to call each second.
-    fn look(&mut self) -> Result<Findings>;
+    fn look(&mut self, feedback: &Feedback) -> Result<Discovered>;
 }
 
 /// `service` at each of a server's addresses. They share `pool`, since they share a capacity.

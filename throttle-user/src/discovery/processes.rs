@@ -1,8 +1,10 @@
 //! Which process holds a socket.
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+
+use procfs::ProcessCGroup;
+use procfs::process::{FDTarget, Process};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
@@ -22,6 +24,15 @@ pub struct Owners(HashMap<u64, Option<Owner>>);
 impl Owners {
     /// Looks for those of `inodes` that are new, and forgets all others.
     pub fn update(&mut self, inodes: impl IntoIterator<Item = u64>) {
+        self.update_among(inodes, |_| true);
+    }
+
+    /// The same, but reads the descriptors only of the programs that are wanted.
+    pub fn update_among(
+        &mut self,
+        inodes: impl IntoIterator<Item = u64>,
+        is_wanted: fn(&str) -> bool,
+    ) {
         let mut unknown: HashSet<u64> = inodes.into_iter().collect();
         self.0.retain(|inode, _| unknown.remove(inode));
         if unknown.is_empty() {
@@ -29,17 +40,16 @@ impl Owners {
         }
         // Newest first: a new socket is seldom an old process's, and systemd keeps a copy of the
         // sockets that it hands to a service.
-        for pid in pids().into_iter().rev() {
-            let held: Vec<u64> = socket_inodes(pid)
-                .filter(|it| unknown.contains(it))
+        for process in pids().into_iter().rev().filter_map(open) {
+            let Some(program) = program(&process).filter(|it| is_wanted(it)) else {
+                continue;
+            };
+            let held: Vec<u64> = socket_inodes(&process)
+                .filter(|it| unknown.remove(it))
                 .collect();
-            if !held.is_empty()
-                && let Some(owner) = Owner::of(pid)
-            {
-                for inode in held {
-                    unknown.remove(&inode);
-                    self.0.insert(inode, Some(owner.clone()));
-                }
+            if !held.is_empty() {
+                let owner = Owner::of(&process, program);
+                (self.0).extend(held.into_iter().map(|inode| (inode, Some(owner.clone()))));
                 if unknown.is_empty() {
                     break;
                 }
@@ -55,18 +65,14 @@ impl Owners {
 }
 
 impl Owner {
-    fn of(pid: u32) -> Option<Self> {
-        let title = fs::read(directory(pid).join("comm")).ok()?;
-        // Servers retitle themselves, as in "gunicorn: worker".
-        let title = String::from_utf8_lossy(&title);
-        let program = title.split([':', ' ', '\n']).next()?.to_owned();
+    fn of(process: &Process, program: String) -> Self {
         // A unit that also runs us, such as a terminal's or sshd's, says nothing about the server.
-        let ours = unit(Path::new("/proc/self"));
-        Some(Self {
+        let ours = Process::myself().ok().and_then(|it| unit(&it));
+        Self {
             program,
-            unit: unit(&directory(pid)).filter(|unit| ours.as_ref() != Some(unit)),
-            is_self: pid == std::process::id(),
-        })
+            unit: unit(process).filter(|unit| ours.as_ref() != Some(unit)),
+            is_self: process.pid as u32 == std::process::id(),
+        }
     }
 }
 
@@ -76,29 +82,49 @@ pub fn directory(pid: u32) -> PathBuf {
 
 /// In rising order.
 pub fn pids() -> Vec<u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.collect()
+    let processes = procfs::process::all_processes().into_iter().flatten();
+    processes.flatten().map(|it| it.pid as u32).collect()
 }
 
-pub fn cgroups(process: &Path) -> String {
-    fs::read_to_string(process.join("cgroup")).unwrap_or_default()
+pub fn is_in_pod(pid: u32) -> bool {
+    open(pid).is_some_and(|it| cgroups(&it).any(|path| path.contains("kubepods")))
 }
 
-fn unit(process: &Path) -> Option<String> {
-    unit_in(&cgroups(process)).map(str::to_owned)
+fn open(pid: u32) -> Option<Process> {
+    Process::new(pid as i32).ok()
 }
 
-fn unit_in(cgroups: &str) -> Option<&str> {
-    (cgroups.lines()).find_map(|line| line.rsplit('/').next()?.strip_suffix(".service"))
+/// Servers retitle themselves, as in "gunicorn: worker".
+fn program(process: &Process) -> Option<String> {
+    Some(
+        process
+            .stat()
+            .ok()?
+            .comm
+            .split([':', ' '])
+            .next()?
+            .to_owned(),
+    )
 }
 
-fn socket_inodes(pid: u32) -> impl Iterator<Item = u64> {
-    let descriptors = fs::read_dir(directory(pid).join("fd")).into_iter();
-    descriptors.flatten().filter_map(|entry| {
-        let target = fs::read_link(entry.ok()?.path()).ok()?;
-        let inode = target.to_str()?.strip_prefix("socket:[")?;
-        inode.strip_suffix(']')?.parse().ok()
+fn cgroups(process: &Process) -> impl Iterator<Item = String> {
+    let cgroups = process.cgroups().into_iter().flatten();
+    cgroups.map(|it: ProcessCGroup| it.pathname)
+}
+
+fn unit(process: &Process) -> Option<String> {
+    cgroups(process).find_map(|path| unit_at(&path).map(str::to_owned))
+}
+
+fn unit_at(cgroup: &str) -> Option<&str> {
+    cgroup.rsplit('/').next()?.strip_suffix(".service")
+}
+
+fn socket_inodes(process: &Process) -> impl Iterator<Item = u64> {
+    let descriptors = process.fd().into_iter().flatten().flatten();
+    descriptors.filter_map(|it| match it.target {
+        FDTarget::Socket(inode) => Some(inode),
+        _ => None,
     })
 }
 
@@ -108,10 +134,14 @@ mod tests {
 
     #[test]
     fn only_a_process_directly_in_a_service_has_a_unit() {
-        assert_eq!(unit_in("0::/system.slice/shop.service\n"), Some("shop"));
-        let hybrid = "2:cpu:/\n1:name=systemd:/system.slice/system-db.slice/db@15.service\n0::/\n";
-        assert_eq!(unit_in(hybrid), Some("db@15"));
-        let terminal = "0::/user.slice/user@1000.service/app.slice/vte-1.scope\n";
-        assert_eq!(unit_in(terminal), None);
+        assert_eq!(unit_at("/system.slice/shop.service"), Some("shop"));
+        assert_eq!(
+            unit_at("/system.slice/system-db.slice/db@15.service"),
+            Some("db@15")
+        );
+        assert_eq!(
+            unit_at("/user.slice/user@1000.service/app.slice/vte-1.scope"),
+            None
+        );
     }
 }

@@ -41,6 +41,7 @@ use self::identity::Identity;
 use self::interfaces::Interfaces;
 pub use self::interfaces::{Interface, Mode, News, unknown_interface};
 pub use self::namespace::Namespace;
+pub use self::netlink::default_devices;
 use self::pins::{Pins, Place};
 pub use self::programs::Program;
 use self::programs::Programs;

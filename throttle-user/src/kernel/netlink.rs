@@ -5,6 +5,7 @@ use std::{panic, thread};
 use anyhow::Result;
 use futures_util::TryStreamExt;
 use rtnetlink::Handle;
+use rtnetlink::packet_route::route::{RouteAttribute, RouteMessage};
 use rtnetlink::packet_route::tc::{TcAttribute, TcMessage};
 
 /// Blocks until `question` is answered. It has a thread of its own, so the caller may be async.
@@ -21,6 +22,30 @@ pub(super) fn ask<T: Send>(question: impl AsyncFnOnce(Handle) -> Result<T> + Sen
     };
     thread::scope(|scope| scope.spawn(converse).join())
         .unwrap_or_else(|cause| panic::resume_unwind(cause))
+}
+
+/// The indexes of the devices that have a default route, in either family.
+pub fn default_devices() -> Result<Vec<u32>> {
+    let any_family = RouteMessage::default();
+    let routes: Vec<RouteMessage> = ask(async |netlink| {
+        Ok(netlink
+            .route()
+            .get(any_family)
+            .execute()
+            .try_collect()
+            .await?)
+    })?;
+    let defaults = routes
+        .into_iter()
+        .filter(|it| it.header.destination_prefix_length == 0);
+    let devices = defaults
+        .flat_map(|it| it.attributes)
+        .flat_map(|attribute| match attribute {
+            RouteAttribute::Oif(device) => vec![device],
+            RouteAttribute::MultiPath(hops) => hops.iter().map(|it| it.interface_index).collect(),
+            _ => Vec::new(),
+        });
+    Ok(devices.collect())
 }
 
 /// Whether the device has the old `ingress` qdisc where `clsact` would go.

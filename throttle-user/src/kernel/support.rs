@@ -1,10 +1,9 @@
 //! What the host must offer, and plain words for what it lacks.
 
-use std::fs;
-
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use aya::programs::ProgramError;
 use aya::util::KernelVersion;
+use procfs::process::Process;
 
 /// The oldest kernel that the tests run on.
 pub const MINIMUM_LINUX: &str = "6.1";
@@ -42,10 +41,8 @@ pub fn sees_all_processes() -> bool {
 }
 
 fn effective_capabilities() -> Result<u64> {
-    let status =
-        fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
-    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
-    Ok(u64::from_str_radix(effective.unwrap_or("0").trim(), 16)?)
+    let status = Process::myself().and_then(|it| it.status());
+    Ok(status.context("cannot read /proc/self/status")?.capeff)
 }
 
 fn missing_capabilities(mut effective: u64) -> Vec<&'static str> {

@@ -6,14 +6,15 @@ use ipnet::IpNet;
 use super::draft::{Draft, ServiceDraft};
 use super::error::quoted;
 use super::limits::{MAX_PROXIES, MAX_ROUTES, MAX_SERVICES};
-use super::{Direction, FoundInterface, Policy, Pool, Service, Transport};
+use super::{Direction, FoundInterface, LeftAlone, Policy, Pool, Service, Transport, Why};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Discovered {
     pub interfaces: Vec<FoundInterface>,
     pub passthrough_proxies: Vec<IpNet>,
-    /// Each is valid by itself. Those whose pools are `shared` and have one name share it.
+    /// The first have places if there are too many. Each is valid by itself. Those whose pools are `shared` and have one name share it.
     pub services: Vec<(Service, Pool)>,
+    pub left_alone: Vec<LeftAlone>,
     pub warnings: Vec<String>,
 }
 
@@ -22,8 +23,18 @@ impl Discovered {
         let policy = &mut draft.policy;
         policy.found_interfaces.clone_from(&self.interfaces);
         policy.discovery_warnings.clone_from(&self.warnings);
+        policy.left_alone.clone_from(&self.left_alone);
         self.add_proxies(policy);
         self.add_services(draft);
+        // The config may name a port that would have been left alone.
+        let named = || {
+            draft
+                .services
+                .iter()
+                .map(|it| &it.service)
+                .filter(|it| !it.is_found)
+        };
+        (draft.policy.left_alone).retain(|left| named().all(|it| !is_on_port(it, left.port)));
     }
 
     fn add_proxies(&self, policy: &mut Policy) {
@@ -48,7 +59,14 @@ impl Discovered {
             if is_spoken_for(service, pool, draft, configured) {
                 continue;
             }
+            let policy = &mut draft.policy;
+            let left = |why| LeftAlone::new(service.name.clone(), service.port, why);
+            if (policy.management_ports.iter()).any(|port| is_on_port(service, *port)) {
+                policy.left_alone.push(left(Why::Management));
+                continue;
+            }
             if draft.services.len() >= MAX_SERVICES || routes + service.routes.len() > MAX_ROUTES {
+                policy.left_alone.push(left(Why::NoRoom));
                 left_out.push(&service.name);
                 continue;
             }
@@ -102,8 +120,13 @@ fn is_spoken_for(
     } else {
         (&found.name, &draft.policy.pools[..])
     };
-    let is_management = |&port| socket(found) == (Direction::Inbound, Transport::Tcp, port);
-    has_rival
-        || rival_pools.iter().any(|it| it.name == *name)
-        || draft.policy.management_ports.iter().any(is_management)
+    has_rival || rival_pools.iter().any(|it| it.name == *name)
+}
+
+fn is_on_port(service: &Service, port: u16) -> bool {
+    (
+        service.direction,
+        service.protocol.transport(),
+        service.port,
+    ) == (Direction::Inbound, Transport::Tcp, port)
 }

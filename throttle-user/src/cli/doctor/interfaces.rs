@@ -1,9 +1,9 @@
 //! The interfaces, and what else is attached to them.
 
 use std::collections::BTreeSet;
-use std::fs;
 
 use anyhow::Result;
+use nix::net::if_::if_nametoindex;
 
 use super::finding::Finding;
 use super::gate;
@@ -18,20 +18,10 @@ pub fn with_addresses() -> Result<BTreeSet<String>> {
 
 /// Those of `addressed` that have a default route; all, if none has.
 pub fn facing_clients(addressed: &BTreeSet<String>) -> Vec<&str> {
-    let mut routed = BTreeSet::new();
-    // The columns of the device, and of the mask or prefix length.
-    for (table, device, mask) in [("route", 0, 7), ("ipv6_route", 9, 1)] {
-        let listing = fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default();
-        for line in listing.lines() {
-            let columns: Vec<&str> = line.split_whitespace().collect();
-            if columns
-                .get(mask)
-                .is_some_and(|mask| mask.bytes().all(|digit| digit == b'0'))
-            {
-                routed.extend(columns.get(device).and_then(|name| addressed.get(*name)));
-            }
-        }
-    }
+    let devices = kernel::default_devices().unwrap_or_default();
+    let is_routed =
+        |name: &&String| if_nametoindex(name.as_str()).is_ok_and(|it| devices.contains(&it));
+    let mut routed: BTreeSet<_> = addressed.iter().filter(is_routed).collect();
     if routed.is_empty() {
         routed.extend(addressed);
     }

@@ -23,7 +23,7 @@ pub struct Args {
 
 pub fn run(args: &Args, global: &Global) -> Result<()> {
     let addressed = interfaces::with_addresses()?;
-    let inventory = Host::new()?.inventory()?;
+    let inventory = Host::after_watching()?.inventory()?;
     let config = suggestion::config(&interfaces::facing_clients(&addressed), &inventory);
     if args.suggest {
         return output::line(config);

@@ -56,7 +56,7 @@ fn weakest_protection(history: &History, pool: &Pool) -> String {
         .filter(|it| it.pool == pool.name)
         .filter_map(protection);
     let weakest = states.max_by_key(|state| match state {
-        State::Idle => 0,
+        State::Idle | State::Watched => 0,
         State::Protected => 1,
         State::Learning => 2,
         State::Unprotected => 3,

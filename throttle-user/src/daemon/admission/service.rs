@@ -32,6 +32,7 @@ pub struct Service {
     /// Shared with each report, as is `pod`.
     protocol_name: Arc<str>,
     pod: Option<Arc<Pod>>,
+    is_found: bool,
     off_at_level: Option<usize>,
     prober: Option<Prober>,
     seen: Seen,
@@ -61,6 +62,7 @@ impl Service {
             protocol: config.protocol,
             protocol_name: config.protocol.as_str().into(),
             pod: config.pod.clone().map(Arc::new),
+            is_found: config.is_found,
             off_at_level: off_at
                 .and_then(|name| policy.level_index(name))
                 .map(|it| it + 1),
@@ -122,6 +124,7 @@ impl Service {
             pool: Arc::clone(&pool.name),
             port: self.port,
             protocol: Arc::clone(&self.protocol_name),
+            found: self.is_found,
             pod: self.pod.clone(),
             outbound: pool.is_outbound(),
             protection: None,

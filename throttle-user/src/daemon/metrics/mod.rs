@@ -5,6 +5,7 @@ mod series;
 mod sheet;
 mod tenants;
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -27,6 +28,7 @@ use tokio::time::{sleep, timeout};
 use self::classes::Chosen;
 use self::tenants::Ranking;
 use crate::api::Status;
+use crate::api::admission::Report;
 use crate::policy::Policy;
 
 /// The port has no authentication, so these two bound what its clients can take from the daemon.
@@ -118,8 +120,16 @@ async fn scrape(
     let mut busiest = busiest.lock().unwrap_or_else(PoisonError::into_inner);
     let admission = &mut Arc::make_mut(&mut status).admission;
     admission.tenants = busiest.tenants.busiest_first(&admission.tenants, now);
+    omit_unused(admission);
     let classes = busiest.classes.choose(&status.admission.pools, now);
     let text = series::render(&status, &classes).or(Err(StatusCode::INTERNAL_SERVER_ERROR))?;
     let kind = "text/plain; version=0.0.4; charset=utf-8";
     Ok(([(CONTENT_TYPE, kind)], text))
+}
+
+/// Ports come and go by the thousand on some hosts, and each name that was ever scraped stays in Prometheus.
+fn omit_unused(report: &mut Report) {
+    (report.services).retain(|it| !it.found || it.has_had_traffic());
+    let pools: HashSet<_> = report.services.iter().map(|it| &it.pool).collect();
+    report.pools.retain(|it| pools.contains(&it.name));
 }

@@ -10,7 +10,7 @@ use crate::api::Status;
 use crate::api::admission::{Class, Pool, Refusals, Report, Service, Tenant, Unit};
 use crate::api::gate::Traffic;
 use crate::kernel::Mode;
-use crate::policy::{ListFault, Pod};
+use crate::policy::{ListFault, Pod, Why};
 use crate::text::printable;
 
 /// Six series each, on every host of a fleet.
@@ -151,6 +151,15 @@ fn host(sheet: &mut Sheet, status: &Status) {
     let drops = (status.gate.reasons.iter()).map(|(reason, it)| (label("reason", reason), it));
     sheet.counters(&DROP_COUNTERS, &drops.collect::<Vec<_>>());
     list_faults(sheet, &status.list_faults);
+    let left_alone = Why::ALL.iter().map(|&why| {
+        let ports = status.left_alone.iter().filter(|it| it.reason == why);
+        (label("reason", why), ports.count() as f64)
+    });
+    sheet.gauge(
+        "ports_left_alone",
+        "Ports that were found, and are not protected",
+        left_alone,
+    );
 }
 
 fn list_faults(sheet: &mut Sheet, faults: &[ListFault]) {

@@ -33,6 +33,7 @@ pub struct Facts<'a> {
 
 enum Finding {
     Unprotected(Gap),
+    Watched(Gap),
     Remark(Gap),
 }
 
@@ -57,16 +58,19 @@ pub fn assess(facts: &Facts<'_>) -> Protection {
         (uncovered.whole > 0.0).then(|| ((1.0 - uncovered.fraction()) * 100.0).round() / 100.0);
     let mut remark = None;
     for finding in CHECKS.iter().filter_map(|check| check(facts)) {
-        match finding {
-            Finding::Remark(gap) => remark = remark.or(Some(gap)),
-            Finding::Unprotected(gap) => {
-                return Protection {
-                    state: State::Unprotected,
-                    gap: Some(gap),
-                    covered_share,
-                };
+        let (state, gap) = match finding {
+            Finding::Remark(gap) => {
+                remark = remark.or(Some(gap));
+                continue;
             }
-        }
+            Finding::Watched(gap) => (State::Watched, gap),
+            Finding::Unprotected(gap) => (State::Unprotected, gap),
+        };
+        return Protection {
+            state,
+            gap: Some(gap),
+            covered_share,
+        };
     }
     let state = if facts.evidence.is_idle() {
         State::Idle
@@ -159,11 +163,16 @@ fn wrong_protocol(facts: &Facts<'_>) -> Option<Finding> {
         return None;
     }
     if evidence.is(Protocol::Auto) {
-        return Some(unprotected(
+        let finding = if facts.service.found {
+            Finding::Watched
+        } else {
+            Finding::Unprotected
+        };
+        return Some(finding(gap(
             Reason::UnrecognisedProtocol,
             "its protocol is not recognised, so it is only watched",
             "set protocol = \"tcp\" if its clients wait for each answer, as a database's do, \"tls\" for HTTPS, or else \"opaque\"",
-        ));
+        )));
     }
     let is_sure = evidence.foreign.part >= MORE_THAN_CHANCE || !evidence.is_idle();
     is_sure.then(|| {

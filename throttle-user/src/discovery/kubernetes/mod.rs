@@ -10,7 +10,7 @@ use tokio::sync::watch::Receiver;
 use self::annotations::Protection;
 use self::watch::View;
 use super::containers::Containers;
-use super::{Finder, Findings};
+use super::{Feedback, Finder};
 use crate::kernel::TopologyWatch;
 use crate::policy::Discovered;
 
@@ -56,20 +56,20 @@ impl Pods {
 }
 
 impl Finder for Pods {
-    fn look(&mut self) -> Result<Findings> {
+    fn look(&mut self, _: &Feedback) -> Result<Discovered> {
         let has_changed = self.watch.refresh()? | self.view.has_changed()?;
         // A copy, so that the watch never waits for a look.
         let view = self.view.borrow_and_update().clone();
         (self.containers).refresh(self.watch.topology(), has_changed)?;
-        let mut findings = Findings::default();
+        let mut layer = Discovered::default();
         for (name, pod) in &view.pods {
-            self.add(name, pod, &mut findings.layer);
+            self.add(name, pod, &mut layer);
         }
         let failure = view
             .failure
             .map(|it| format!("new pods are not protected: {it}"));
-        findings.layer.warnings.extend(failure);
-        findings.layer.warnings.extend(self.containers.warning());
-        Ok(findings)
+        layer.warnings.extend(failure);
+        layer.warnings.extend(self.containers.warning());
+        Ok(layer)
     }
 }

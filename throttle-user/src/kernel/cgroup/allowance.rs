@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{Pid, SysconfVar, sysconf};
+use procfs::process::Process;
 
 use super::Cgroup;
 
@@ -45,8 +46,12 @@ impl Cgroup {
 
     /// A sandbox may hide the thread. systemd and container runtimes use one path in both versions.
     fn version_1_dir(&self, thread: Option<u32>) -> PathBuf {
-        let listed = thread.and_then(|id| fs::read_to_string(format!("/proc/{id}/cgroup")).ok());
-        let own = listed.as_deref().and_then(version_1_path).map(Path::new);
+        let cgroups = thread.and_then(|id| Process::new(id as i32).ok()?.cgroups().ok());
+        let own =
+            (cgroups.into_iter().flatten()).find(|it| it.controllers.iter().any(|it| it == "cpu"));
+        let own = own
+            .as_ref()
+            .map(|it| Path::new(it.pathname.trim_start_matches('/')));
         let same = self.dir.strip_prefix(&self.mount).ok();
         Path::new(VERSION_1_MOUNT).join(own.or(same).unwrap_or(Path::new("")))
     }
@@ -96,13 +101,6 @@ fn share(quota: &str, period: &str) -> Option<f64> {
 }
 
 /// From a process's list of its cgroups.
-fn version_1_path(listed: &str) -> Option<&str> {
-    listed.lines().find_map(|line| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-        controllers.split(',').any(|it| it == "cpu").then_some(path)
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -124,10 +122,7 @@ mod tests {
     }
 
     #[test]
-    fn version_1_names_the_controller_among_others() {
-        let listed = "5:cpuset:/a\n4:cpu,cpuacct:/system.slice/app.service\n0::/b\n";
-        assert_eq!(version_1_path(listed), Some("system.slice/app.service"));
-        assert_eq!(version_1_path("0::/b\n"), None);
+    fn version_1_says_that_there_is_no_quota_with_minus_one() {
         assert_eq!(share("-1\n", "100000\n"), None);
     }
 

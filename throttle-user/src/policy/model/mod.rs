@@ -1,6 +1,7 @@
 //! What a config means: plain data, with defaults filled in and every reference checked.
 
 mod host;
+mod left_alone;
 mod lists;
 mod service;
 mod source;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 
 pub use host::{Fleet, FoundInterface, Hook, HookAction, HookEvent, Metrics};
+pub use left_alone::{LeftAlone, Why};
 pub use lists::{ListFault, ListFiles, Listing, Lists, Spared, Verdict};
 pub use service::{
     Algorithm, Direction, Level, Limit, Matching, Pod, Pool, Probe, Protocol, Queue, Route, Service,
@@ -81,6 +83,7 @@ pub struct Policy {
     /// Warnings about how values were written, by their place.
     pub doubts: BTreeMap<String, String>,
     pub discovery_warnings: Vec<String>,
+    pub left_alone: Vec<LeftAlone>,
 }
 
 impl Default for Policy {
@@ -113,6 +116,7 @@ impl Default for Policy {
             fleet: None,
             doubts: BTreeMap::new(),
             discovery_warnings: Vec::new(),
+            left_alone: Vec::new(),
         }
     }
 }

@@ -133,7 +133,9 @@ pub struct Service {
     pub cors: bool,
     /// Whether TLS and plain TCP are refused as they connect, which also fails a TCP health check.
     pub reset_syns: bool,
-    /// Only discovery sets these: whether its program is a web server, if that is known, and its pod.
+    /// Only discovery sets these: that `--auto` found it, whether its program is a web server, if that is
+    /// known, and its pod.
+    pub is_found: bool,
     pub is_web_server: Option<bool>,
     pub pod: Option<Pod>,
 }
@@ -177,6 +179,7 @@ impl Default for Service {
             strict: None,
             cors: true,
             reset_syns: true,
+            is_found: false,
             is_web_server: None,
             pod: None,
         }

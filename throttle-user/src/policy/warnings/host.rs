@@ -1,13 +1,14 @@
 //! The host's own networks, and the operator's blocks that cut it off from them.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
+use procfs::FromRead;
+use procfs::net::RouteEntries;
 
 use super::first_few;
 use crate::policy::{Lists, Policy};
@@ -115,12 +116,11 @@ fn ip(socket: Option<SockaddrStorage>) -> Option<IpAddr> {
 
 /// Each with its interface. Those of IPv6 are on the link-local network.
 fn ipv4_routers() -> Vec<(String, IpAddr)> {
-    let table = fs::read_to_string("/proc/thread-self/net/route").unwrap_or_default();
-    let router = |row: &str| {
-        let mut columns = row.split_whitespace();
-        let (interface, gateway) = (columns.next()?, columns.nth(1)?);
-        let address = Ipv4Addr::from(u32::from_str_radix(gateway, 16).ok()?.to_ne_bytes());
-        (!address.is_unspecified()).then(|| (interface.to_owned(), address.into()))
-    };
-    table.lines().filter_map(router).collect()
+    let routes = RouteEntries::from_file("/proc/thread-self/net/route")
+        .into_iter()
+        .flat_map(|it| it.0);
+    let through_router = routes.filter(|it| !it.gateway.is_unspecified());
+    through_router
+        .map(|it| (it.iface, it.gateway.into()))
+        .collect()
 }

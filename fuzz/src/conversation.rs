@@ -4,8 +4,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use throttle_common::admission::layout::rules::{protocol, strictness};
+use throttle_common::admission::layout::rules::strictness;
 use throttle_common::admission::memory::in_memory::InMemory;
+use throttle_common::admission::protocol::Declared;
 use throttle_common::admission::slots;
 use throttle_common::packet::tcp_flags::{ACK, FIN, PSH, RST};
 
@@ -77,7 +78,7 @@ pub fn run(script: &[u8]) -> Ending {
     let mut script = script.iter().map(|byte| usize::from(*byte));
     let mut next = || script.next();
     let options = next().unwrap_or_default();
-    let mut kernel = InMemory::serving(PORT, protocol::HTTP);
+    let mut kernel = InMemory::serving(PORT, Declared::Http);
     if options & 1 != 0 {
         kernel.add_tenant(b"x-api-key", b"gold", GOLD);
     }

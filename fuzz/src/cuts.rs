@@ -2,6 +2,7 @@
 
 use throttle_common::admission::layout::rules::{Origin, proxy};
 use throttle_common::admission::memory::in_memory::InMemory;
+use throttle_common::admission::protocol::Declared;
 use throttle_common::packet::tcp_flags::{ACK, PSH, RST};
 
 use crate::wire::{CLIENT, Fate, PORT, Wire};
@@ -11,7 +12,7 @@ const TENANT: u16 = 1;
 /// The first byte of `input` is the size of a segment; the client sends what is before the first
 /// `0xff`, and the server the rest. Panics if a byte changes or a slot is left over. Returns how
 /// many requests were billed to nobody and to a tenant, when they came whole and in segments.
-pub fn send_whole_and_cut(declared: u8, input: &[u8]) -> [[u64; 2]; 2] {
+pub fn send_whole_and_cut(declared: Declared, input: &[u8]) -> [[u64; 2]; 2] {
     let Some((size, rest)) = input.split_first() else {
         return Default::default();
     };
@@ -40,7 +41,7 @@ pub fn send_whole_and_cut(declared: u8, input: &[u8]) -> [[u64; 2]; 2] {
 }
 
 /// The bits of `choice` pick how headers are read.
-pub(crate) fn behind_proxy(declared: u8, choice: usize) -> InMemory {
+pub(crate) fn behind_proxy(declared: Declared, choice: usize) -> InMemory {
     let mut kernel = InMemory::serving(PORT, declared);
     kernel.add_tenant(b"x-api-key", b"gold", TENANT);
     kernel.rules.uses_forwarded = (choice & 1) as u8;

@@ -1,6 +1,6 @@
 //! Any bytes as the frames of an HTTP/2 connection, or as its header blocks.
 
-use throttle_common::admission::layout::rules::protocol;
+use throttle_common::admission::protocol::Declared;
 use throttle_common::admission::protocol::Side;
 use throttle_common::admission::protocol::http2::{flag, kind};
 use throttle_common::packet::tcp_flags::{ACK, PSH, RST};
@@ -47,7 +47,7 @@ fn send(size: u8, requests: &[u8], responses: &[u8]) -> [(u64, Vec<u8>); 2] {
         [&greeting[..], responses].concat(),
     ];
     [MAX_SEGMENT_BYTES, usize::from(size) + 1].map(|size| {
-        let kernel = behind_proxy(protocol::HTTP2, requests.len());
+        let kernel = behind_proxy(Declared::Http2, requests.len());
         let (mut wire, mut sent) = (Wire::connect(&kernel, 1), [0, 0]);
         for (side, stream) in [Side::Client, Side::Server].into_iter().zip(&streams) {
             for bytes in stream.chunks(size) {

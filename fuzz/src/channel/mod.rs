@@ -7,8 +7,9 @@ mod peer;
 
 use std::ops::Range;
 
-use throttle_common::admission::layout::rules::{protocol, strictness};
+use throttle_common::admission::layout::rules::strictness;
 use throttle_common::admission::memory::in_memory::InMemory;
+use throttle_common::admission::protocol::Declared;
 use throttle_common::admission::protocol::Side;
 use throttle_common::admission::slots::Lease;
 use throttle_common::packet::tcp_flags::{ACK, PSH, RST};
@@ -46,7 +47,7 @@ pub struct Channel<'a> {
     pipes: [Pipe; 2],
 }
 
-pub fn kernel(declared: u8) -> InMemory {
+pub fn kernel(declared: Declared) -> InMemory {
     let mut kernel = InMemory::serving(PORT, declared);
     kernel.add_tenant(b"authorization", b"gold", GOLD);
     kernel
@@ -58,7 +59,7 @@ pub fn run(script: &[u8]) -> Vec<Call> {
     let mut script = script.iter().map(|byte| usize::from(*byte));
     let mut next = || script.next();
     let (options, rules) = (next().unwrap_or_default(), next().unwrap_or_default());
-    let mut kernel = kernel([protocol::HTTP2, protocol::AUTO][rules & 1]);
+    let mut kernel = kernel([Declared::Http2, Declared::Auto][rules & 1]);
     kernel.rules.unrouted.strictness = (rules >> 1 & 1) as u8 * strictness::ALWAYS;
     kernel.set_limit(1);
     let mut channel = Channel::new(&kernel, options);

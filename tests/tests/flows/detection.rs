@@ -1,5 +1,6 @@
 //! `protocol = "auto"`: what a connection speaks is told from its first bytes.
 
+use throttle::policy::Protocol;
 use throttle_tests::CLIENT4;
 use throttle_tests::packet::SYN;
 
@@ -81,7 +82,13 @@ fn tls_is_timed_and_then_refused_as_it_connects() {
     connection.send([b"PROXY UNKNOWN\r\n", &CLIENT_HELLO[..]].concat());
     connection.reply(SERVER_HELLO);
     connection.send(DATA);
-    assert_eq!((rig.in_flight(), rig.service().spoken.tls.load()), (1, 1));
+    assert_eq!(
+        (
+            rig.in_flight(),
+            rig.service().spoken.of(Protocol::Tls).load()
+        ),
+        (1, 1)
+    );
     rig.set_limit(1);
     assert!(rig.unopened(CLIENT4).client_says(SYN, b"").answer().tcp.rst);
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 
 use throttle_common::admission::layout::records::outcome;
-use throttle_common::admission::layout::rules::protocol;
 use throttle_common::admission::memory::in_memory::InMemory;
+use throttle_common::admission::protocol::Declared;
 use throttle_common::admission::protocol::Side;
 use throttle_common::admission::slots::Ledger;
 use throttle_fuzz::channel::{self, Channel, GOLD, Loss};
@@ -72,7 +72,7 @@ fn any_bytes_pass_as_frames_and_as_header_blocks() {
 fn a_call_of_any_size_is_refused_in_its_own_protocol_but_never_a_health_check() {
     // Each of the peers that have a setting to spare, with each way to encode.
     for options in (0..32).filter(|it| it & 3 != 3) {
-        let kernel = channel::kernel(protocol::AUTO);
+        let kernel = channel::kernel(Declared::Auto);
         let mut channel = full(&kernel, options);
         assert_eq!(call(&mut channel, HEALTH_CHECK), None);
         assert_eq!(call(&mut channel, PLAIN).as_deref(), Some("503"));
@@ -87,7 +87,7 @@ fn a_call_of_any_size_is_refused_in_its_own_protocol_but_never_a_health_check() 
 
 #[test]
 fn hundreds_of_calls_in_one_segment_are_refused_until_no_edit_has_room() {
-    let kernel = channel::kernel(protocol::HTTP2);
+    let kernel = channel::kernel(Declared::Http2);
     let mut channel = full(&kernel, 4);
     for _ in 0..300 {
         channel.ends.call(GRPC);
@@ -106,7 +106,7 @@ fn hundreds_of_calls_in_one_segment_are_refused_until_no_edit_has_room() {
 
 #[test]
 fn calls_beyond_a_gap_are_admitted_and_the_next_is_refused_again() {
-    let kernel = channel::kernel(protocol::HTTP2);
+    let kernel = channel::kernel(Declared::Http2);
     let mut channel = full(&kernel, 8);
     for loss in [Loss::BeforeHook, Loss::None, Loss::None] {
         channel.ends.call(GRPC);
@@ -126,7 +126,7 @@ fn calls_beyond_a_gap_are_admitted_and_the_next_is_refused_again() {
 
 #[test]
 fn after_two_gaps_calls_are_refused_again_once_the_server_confirms_the_guess() {
-    let kernel = channel::kernel(protocol::HTTP2);
+    let kernel = channel::kernel(Declared::Http2);
     let mut channel = full(&kernel, 8);
     for loss in [Loss::BeforeHook, Loss::None].repeat(2) {
         channel.ends.call(GRPC);
@@ -142,7 +142,7 @@ fn after_two_gaps_calls_are_refused_again_once_the_server_confirms_the_guess() {
 
 #[test]
 fn a_failure_and_a_late_cancel_reach_the_controller() {
-    let kernel = channel::kernel(protocol::HTTP2);
+    let kernel = channel::kernel(Declared::Http2);
     let mut channel = Channel::new(&kernel, 4);
     // The second of each is a reference to the server's dynamic table.
     for status in ["0", "14", "8", "4", "5"].repeat(2) {
@@ -168,7 +168,7 @@ fn a_failure_and_a_late_cancel_reach_the_controller() {
 
 #[test]
 fn the_path_of_a_method_is_its_class() {
-    let kernel = channel::kernel(protocol::HTTP2);
+    let kernel = channel::kernel(Declared::Http2);
     let _channel = full(&kernel, 4);
     let class = kernel
         .class(kernel.leases()[0].ticket.class().into())
@@ -179,7 +179,7 @@ fn the_path_of_a_method_is_its_class() {
 
 #[test]
 fn before_a_detach_a_refusal_is_finished_and_no_other_begun() {
-    let kernel = channel::kernel(protocol::HTTP2);
+    let kernel = channel::kernel(Declared::Http2);
     let mut channel = full(&kernel, 0);
     assert_eq!(kernel.editing.latest_ns.load(), 0);
     channel.ends.call(GRPC);
@@ -192,7 +192,7 @@ fn before_a_detach_a_refusal_is_finished_and_no_other_begun() {
 
 #[test]
 fn a_dry_run_and_a_service_declared_http_change_no_byte() {
-    for (declared, dry_run, timed) in [(protocol::HTTP2, 1, 3), (protocol::HTTP, 0, 0)] {
+    for (declared, dry_run, timed) in [(Declared::Http2, 1, 3), (Declared::Http, 0, 0)] {
         let mut kernel = channel::kernel(declared);
         kernel.host.dry_run = dry_run;
         let mut channel = full(&kernel, 0);

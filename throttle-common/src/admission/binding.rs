@@ -2,8 +2,9 @@
 
 use super::flow::Flow;
 use super::layout::records::NO_SERVICE;
-use super::layout::rules::{Origin, OriginKey, ServiceKey, proxy};
+use super::layout::rules::{Origin, OriginKey, ServiceKey, ServiceRules, proxy};
 use super::memory::{Kernel, Maps, Route};
+use super::protocol::Declared;
 use super::segment::{Moment, Segment};
 use crate::address::Address;
 
@@ -63,7 +64,7 @@ pub fn begin(maps: &impl Maps, segment: &Segment, flow: &mut Flow, is_late: bool
     (binding.generation, binding.service) = (segment.at.generation, service);
     binding.client = segment.key.client;
     if let Some(rules) = maps.service_rules(half, service) {
-        flow.conversation.start(rules.protocol, is_late);
+        flow.conversation.start(rules.declared(), is_late);
         binding.origin = origin(maps, half, &segment.key.client);
         binding.is_proxied = binding.origin.proxy != proxy::NONE;
         (flow.account.tenant, flow.account.class) = (binding.origin.tenant, rules.unrouted);
@@ -84,7 +85,8 @@ pub fn renew(maps: &impl Maps, segment: &Segment, flow: &mut Flow) -> bool {
     }
     look_up_client(maps, half, flow);
 
-    let declared = (maps.service_rules(half, service)).map_or(0, |rules| rules.protocol);
+    let declared =
+        (maps.service_rules(half, service)).map_or(Declared::Opaque, ServiceRules::declared);
     let has_changed = declared != flow.conversation.declared;
     if has_changed {
         flow.conversation.start(declared, true);

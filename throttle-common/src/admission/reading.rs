@@ -20,15 +20,25 @@ struct Payload<'a, K> {
 }
 
 /// Reads the next batch, and leaves its events in the scan.
-#[inline(never)]
+#[inline(always)]
 pub fn read(kernel: &impl Kernel, segment: &Segment, flow: &Flow, scan: &mut Scan) -> Option<()> {
+    take_steps(kernel, segment, flow, scan)?;
+    end_batch(kernel, segment, flow, scan)
+}
+
+#[inline(never)]
+fn take_steps(kernel: &impl Kernel, segment: &Segment, flow: &Flow, scan: &mut Scan) -> Option<()> {
     let payload = Payload::new(kernel, segment, flow)?;
     let believes_forwarded = flow.binding.origin.proxy == proxy::SETS_HEADERS;
     scan.begin_batch(segment.has(PSH), believes_forwarded);
-    let limit = scan.remaining();
-    let mut steps = (scan, payload);
-    kernel.repeat(limit, &mut steps);
-    steps.0.end_batch(&steps.1);
+    kernel.repeat(scan.remaining(), &mut (scan, payload));
+    Some(())
+}
+
+/// A frame of its own, so that its stack does not add to that of the steps.
+#[inline(never)]
+fn end_batch(kernel: &impl Kernel, segment: &Segment, flow: &Flow, scan: &mut Scan) -> Option<()> {
+    scan.end_batch(&Payload::new(kernel, segment, flow)?);
     Some(())
 }
 

@@ -10,6 +10,7 @@ pub mod known;
 pub mod listing;
 mod maps;
 pub mod pace;
+mod prefix_match;
 pub mod ranges;
 mod rules;
 pub mod talkers;

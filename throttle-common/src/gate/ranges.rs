@@ -8,7 +8,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::Maps;
-use super::listing::Match;
+use super::prefix_match::Match;
 use crate::address::Address;
 
 /// A new list is built beside the one in force.

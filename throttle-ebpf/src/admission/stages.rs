@@ -35,7 +35,8 @@ macro_rules! export {
 export!(admission_refuses = refuses(request: Request) or 0);
 export!(admission_admit = admit(request: Request) or 0);
 export!(http2_read = read_frames(scratch: Scratch, flow: Flow, channel: Channel) or DONE);
-export!(http2_judge = judge_call(scratch: Scratch, flow: Flow) or DONE);
+export!(http2_describe = describe_call(scratch: Scratch, flow: Flow) or 0);
+export!(http2_divert = divert_call(scratch: Scratch, channel: Channel) or 0);
 export!(http2_advance = advance_call(scratch: Scratch, flow: Flow, channel: Channel) or DONE);
 export!(http2_cancel = cancel_calls(flow: Flow) or 0);
 
@@ -62,8 +63,13 @@ impl Stages for Run {
     }
 
     #[inline(always)]
-    fn judge_call(&self, scratch: &mut Scratch, flow: &mut Flow) -> u32 {
-        http2_judge(scratch, flow)
+    fn describe_call(&self, scratch: &mut Scratch, flow: &mut Flow) -> bool {
+        http2_describe(scratch, flow) != 0
+    }
+
+    #[inline(always)]
+    fn divert_call(&self, scratch: &mut Scratch, channel: &mut Channel) {
+        http2_divert(scratch, channel);
     }
 
     #[inline(always)]

@@ -8,6 +8,7 @@ use std::{fmt, net::IpAddr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::protection::Protection;
+use super::spoken::Spoken;
 use crate::control;
 use crate::policy::Pod;
 
@@ -350,9 +351,8 @@ pub struct Connections {
     /// Those that did not speak the service's protocol, and were left alone.
     pub foreign: u64,
     /// By what their first bytes showed, whatever the service's protocol is.
-    pub http: u64,
-    pub http2: u64,
-    pub tls: u64,
+    #[serde(flatten)]
+    pub spoken: Spoken,
     pub unknown: u64,
     /// Those of `tls` that carry HTTP/2. They are `foreign` too.
     pub http2_in_tls: u64,

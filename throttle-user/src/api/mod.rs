@@ -21,6 +21,7 @@ pub mod gate;
 pub mod incident;
 pub mod protection;
 mod senders;
+pub mod spoken;
 mod status;
 pub mod usage;
 

@@ -13,11 +13,36 @@ use super::device::{self, Device};
 use super::filter::Filter;
 use super::link::{Link, Point};
 use super::namespace::Namespace;
-use super::pins::Place;
 use super::programs::Programs;
 
 pub(super) const LAST_FILTER_PRIORITY: u16 = 11;
 const NAMESPACE: &str = "namespace";
+
+/// A device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Place {
+    /// `None` is the daemon's own.
+    pub namespace: Option<u64>,
+    pub ifindex: u32,
+}
+
+impl Place {
+    pub fn dir_name(self) -> String {
+        match self.namespace {
+            Some(namespace) => format!("{namespace}-{}", self.ifindex),
+            None => self.ifindex.to_string(),
+        }
+    }
+
+    pub fn from_dir_name(name: &str) -> Option<Self> {
+        let (namespace, ifindex) = match name.split_once('-') {
+            Some((namespace, ifindex)) => (Some(namespace.parse().ok()?), ifindex),
+            None => (None, name),
+        };
+        let ifindex = ifindex.parse().ok()?;
+        Some(Self { namespace, ifindex })
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Hook {

@@ -15,35 +15,9 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
 use super::admission::Editing;
-use super::hook::Hooks;
+use super::hook::{Hooks, Place};
 
 const MOUNTED_BY_US: &str = "mounted";
-
-/// A device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Place {
-    /// `None` is the daemon's own.
-    pub namespace: Option<u64>,
-    pub ifindex: u32,
-}
-
-impl Place {
-    fn dir_name(self) -> String {
-        match self.namespace {
-            Some(namespace) => format!("{namespace}-{}", self.ifindex),
-            None => self.ifindex.to_string(),
-        }
-    }
-
-    fn from_dir_name(name: &str) -> Option<Self> {
-        let (namespace, ifindex) = match name.split_once('-') {
-            Some((namespace, ifindex)) => (Some(namespace.parse().ok()?), ifindex),
-            None => (None, name),
-        };
-        let ifindex = ifindex.parse().ok()?;
-        Some(Self { namespace, ifindex })
-    }
-}
 
 pub(super) struct Pins {
     root: PathBuf,

@@ -43,6 +43,15 @@ pub struct Occupant {
     pub priority: Option<u16>,
 }
 
+impl Occupant {
+    pub fn label(&self) -> String {
+        match &self.name {
+            Some(name) if !name.is_empty() => format!("program {} ({name})", self.id),
+            _ => format!("program {}", self.id),
+        }
+    }
+}
+
 impl Survey {
     pub fn of(interface: &str) -> Result<Self> {
         let device = Device::find(interface)?;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use throttle_common::admission::layout::rules::MAX_HTML_BYTES;
 
 use super::Error;
-use super::document::{NOT_UTF8, read_text};
-use super::read::Mistake;
+use super::error::Mistake;
+use super::text_file::{NOT_UTF8, read_text};
 
 #[derive(Clone)]
 pub(super) struct PageFile {

@@ -105,7 +105,7 @@ fn is_spoken_for(
     draft: &Draft,
     (services, pools): (usize, usize),
 ) -> bool {
-    let socket = |it: &Service| (it.direction, it.protocol.transport(), it.port);
+    let socket = |it: &Service| (it.direction, Transport::of(it.protocol), it.port);
     let mut others = draft.services.iter().map(|it| &it.service).enumerate();
     let has_rival = others.any(|(position, other)| {
         let is_whole_port = found.address.is_none() || other.address.is_none();
@@ -126,7 +126,7 @@ fn is_spoken_for(
 fn is_on_port(service: &Service, port: u16) -> bool {
     (
         service.direction,
-        service.protocol.transport(),
+        Transport::of(service.protocol),
         service.port,
     ) == (Direction::Inbound, Transport::Tcp, port)
 }

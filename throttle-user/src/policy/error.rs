@@ -7,6 +7,12 @@ use crate::text;
 #[error("{0}")]
 pub struct Error(String);
 
+/// An error, and the byte of the text at which it was made.
+pub struct Mistake {
+    pub at: usize,
+    pub error: Error,
+}
+
 impl Error {
     pub(super) fn new(message: impl AsRef<str>) -> Self {
         Self(text::printable(message.as_ref()).into_owned())

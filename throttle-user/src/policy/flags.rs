@@ -2,7 +2,7 @@
 
 use super::draft::{Draft, ServiceDraft, default_service_name};
 use super::error::quoted;
-use super::{Direction, Error, Service, parse, read};
+use super::{Direction, Error, Service, Transport, parse, read};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 pub struct Flags {
@@ -59,7 +59,7 @@ fn protect(target: &str, draft: &mut Draft) -> Result<(), Error> {
         .find(|service| {
             (service.direction, service.address, service.port)
                 == (Direction::Inbound, address, port)
-                && service.protocol.transport() == protocol.unwrap_or_default().transport()
+                && Transport::of(service.protocol) == Transport::of(protocol.unwrap_or_default())
         });
     if let Some(service) = lower {
         service.protocol = protocol.unwrap_or(service.protocol);

@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::document::{Document, read_config};
 use super::draft::Draft;
+use super::error::Mistake;
 use super::list_file::{LastGood, Loaded};
-use super::read::{Mistake, Origin};
+use super::read::Origin;
 use super::validate::{self, Flaw};
 use super::{Change, Discovered, Error, Flags, OwnNetworks, Policy, Verdict};
 

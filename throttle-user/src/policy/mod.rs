@@ -18,6 +18,7 @@ pub mod parse;
 mod read;
 mod redaction;
 pub mod tables;
+mod text_file;
 mod validate;
 mod warnings;
 

@@ -7,11 +7,11 @@ use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
 use super::Error;
+use super::error::Mistake;
 use super::limits::{
     MAX_CONFIG_ENTRIES, MAX_CONFIG_TABLES, MAX_CONFIG_TOKENS, MAX_CONFIG_VALUES, MAX_TABLE_KEYS,
     MAX_TENANTS,
 };
-use super::read::Mistake;
 
 /// About a thousand lines: enough to show that a file is of another kind.
 const OPENING_TOKENS: usize = 8_192;

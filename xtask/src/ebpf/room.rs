@@ -12,9 +12,11 @@ use super::stack::CallGraph;
 use crate::process::Run;
 use crate::toolchain;
 
-/// One frame and 64 bytes under the verifier's limits, so that the next feature has room.
-const MAX_FRAMES: u32 = 7;
-const MAX_STACK_BYTES: u32 = 448;
+/// Two frames and 128 bytes under the verifier's limits, so that the next feature has room.
+const MAX_FRAMES: u32 = 6;
+const MAX_STACK_BYTES: u32 = 384;
+/// The gate keeps its values on the stack, which is quicker than a map.
+const MAX_GATE_STACK_BYTES: u32 = 448;
 
 /// That of the one tracing program.
 const TRACEPOINT: &str = "tcp_rcv_space_adjust";
@@ -44,9 +46,14 @@ pub fn report(object: &Path) -> Result<()> {
             depth.frames,
             depth.most_frames.join("\n  ")
         );
+        let most_bytes = if name.starts_with("gate_") {
+            MAX_GATE_STACK_BYTES
+        } else {
+            MAX_STACK_BYTES
+        };
         ensure!(
-            depth.bytes <= MAX_STACK_BYTES,
-            "{} bytes of stack, with each frame rounded up, are more than {MAX_STACK_BYTES}:\n  {}",
+            depth.bytes <= most_bytes,
+            "{} bytes of stack, with each frame rounded up, are more than {most_bytes}:\n  {}",
             depth.bytes,
             depth.most_bytes.join("\n  ")
         );

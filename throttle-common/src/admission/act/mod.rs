@@ -16,7 +16,7 @@ use super::flow::{Flow, Parking};
 use super::judge::{Need, Request};
 use super::layout::records::Reason;
 use super::memory::{Kernel, Verdict};
-use super::protocol::{Manner, Speaks};
+use super::protocol::Manner;
 use super::segment::Segment;
 use crate::packet::tcp_flags::{ACK, RST};
 
@@ -55,10 +55,15 @@ pub fn choose(
     segment: &Segment,
     flow: &mut Flow,
     request: &Request,
-    speaks: Speaks,
+    manner: Manner,
 ) -> Action {
-    if request.need == Need::Room {
-        return Action::Reset;
+    // Only a connection with one request at a time can be held up.
+    match manner {
+        _ if request.need == Need::Room => return Action::Reset,
+        Manner::Divert => return Action::Divert,
+        Manner::CloseNow => return Action::Reset,
+        Manner::Unrefusable => return Action::Admit,
+        _ => {}
     }
     let is_first_try = flow.holding.since_ns == 0;
     if is_first_try {
@@ -68,12 +73,12 @@ pub fn choose(
         return Action::Park;
     }
     flow.head.parked_until_ns = 0;
-    let action = turn_away(segment, flow, request.refusal.reason, speaks);
+    let action = turn_away(segment, flow, request.refusal.reason, manner);
     if action == Action::Reply && !reply::is_within_budget(kernel, &segment.at, request.service) {
         return Action::Defer;
     }
     if action == Action::Defer && is_first_try {
-        note_deferral(kernel, request, speaks.manner(&flow.conversation));
+        note_deferral(kernel, request, manner);
     }
     action
 }
@@ -88,7 +93,7 @@ fn note_deferral(kernel: &impl Kernel, request: &Request, manner: Manner) -> Opt
 }
 
 #[inline(never)]
-fn turn_away(segment: &Segment, flow: &Flow, reason: Reason, speaks: Speaks) -> Action {
+fn turn_away(segment: &Segment, flow: &Flow, reason: Reason, manner: Manner) -> Action {
     let is_busy = reason == Reason::Busy;
     let held_ns = segment.at.now_ns.wrapping_sub(flow.holding.since_ns);
     // TCP goes on sending the request of a client that has given up, and that one needs room.
@@ -96,7 +101,7 @@ fn turn_away(segment: &Segment, flow: &Flow, reason: Reason, speaks: Speaks) -> 
         held_ns > MAX_DEFERRAL_NS && !(is_busy && flow.holding.parking == Parking::Abandoned);
     let has_everything =
         !flow.tcp.server.has_closed && segment.acknowledgment == flow.tcp.server.next;
-    match speaks.manner(&flow.conversation) {
+    match manner {
         Manner::Reply if has_everything => Action::Reply,
         // A caller on this host is told at once, in the only way that its protocol allows.
         Manner::Close | Manner::Defer if segment.is_local || reason == Reason::Blocked => {

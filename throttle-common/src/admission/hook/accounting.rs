@@ -1,5 +1,6 @@
 //! Tells each stage's record what the others have found: requests, meters and the flow's end.
 
+use super::admit::book;
 use super::scratch::Scratch;
 use super::stages::Stages;
 use crate::admission::act::{self, Action};
@@ -72,14 +73,6 @@ pub fn advance(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> 
     book(&scratch.request, flow);
     kernel.admit(&mut scratch.request);
     Some(())
-}
-
-/// The connection's bytes are this request's tenant's from here on.
-#[inline(always)]
-pub fn book(request: &Request, flow: &mut Flow) {
-    let account = &mut flow.account;
-    (account.tenant, account.class) = (request.tenant, request.class);
-    account.billed = account.billed.wrapping_add(request.billed);
 }
 
 #[inline(never)]

@@ -1,74 +1,79 @@
 //! What becomes of the calls that are read in an HTTP/2 connection.
 
 use super::scratch::Scratch;
-use super::stages::Stages;
-use crate::admission::act::Action;
 use crate::admission::flow::Flow;
-use crate::admission::judge::{classify, count, remote};
+use crate::admission::judge::{count, remote};
 use crate::admission::layout::records::MeterKey;
-use crate::admission::layout::rules::strictness;
-use crate::admission::protocol::Event;
-use crate::admission::protocol::http2::{Channel, Step};
+use crate::admission::memory::{Kernel, Maps};
+use crate::admission::protocol::http2::{Channel, Handle};
+use crate::admission::protocol::{Event, Manner, Speaks};
 use crate::admission::reading;
 use crate::admission::requests::{self, streams};
+use crate::admission::segment::Moment;
 use crate::admission::tcp::stream;
 
-/// After [`Step::Call`]. One that cannot be refused is admitted.
+/// After a [call has begun](crate::admission::protocol::http2::Step::Call): leaves it in the scan,
+/// where any other protocol leaves its request.
 #[inline(always)]
-pub fn judge(
-    kernel: &impl Stages,
+pub fn describe(
+    kernel: &impl Kernel,
     scratch: &mut Scratch,
     flow: &mut Flow,
     channel: &mut Channel,
-) -> Option<Step> {
-    describe(kernel, scratch, flow, channel)?;
-    let (cursor, scan) = (&scratch.cursor, &scratch.scan);
-    let (request, trace) = (&mut scratch.request, &mut scratch.trace);
-    let need = requests::need(kernel, flow, scan.events.stream);
-    request.at = scratch.segment.at;
-    classify::events(kernel, flow, scan, need, request)?;
-    request.server = scratch.segment.key.server;
-    (trace.events, trace.is_judged) = (trace.events | scan.events.bits(), true);
-
-    let handle = channel.handle(cursor);
-    let may_reset = count::coverage(kernel, request, &handle) == Some(true);
-    if kernel.refuses(request) {
-        if let Some(&edit) = handle.diversion() {
-            channel.divert(cursor, edit, request.refusal.reason);
-            count::refusal(kernel, request);
-            trace.action = Action::Divert;
-            return None;
-        }
-        if may_reset {
-            trace.action = Action::Reset;
-            return Some(Step::Reset);
-        }
-    }
-    if !streams::list(kernel, flow, channel, scan.events.stream) {
-        request.class.strictness = strictness::NEVER;
-    }
-    kernel.admit(request);
-    requests::admit(kernel, flow, &scan.events, request);
-    None
-}
-
-/// A frame of its own, so that its stack does not add to the judge's.
-#[inline(never)]
-fn describe(
-    kernel: &impl Stages,
-    scratch: &mut Scratch,
-    flow: &Flow,
-    channel: &mut Channel,
 ) -> Option<()> {
-    let (segment, cursor) = (&scratch.segment, &scratch.cursor);
-    reading::describe_call(kernel, segment, flow, channel, cursor, &mut scratch.scan)
+    let (segment, cursor, scan) = (&scratch.segment, &scratch.cursor, &mut scratch.scan);
+    reading::describe_call(kernel, segment, flow, channel, cursor, scan)?;
+    scratch.trace.events |= scan.events.bits();
+    scan.events.may_end_unseen = !streams::list(kernel, flow, channel, scan.events.stream);
+    (scan.speaks, scan.manner) = (Speaks::Http2, Manner::Unrefusable);
+    if scan.head.class.rules.exempt == 0 {
+        scratch.handle = channel.handle(cursor);
+        scan.manner = manner(kernel, &segment.at, flow.binding.service, &scratch.handle)?;
+    }
+    Some(())
 }
 
-/// After [`Step::Frame`]. Calls of several tenants may share a connection, so frames are metered
-/// and not segments.
+/// Also counts whether the call could be refused. New connections are closed only while most calls
+/// of the service cannot be diverted.
+#[inline(never)]
+fn manner(maps: &impl Maps, at: &Moment, service: u16, call: &Handle) -> Option<Manner> {
+    /// More than the first calls of a few clients that connect together.
+    const LEAD_TO_RESET: u64 = 32;
+    let service = maps.service(service)?;
+    // Plain stores: CPUs that race lose one count.
+    let lead = service.undiverted_lead.load();
+    if call.diversion().is_some() {
+        if lead != 0 {
+            service.undiverted_lead.store(lead - 1);
+        }
+        service.covered_calls.add(1);
+        return Some(Manner::Divert);
+    }
+    let is_dry_run = at.host(maps)?.dry_run != 0;
+    if (call.is_first || !call.is_early) && !is_dry_run && lead < 2 * LEAD_TO_RESET {
+        service.undiverted_lead.store(lead + 1);
+    }
+    if call.is_first && lead >= LEAD_TO_RESET && !is_dry_run {
+        service.covered_calls.add(1);
+        return Some(Manner::CloseNow);
+    }
+    service.uncovered_calls.add(1);
+    Some(Manner::Unrefusable)
+}
+
+/// Refuses the call that was described last.
+#[inline(always)]
+pub fn divert(kernel: &impl Kernel, scratch: &Scratch, channel: &mut Channel) -> Option<()> {
+    let (edit, request) = (*scratch.handle.diversion()?, &scratch.request);
+    channel.divert(&scratch.cursor, edit, request.refusal.reason);
+    count::refusal(kernel, request)
+}
+
+/// After a [frame has ended](crate::admission::protocol::http2::Step::Frame). Calls of several
+/// tenants may share a connection, so frames are metered and not segments.
 #[inline(always)]
 pub fn advance(
-    kernel: &impl Stages,
+    kernel: &impl Kernel,
     scratch: &mut Scratch,
     flow: &mut Flow,
     channel: &mut Channel,

@@ -1,5 +1,6 @@
 //! The way of a segment of an HTTP/2 connection: it is read as it came, and then edited.
 
+use super::admit;
 use super::scratch::Scratch;
 use super::stages::Stages;
 use crate::admission::act::{Action, patch};
@@ -29,7 +30,7 @@ pub fn segment(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> 
                 return load(*kernel, scratch).is_some();
             }
             if step == Step::Call as u32 {
-                step = kernel.judge_call(scratch, flow);
+                step = call(*kernel, scratch, flow, channel) as u32;
             } else if step == Step::Frame as u32 {
                 step = kernel.advance_call(scratch, flow, channel);
             }
@@ -54,6 +55,23 @@ pub fn segment(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> 
     prepare(kernel, scratch, flow, channel);
     kernel.repeat(MAX_STEPS, &mut Reading(kernel, scratch, flow, channel));
     finish(kernel, scratch, channel)
+}
+
+#[inline(always)]
+fn call(
+    kernel: &impl Stages,
+    scratch: &mut Scratch,
+    flow: &mut Flow,
+    channel: &mut Channel,
+) -> Step {
+    if !kernel.describe_call(scratch, flow) || !admit::turns_away(kernel, scratch, flow) {
+        return Step::Next;
+    }
+    if scratch.trace.action != Action::Divert {
+        return Step::Reset;
+    }
+    kernel.divert_call(scratch, channel);
+    Step::Next
 }
 
 /// Many servers greet before the client has sent its preface, so either side may make the channel.

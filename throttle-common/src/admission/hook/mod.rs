@@ -1,6 +1,7 @@
 //! Where the programs enter the logic: the order of the stages, and nothing of how they work.
 
 mod accounting;
+mod admit;
 mod calls;
 mod frames;
 mod opening;
@@ -12,7 +13,6 @@ use self::stages::Stages;
 use super::act;
 pub use super::act::Action;
 use super::flow::Flow;
-use super::judge::{Need, classify};
 use super::layout::flow::ReapOrder;
 use super::memory::{Steps, Verdict, Way};
 use super::protocol::Event;
@@ -104,41 +104,12 @@ fn batch(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Option
         requests::end_in_hindsight(kernel, flow);
     }
     let has_peer = events.has(Event::Peer) && binding::take_peer(kernel, at, flow, &events.peer);
-    if has_peer || events.has(Event::Begin) || events.has(Event::Head) {
-        scratch.trace.action = admit(kernel, scratch, flow).unwrap_or(Action::Admit);
-        if scratch.trace.action != Action::Admit {
-            return None;
-        }
+    let is_due = has_peer || events.has(Event::Begin) || events.has(Event::Head);
+    if is_due && admit::turns_away(kernel, scratch, flow) {
+        return None;
     }
     accounting::advance(kernel, scratch, flow);
     Some(scratch.scan.has_more())
-}
-
-#[inline(never)]
-fn admit(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Option<Action> {
-    let (segment, scan, request) = (&scratch.segment, &scratch.scan, &mut scratch.request);
-    let mut need = Need::Nothing;
-    if scan.events.has(Event::Begin) {
-        need = requests::need(kernel, flow, scan.events.stream);
-    }
-    request.at = segment.at;
-    classify::events(kernel, flow, scan, need, request)?;
-    request.server = segment.key.server;
-    scratch.trace.is_judged = true;
-    request.must_queue = act::queue::has_others_ahead(kernel, segment, flow, request);
-    if !act::queue::is_stranded(kernel, segment, flow) && kernel.refuses(request) {
-        let action = act::choose(kernel, segment, flow, request, scan.speaks);
-        if action != Action::Admit {
-            return Some(action);
-        }
-    }
-    if request.need != Need::Room {
-        kernel.admit(request);
-        requests::admit(kernel, flow, &scan.events, request);
-        accounting::book(request, flow);
-        act::stop_holding(flow);
-    }
-    None
 }
 
 /// The flow's readers stay as they were if the segment is to come again.
@@ -153,7 +124,7 @@ fn payload(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Acti
         }
     }
 
-    /// Those that only change the protocol.
+    /// Batches that read no bytes, because they only switch the protocol.
     const EMPTY_BATCHES: u32 = 4;
 
     let (segment, length) = (&scratch.segment, scratch.fresh.payload_length);

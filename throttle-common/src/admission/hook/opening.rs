@@ -1,13 +1,12 @@
 //! The way of packets that have no flow: datagrams, SYNs, and the segment that makes one.
 
-use super::accounting;
 use super::scratch::Scratch;
 use super::stages::Stages;
+use super::{accounting, admit};
 use crate::admission::act::{self, Action};
 use crate::admission::binding;
-use crate::admission::judge::{self, Request, classify, count};
+use crate::admission::judge::{self, classify, count};
 use crate::admission::layout::records::{MeterKey, NO_SERVICE};
-use crate::admission::layout::rules::protocol;
 use crate::admission::memory::{Kernel, Verdict};
 use crate::admission::protocol::Speaks;
 use crate::admission::segment::Segment;
@@ -24,7 +23,7 @@ pub fn datagram(kernel: &impl Stages, scratch: &mut Scratch) -> Option<Verdict> 
     }
     let tenant = if segment.is_from_client() {
         classify::packet(kernel, segment, service, request)?;
-        if !admits(kernel, request) {
+        if admit::turns_packet_away(kernel, request) {
             count::refusal(kernel, request);
             return Some(Verdict::Drop);
         }
@@ -55,7 +54,8 @@ pub fn syn(kernel: &impl Stages, scratch: &mut Scratch) -> Option<Verdict> {
             classify::over_connections(kernel, syn, service, request);
             judge::enforces(kernel, request)
         } else {
-            classify::packet(kernel, syn, service, request).is_some() && !admits(kernel, request)
+            classify::packet(kernel, syn, service, request).is_some()
+                && admit::turns_packet_away(kernel, request)
         };
         if is_refused {
             (scratch.trace.is_judged, scratch.trace.action) = (true, Action::Reset);
@@ -117,15 +117,6 @@ pub fn open(kernel: &impl Kernel, scratch: &mut Scratch) -> Option<Verdict> {
     None
 }
 
-#[inline(always)]
-fn admits(kernel: &impl Stages, request: &mut Request) -> bool {
-    let is_refused = kernel.refuses(request);
-    if !is_refused {
-        kernel.admit(request);
-    }
-    !is_refused
-}
-
 /// Ends an earlier flow on the same ports, once this host shows that it is over. False if the SYN
 /// is that flow's.
 #[inline(always)]
@@ -144,6 +135,6 @@ fn make_way(kernel: &impl Stages, syn: &Segment) -> bool {
 /// A dry run changes no byte.
 #[inline(always)]
 fn reads_requests(kernel: &impl Kernel, syn: &Segment, service: u16) -> Option<bool> {
-    let declared = kernel.service_rules(syn.at.half(), service)?.protocol;
-    Some(declared != protocol::OPAQUE && syn.at.host(kernel)?.dry_run == 0)
+    let declared = kernel.service_rules(syn.at.half(), service)?.declared();
+    Some(declared.takes_turns() && syn.at.host(kernel)?.dry_run == 0)
 }

@@ -9,7 +9,7 @@ use crate::admission::flow::Flow;
 use crate::admission::judge::Request;
 use crate::admission::layout::settings::Settings;
 use crate::admission::protocol::Scan;
-use crate::admission::protocol::http2::Cursor;
+use crate::admission::protocol::http2::{Cursor, Handle};
 use crate::admission::segment::Segment;
 use crate::admission::tcp::stream::Fresh;
 
@@ -23,6 +23,7 @@ pub struct Scratch {
     pub(super) request: Request,
     pub(super) draft: Draft,
     pub(super) cursor: Cursor,
+    pub(super) handle: Handle,
     pub(super) patch: Patch,
     /// Of an HTTP/2 segment: what is to become of it, and whether its channel is this CPU's.
     pub(super) frames_action: Action,

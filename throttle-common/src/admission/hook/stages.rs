@@ -26,8 +26,12 @@ pub trait Stages: Kernel + Sized {
         read_frames(self, scratch, flow, channel)
     }
 
-    fn judge_call(&self, scratch: &mut Scratch, flow: &mut Flow) -> u32 {
-        judge_call(self, scratch, flow)
+    fn describe_call(&self, scratch: &mut Scratch, flow: &mut Flow) -> bool {
+        describe_call(self, scratch, flow)
+    }
+
+    fn divert_call(&self, scratch: &mut Scratch, channel: &mut Channel) {
+        divert_call(self, scratch, channel);
     }
 
     fn advance_call(&self, scratch: &mut Scratch, flow: &mut Flow, channel: &mut Channel) -> u32 {
@@ -66,15 +70,19 @@ pub fn read_frames(
 /// Looks the channel up for itself. That holds the key to the routes, and Linux 6.1 takes a key from
 /// the stack or a map, but not through a global function's argument.
 #[inline(always)]
-pub fn judge_call(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> u32 {
+pub fn describe_call(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> bool {
     let channel = kernel.channel(flow.tcp.id);
-    let step = channel.and_then(|channel| calls::judge(kernel, scratch, flow, channel));
-    step.unwrap_or(Step::Next) as u32
+    channel.is_some_and(|channel| calls::describe(kernel, scratch, flow, channel).is_some())
+}
+
+#[inline(always)]
+pub fn divert_call(kernel: &impl Kernel, scratch: &mut Scratch, channel: &mut Channel) -> bool {
+    calls::divert(kernel, scratch, channel).is_some()
 }
 
 #[inline(always)]
 pub fn advance_call(
-    kernel: &impl Stages,
+    kernel: &impl Kernel,
     scratch: &mut Scratch,
     flow: &mut Flow,
     channel: &mut Channel,

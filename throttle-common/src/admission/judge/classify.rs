@@ -8,9 +8,9 @@ use crate::admission::binding;
 use crate::admission::flow::Flow;
 use crate::admission::layout::classes::{USUAL_WORK_MILLI, first_class, treatment};
 use crate::admission::layout::records::Reason;
-use crate::admission::layout::rules::{Origin, ServiceRules, protocol, proxy, strictness};
+use crate::admission::layout::rules::{Origin, ServiceRules, proxy, strictness};
 use crate::admission::memory::Maps;
-use crate::admission::protocol::{Event, Head, Scan};
+use crate::admission::protocol::{Declared, Event, Head, Refuses, Scan};
 use crate::admission::segment::{Moment, Segment};
 
 /// A datagram, or a SYN. `None` if there is nothing to judge.
@@ -110,16 +110,18 @@ pub fn unseen(
 /// at once. `None` for one that can.
 #[inline(always)]
 fn connection_need(maps: &impl Maps, at: &Moment, service: u16) -> Option<Need> {
-    match maps.service_rules(at.half(), service)?.protocol {
-        protocol::OPAQUE | protocol::UDP => Some(Need::Rate),
-        protocol::TLS | protocol::TCP => Some(Need::Room),
-        protocol::AUTO => {
+    let declared = maps.service_rules(at.half(), service)?.declared();
+    match declared.refuses() {
+        Refuses::OverRate => Some(Need::Rate),
+        Refuses::Connections => Some(Need::Room),
+        Refuses::Requests if declared == Declared::Auto => {
             let spoken = &maps.service(service)?.spoken;
+            let of = |protocol| spoken.of(protocol).load();
             // TLS that is only watched has been counted both as TLS and as unknown.
-            let others = spoken.http.load() + spoken.http2.load() + 2 * spoken.unknown.load();
-            (spoken.tls.load() > others).then_some(Need::Room)
+            let others = of(Declared::Http) + of(Declared::Http2) + 2 * spoken.unknown.load();
+            (of(Declared::Tls) > others).then_some(Need::Room)
         }
-        _ => None,
+        Refuses::Requests => None,
     }
 }
 

@@ -7,7 +7,6 @@ use crate::admission::layout::records::{
 };
 use crate::admission::memory::Maps;
 use crate::admission::protocol::Side;
-use crate::admission::protocol::http2::Handle;
 use crate::admission::segment::Moment;
 use crate::{atomic::Word, masked};
 
@@ -103,38 +102,6 @@ pub fn bytes(maps: &impl Maps, at: &Moment, key: MeterKey, side: Side, bytes: u3
         Side::Server => meter.response_bytes.add(bytes.into()),
     };
     Some(())
-}
-
-/// Counts whether an HTTP/2 call could be refused. True if the way to is to reset its connection:
-/// that is for new ones, while most calls of the service cannot be diverted.
-#[inline(never)]
-pub fn coverage(maps: &impl Maps, request: &Request, call: &Handle) -> Option<bool> {
-    /// More than the first calls of a few clients that connect together.
-    const LEAD_TO_RESET: u64 = 32;
-    if request.class.exempt != 0 {
-        return None;
-    }
-    let service = maps.service(request.service)?;
-    // Plain stores: CPUs that race lose one count.
-    let lead = service.undiverted_lead.load();
-    if call.diversion().is_some() {
-        if lead != 0 {
-            service.undiverted_lead.store(lead - 1);
-        }
-        service.covered_calls.add(1);
-        return None;
-    }
-    let is_dry_run = request.at.host(maps)?.dry_run != 0;
-    if (call.is_first || !call.is_early) && !is_dry_run && lead < 2 * LEAD_TO_RESET {
-        service.undiverted_lead.store(lead + 1);
-    }
-    let may_reset = call.is_first && lead >= LEAD_TO_RESET && !is_dry_run;
-    if may_reset {
-        service.covered_calls.add(1);
-    } else {
-        service.uncovered_calls.add(1);
-    }
-    Some(may_reset)
 }
 
 /// A third party has asked for a pause.

@@ -130,11 +130,22 @@ fn is_open(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<b
     })
 }
 
-#[inline(never)]
+#[inline(always)]
 fn enter(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<bool> {
+    let has_room = find_room(kernel, request, pool)?;
+    if !has_room && request.refusal.reason == Reason::Busy {
+        slots::expire_any(kernel, request.at.now_ns, kernel.random());
+        refuse_as_busy(kernel, request, pool);
+    }
+    Some(has_room)
+}
+
+/// False also if its tenant has all the slots that it may, which is then its refusal.
+#[inline(never)]
+fn find_room(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<bool> {
     let now_ns = request.at.now_ns;
     let mut ceiling = ceiling(request, pool)?;
-    let has_room = match request.need {
+    Some(match request.need {
         Need::Nothing | Need::Timing => true,
         Need::Room => {
             let is_awaited = now_ns.wrapping_sub(pool.deferred_ns.load()) < KEPT_PLACE_NS;
@@ -156,11 +167,7 @@ fn enter(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> Option<boo
             }
             take_place(kernel, request, pool, ceiling) || is_spared(request, pool)
         }
-    };
-    if !has_room {
-        slots::expire_any(kernel, now_ns, kernel.random());
-    }
-    Some(has_room || refuse_as_busy(kernel, request, pool))
+    })
 }
 
 /// 0 is open.

@@ -155,12 +155,13 @@ pub struct Service {
     pub detour: [[Word; 2]; 2],
 }
 
+/// A power of two.
+pub const MAX_PROTOCOLS: usize = 16;
+
 #[derive(Debug, Default, Zeroable)]
 #[repr(C)]
 pub struct Spoken {
-    pub http: Word,
-    pub http2: Word,
-    pub tls: Word,
+    pub(in crate::admission) by_protocol: [Word; MAX_PROTOCOLS],
     pub unknown: Word,
 }
 

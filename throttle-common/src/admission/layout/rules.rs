@@ -22,17 +22,6 @@ pub const CREDENTIAL_ENTRIES: usize = 1 << 18;
 pub const MAX_PATH_BYTES: usize = 96;
 pub const MAX_HEADER_NAME_BYTES: usize = 64;
 
-/// Values of [`ServiceRules::protocol`].
-pub mod protocol {
-    pub const HTTP: u8 = 1;
-    pub const TLS: u8 = 2;
-    pub const TCP: u8 = 3;
-    pub const OPAQUE: u8 = 4;
-    pub const UDP: u8 = 5;
-    pub const HTTP2: u8 = 6;
-    pub const AUTO: u8 = 7;
-}
-
 /// Priorities, best first. A request's is its class's, moved by as many steps as its tenant's is
 /// from normal.
 pub mod priority {
@@ -116,7 +105,7 @@ pub struct ServiceRules {
     /// respect, so that hiding a path gains nothing.
     pub unreadable: ClassRules,
     pub pool: u16,
-    /// One of [`protocol`].
+    /// The number of a [`Declared`](crate::admission::protocol::Declared).
     pub protocol: u8,
     /// 1 if `ROUTES` has any for it.
     pub has_routes: u8,

@@ -26,7 +26,7 @@ use crate::admission::layout::rules::{
 };
 use crate::admission::layout::settings::{Editing, HostRules, Settings};
 use crate::admission::protocol::http2::{Channel, static_index};
-use crate::admission::protocol::{RouteQuery, Window};
+use crate::admission::protocol::{Declared, RouteQuery, Window};
 use crate::admission::slots::{Lease, Ledger, Slot};
 use crate::hash::{Key, SPREAD};
 use crate::{address::Address, atomic::Word, packet::Bytes};
@@ -91,9 +91,8 @@ pub struct InMemory {
 }
 
 impl InMemory {
-    /// `protocol` is one of [`rules::protocol`](crate::admission::layout::rules::protocol). The
-    /// daemon's heartbeat never lapses.
-    pub fn serving(port: u16, protocol: u8) -> Self {
+    /// The daemon's heartbeat never lapses.
+    pub fn serving(port: u16, protocol: Declared) -> Self {
         let class = ClassRules {
             cost: 1,
             priority: priority::NORMAL,
@@ -116,7 +115,7 @@ impl InMemory {
             rules: ServiceRules {
                 unrouted: class,
                 unreadable: class,
-                protocol,
+                protocol: protocol as u8,
                 ..ServiceRules::zeroed()
             },
             origins: HashMap::new(),

@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::scan::hex_digit;
+use super::word::hex_digit;
 use crate::{address::Address, masked};
 
 const GROUPS: u8 = 8;
@@ -89,7 +89,7 @@ impl AddressText {
         (self.hex, self.decimal, self.digits) = (0, 0, 0);
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn add_group(&mut self, group: u16) {
         if self.groups >= GROUPS {
             self.is_invalid = true;

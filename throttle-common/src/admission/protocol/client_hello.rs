@@ -32,14 +32,14 @@ impl Scan {
     /// After the record's header.
     #[inline(always)]
     pub(super) fn begin_hello(&mut self) {
-        self.reader.enter(State::Hello);
+        self.reader.enter(State::Head);
         self.reader.code = BYTES_BEFORE_SESSION_ID;
     }
 
     /// How many bytes it has skipped. It leaves the record's last one, which ends the hello.
     #[inline(always)]
     pub(super) fn skip_in_hello(&mut self) -> u32 {
-        if self.reader.session.hello == Hello::Protocols {
+        if self.reader.own.tls.hello == Hello::Protocols {
             return 0;
         }
         let in_record = (self.reader.remaining as u32).wrapping_sub(1);
@@ -56,10 +56,10 @@ impl Scan {
         reader.remaining -= 1;
         reader.position = reader.position.wrapping_add(1);
         let (recent, length) = (reader.recent, u32::from(reader.recent as u16));
-        if reader.session.hello == Hello::Protocols {
+        if reader.own.tls.hello == Hello::Protocols {
             reader.code = reader.code.saturating_sub(1);
             if recent == HTTP_1 || recent & 0xff_ffff == HTTP_2 {
-                (reader.session.hello, reader.code) = (Hello::OffersHttp, 0);
+                (reader.own.tls.hello, reader.code) = (Hello::OffersHttp, 0);
             }
             if reader.code == 0 {
                 return reader.expect_body();
@@ -68,7 +68,7 @@ impl Scan {
         if reader.remaining == 0 {
             return reader.expect_body();
         }
-        (reader.session.hello, reader.code) = match (reader.session.hello, reader.position) {
+        (reader.own.tls.hello, reader.code) = match (reader.own.tls.hello, reader.position) {
             (Hello::SessionId, _) => (Hello::CipherSuites, length),
             (Hello::CipherSuites, 2) => (Hello::Compression, length),
             (Hello::Compression, _) => (Hello::Extension, length + LIST_LENGTH_BYTES),
@@ -76,6 +76,6 @@ impl Scan {
             (Hello::Extension, 4) => (Hello::Extension, length),
             _ => return,
         };
-        reader.enter(State::Hello);
+        reader.enter(State::Head);
     }
 }

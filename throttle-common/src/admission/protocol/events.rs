@@ -61,6 +61,8 @@ pub struct Events {
     pub may_be_login: bool,
     /// Its method is `HEAD`.
     pub is_bodiless: bool,
+    /// Its connection may end without a word of it, so only a lease is sure to free its slot.
+    pub may_end_unseen: bool,
     /// It has a head, which [`Scan::head`](super::Scan::head) describes.
     pub has_head: bool,
 }

@@ -1,10 +1,11 @@
 //! Reads a connection's bytes, one segment at a time, and tells of them in [`Events`].
 //!
 //! It knows nothing of slots or budgets. A new protocol is a type that implements [`Protocol`], and
-//! a line in `protocols!`.
+//! a line in [`table`].
 
 mod address_text;
 mod client_hello;
+mod conversation;
 mod detect;
 mod events;
 mod http1;
@@ -13,6 +14,7 @@ mod plain;
 mod proxy;
 mod reader;
 mod scan;
+mod table;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -20,11 +22,13 @@ mod word;
 
 use bytemuck::Zeroable;
 
+pub use self::conversation::Conversation;
 pub use self::events::{Event, Events};
 pub use self::http1::{GET, HEAD, Head, MAX_PENDING_BYTES, Path, RouteQuery, Shape};
 pub use self::reader::{Reader, State};
 pub use self::scan::{Classified, Scan, Source, WINDOW_BYTES, Window};
-use super::layout::rules::protocol as declared;
+pub use self::table::{Declared, Refuses, Speaks};
+use self::word::Word;
 
 /// One end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
@@ -46,10 +50,11 @@ impl Side {
 }
 
 /// How a request that may not pass can be turned away, as its connection now stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[repr(u8)]
 pub enum Manner {
     /// A reply would be read as this request's, once the client has all that the server sent.
-    Reply,
+    Reply = 0,
     /// A reply will be possible when an earlier response has ended.
     ReplyLater,
     /// The same, but the segment also holds the rest of a request that was admitted.
@@ -60,10 +65,49 @@ pub enum Manner {
     Close,
     /// Even a close could cut a transaction.
     Defer,
+    /// It is one call among others, and can be turned into one that the server rejects.
+    Divert,
+    /// It is its connection's first call, so closing that cuts no other.
+    CloseNow,
+    /// It is one call among others, and nothing can be done about it.
+    Unrefusable,
 }
 
-/// The steps of a [`Scan`] that differ between protocols.
+/// What a protocol keeps in each direction's [`Reader`], beside what all of them do.
+trait Progress {
+    #[inline(always)]
+    fn end_message(&mut self) {}
+
+    /// The connection's start was not seen.
+    #[inline(always)]
+    fn join_late(&mut self) {}
+}
+
+impl Progress for () {}
+
+/// What differs between protocols: how one is recognised, the steps of a [`Scan`], and how a request
+/// is turned away.
 trait Protocol {
+    type Progress: Progress;
+
+    /// Whether a client that begins with `start` speaks it. That may be cut short with its segment.
+    #[inline(always)]
+    fn opens(_start: Word, _declared: Declared) -> bool {
+        false
+    }
+
+    /// Whether the server's bytes that `scan` stands before are the start of one of its messages.
+    #[inline(always)]
+    fn resumes(_scan: &Scan) -> bool {
+        false
+    }
+
+    /// Whether its bytes are read by a [`Channel`](http2::Channel), in place of the steps below.
+    #[inline(always)]
+    fn has_channel() -> bool {
+        false
+    }
+
     /// Before the first byte of a batch.
     #[inline(always)]
     fn prepare(_scan: &mut Scan) {}
@@ -91,185 +135,7 @@ trait Protocol {
     }
 
     #[inline(always)]
-    fn manner(_conversation: &Conversation) -> Manner {
+    fn manner(_conversation: &Conversation, _scan: &Scan) -> Manner {
         Manner::Defer
-    }
-}
-
-/// Bytes that are only counted.
-struct Opaque;
-
-impl Protocol for Opaque {}
-
-macro_rules! protocols {
-    ($($(#[$doc:meta])* $name:ident => $protocol:ty,)*) => {
-        /// What a connection speaks now, which need not be what its service declares.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
-        #[repr(u8)]
-        pub enum Speaks {
-            Opaque = 0,
-            $($(#[$doc])* $name,)*
-        }
-
-        impl Speaks {
-            #[inline(always)]
-            fn prepare(self, scan: &mut Scan) {
-                match self {
-                    Self::Opaque => Opaque::prepare(scan),
-                    $(Self::$name => <$protocol>::prepare(scan),)*
-                }
-            }
-
-            #[inline(always)]
-            fn read_word(self, scan: &mut Scan, source: &impl Source) -> u32 {
-                match self {
-                    Self::Opaque => Opaque::read_word(scan, source),
-                    $(Self::$name => <$protocol>::read_word(scan, source),)*
-                }
-            }
-
-            #[inline(always)]
-            fn read(self, scan: &mut Scan, source: &impl Source, byte: u8) {
-                match self {
-                    Self::Opaque => Opaque::read(scan, source, byte),
-                    $(Self::$name => <$protocol>::read(scan, source, byte),)*
-                }
-            }
-
-            #[inline(always)]
-            fn finish(self, scan: &mut Scan, source: &impl Source) {
-                match self {
-                    Self::Opaque => Opaque::finish(scan, source),
-                    $(Self::$name => <$protocol>::finish(scan, source),)*
-                }
-            }
-
-            #[inline(always)]
-            fn is_at_end(self, reader: &Reader) -> bool {
-                match self {
-                    Self::Opaque => Opaque::is_at_end(reader),
-                    $(Self::$name => <$protocol>::is_at_end(reader),)*
-                }
-            }
-
-            /// `conversation` is as it stood before the segment in hand.
-            #[inline(always)]
-            pub fn manner(self, conversation: &Conversation) -> Manner {
-                match self {
-                    Self::Opaque => Opaque::manner(conversation),
-                    $(Self::$name => <$protocol>::manner(conversation),)*
-                }
-            }
-        }
-    };
-}
-
-protocols! {
-    /// Its first bytes are still to come.
-    Undetected => detect::Detect,
-    ProxyV1 => proxy::V1,
-    ProxyV2 => proxy::V2,
-    Http1 => http1::Http1,
-    Http2 => http2::Http2,
-    Tls => tls::Tls,
-    Plain => plain::Plain,
-}
-
-impl Speaks {
-    /// Whether a [`Scan`] has anything to read in it.
-    #[inline(always)]
-    pub fn is_scanned(self) -> bool {
-        !matches!(self, Self::Opaque | Self::Http2)
-    }
-}
-
-/// Where a connection stands between two segments. Each direction writes its own reader.
-#[derive(Clone, Copy, Debug, Zeroable)]
-#[repr(C)]
-pub struct Conversation {
-    pub client: Reader,
-    pub server: Reader,
-    /// Of the latest request.
-    pub head: Head,
-    /// One of [`rules::protocol`](declared), or 0 without a service.
-    pub declared: u8,
-    pub speaks: Speaks,
-    /// It has an entry in `CHANNELS`, unless that was full.
-    pub has_channel: bool,
-    /// Bytes of the server have passed before it had one.
-    pub has_server_spoken: bool,
-}
-
-impl Conversation {
-    /// `is_late` if the connection's start was not seen.
-    #[inline(always)]
-    pub fn start(&mut self, declared: u8, is_late: bool) {
-        self.declared = declared;
-        if self.speaks == Speaks::Http2 && self.may_speak_http2() {
-            return;
-        }
-        self.speaks = match declared {
-            declared::HTTP if is_late => Speaks::Http1,
-            declared::TLS if is_late => Speaks::Tls,
-            declared::TCP if is_late => Speaks::Plain,
-            0 | declared::OPAQUE => Speaks::Opaque,
-            _ => Speaks::Undetected,
-        };
-        if is_late {
-            self.has_server_spoken = true;
-            self.client.join_late();
-            self.server.join_late();
-            self.server.count = self.client.count;
-            self.note_gap();
-        }
-    }
-
-    /// After a late start: the client spoke last, so what looks like a response now is one.
-    #[inline(always)]
-    pub fn note_unread_request(&mut self) {
-        if self.speaks == Speaks::Http1 {
-            self.client.guess_boundary();
-        }
-    }
-
-    /// By what its service declares.
-    #[inline(always)]
-    pub fn may_speak_http2(&self) -> bool {
-        matches!(self.declared, declared::HTTP2 | declared::AUTO)
-    }
-
-    /// Whether a segment of `side` may be one of HTTP/2. A server's can be before that is known.
-    #[inline(always)]
-    pub fn may_have_frames(&self, side: Side) -> bool {
-        let is_opening = matches!(
-            self.speaks,
-            Speaks::Undetected | Speaks::ProxyV1 | Speaks::ProxyV2
-        );
-        self.has_channel
-            || self.speaks == Speaks::Http2
-            || (is_opening && side == Side::Server && self.may_speak_http2())
-    }
-
-    /// Passes over bytes that went by unread. True if a message of that side has thereby ended.
-    #[inline(always)]
-    pub fn skip(&mut self, side: Side, length: u32) -> bool {
-        if side == Side::Server {
-            self.server.skip(length);
-            return self.speaks.is_at_end(&self.server);
-        }
-        if self.client.ends_batch {
-            self.client.lose();
-        }
-        self.client.skip(length);
-        if self.client.state == State::Lost {
-            self.note_gap();
-        }
-        self.speaks.is_at_end(&self.client)
-    }
-
-    #[inline(always)]
-    fn note_gap(&mut self) {
-        self.client.gaps = self.server.gaps.wrapping_add(1);
-        self.client.turn = self.server.turn.wrapping_add(1);
     }
 }

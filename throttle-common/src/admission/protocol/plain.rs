@@ -2,9 +2,11 @@
 
 use super::{Event, Protocol, Reader, Scan, Source};
 
-pub struct Plain;
+pub(super) struct Plain;
 
 impl Protocol for Plain {
+    type Progress = ();
+
     #[inline(always)]
     fn prepare(scan: &mut Scan) {
         scan.skip_rest();

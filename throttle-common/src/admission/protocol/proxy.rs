@@ -6,13 +6,15 @@ use super::{Event, Protocol, Scan, Source, Speaks, State};
 use crate::{address::Address, masked};
 
 /// `TCP4 source destination source-port destination-port\r\n`, or `UNKNOWN…\r\n`.
-pub struct V1;
+pub(super) struct ProxyV1;
 
 /// The specification's bound on a line.
 const MAX_LINE_BYTES: u8 = 107;
 const TCP: u64 = u32::from_be_bytes(*b"\0TCP") as u64;
 
-impl Protocol for V1 {
+impl Protocol for ProxyV1 {
+    type Progress = ();
+
     #[inline(always)]
     fn prepare(scan: &mut Scan) {
         detect_anew_if_lost(scan);
@@ -46,14 +48,16 @@ impl Protocol for V1 {
 }
 
 /// A command, a family, the length of the rest, and then the source's address.
-pub struct V2;
+pub(super) struct ProxyV2;
 
 const FIXED_BYTES: u8 = 4;
 /// The command `PROXY` of version 2, with TCP over IPv4 and over IPv6.
 const TCP_OVER_IPV4: u32 = 0x2111;
 const TCP_OVER_IPV6: u32 = 0x2121;
 
-impl Protocol for V2 {
+impl Protocol for ProxyV2 {
+    type Progress = ();
+
     #[inline(always)]
     fn prepare(scan: &mut Scan) {
         detect_anew_if_lost(scan);
@@ -93,13 +97,12 @@ impl Protocol for V2 {
         if address_bytes == 4 {
             *address = Address::from_ipv4_word(bytemuck::cast::<_, [u32; 4]>(address.words)[0]);
         }
-        reader.is_rooted = address_bytes != 0;
         if reader.remaining == 0 {
             // Only a header with no address can end here.
             return end_header(scan);
         }
         (reader.state, reader.ends_batch) = (State::Body, true);
-        scan.head.is_forwarded = reader.is_rooted;
+        scan.head.is_forwarded = address_bytes != 0;
     }
 
     #[inline(always)]

@@ -2,8 +2,8 @@
 
 use bytemuck::Zeroable;
 
-use super::http1::Field;
-use super::tls::Session;
+use super::Progress;
+use super::table::Own;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 #[repr(u8)]
@@ -26,6 +26,9 @@ pub enum State {
     Value,
     RestOfLine,
 
+    /// In a binary head, where the protocol's own progress says more.
+    Head,
+
     /// Of a known length, or of a TLS record.
     Body,
     Chunk,
@@ -34,9 +37,6 @@ pub enum State {
     ChunkEnd,
     TrailerStart,
     Trailer,
-
-    /// In a TLS client's first record.
-    Hello,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
@@ -50,17 +50,10 @@ pub struct Reader {
     pub count: u32,
     /// The latest method's id, or status; in TLS, a length within the hello.
     pub code: u32,
-    /// Bit `n % 32` is set if request `n` was a `HEAD`, whose response has no body.
-    pub(super) bodiless: u32,
-    pub(super) session: Session,
+    pub(super) own: Own,
     pub state: State,
     /// Within the token that is being read.
     pub(super) position: u8,
-    pub(super) field: Field,
-    pub(super) may_be_tenant_header: bool,
-    pub(super) has_length: bool,
-    pub(super) is_chunked: bool,
-    pub(super) is_rooted: bool,
     /// Whether the message or record that is being read has been counted.
     pub(super) is_counted: bool,
     /// The batch ends with the present payload, which must not pass unread.
@@ -72,9 +65,6 @@ pub struct Reader {
     /// It has had to guess where a message starts.
     pub(super) is_late: bool,
     pub(super) had_proxy_header: bool,
-    pub(super) has_pipelined: bool,
-    /// The present response is to a request that was not read from its start.
-    pub(super) is_unsure: bool,
 }
 
 impl Reader {
@@ -92,7 +82,8 @@ impl Reader {
     #[inline(always)]
     pub fn join_late(&mut self) {
         self.lose();
-        (self.session.is_established, self.is_late) = (true, true);
+        self.is_late = true;
+        self.own.join_late();
     }
 
     /// Supposes that a message starts at the next byte; if none does, the reader is lost again.
@@ -148,9 +139,8 @@ impl Reader {
     #[inline(always)]
     pub(super) fn end_message(&mut self) {
         self.enter(State::Idle);
-        self.remaining = 0;
-        (self.has_length, self.is_chunked) = (false, false);
-        (self.is_rooted, self.is_counted) = (false, false);
+        (self.remaining, self.is_counted) = (0, false);
+        self.own.end_message();
     }
 
     #[inline(always)]

@@ -6,8 +6,10 @@
 
 use bytemuck::Zeroable;
 
-use super::http2::Frame;
-use super::{Conversation, Event, Events, Head, Path, Reader, Side, Speaks, State, word::Word};
+use super::{
+    Conversation, Declared, Event, Events, Head, Manner, Path, Reader, Side, Speaks, State,
+    word::Word,
+};
 use crate::admission::layout::records::Service;
 use crate::admission::layout::rules::{ClassRules, Origin, ServiceRules};
 use crate::{address::Address, hash::Key, masked};
@@ -53,6 +55,8 @@ pub(super) struct Found {
     pub status: u16,
     /// Of a server's TLS record that is either a session ticket or the first reply.
     pub doubtful_length: u16,
+    /// The request's method and path are as well known as they will be.
+    pub wants_class: bool,
     /// The start of HTTP/2 was seen inside TLS.
     pub is_multiplexed: bool,
     /// What the protocol's `prepare` noted of the reader.
@@ -80,11 +84,13 @@ pub struct Scan {
     window_start: u32,
     window_end: u32,
     pub speaks: Speaks,
+    /// Of a call that a channel has read.
+    pub manner: Manner,
     /// What it is to speak when this batch is done.
     next_speaks: Speaks,
     has_switched: bool,
     is_batch_over: bool,
-    pub(super) declared: u8,
+    pub(super) declared: Declared,
     pub(super) side: Side,
     /// The sender has nothing more to send for now.
     pub(super) is_pushed: bool,
@@ -152,9 +158,7 @@ impl Scan {
             self.at += length;
             return true;
         }
-        let offset = self.at.wrapping_sub(self.window_start);
-        let bytes: &[u8; WINDOW_BYTES as usize] = bytemuck::cast_ref(&self.window);
-        let byte = bytes[masked(offset, bytes.len())];
+        let byte = self.byte_at(self.at);
         self.at += 1;
         self.speaks.read(self, source, byte);
         true
@@ -178,6 +182,9 @@ impl Scan {
     #[inline(always)]
     pub fn end_batch(&mut self, source: &impl Source) {
         self.speaks.finish(self, source);
+        if self.found.wants_class {
+            source.classify(self.reader.code, &mut self.path, &mut self.head.class);
+        }
         if self.next_speaks != self.speaks {
             (self.speaks, self.has_switched) = (self.next_speaks, true);
             self.events.emit(Event::Switch);
@@ -213,11 +220,16 @@ impl Scan {
         self.at = self.end;
     }
 
-    /// Whether the segment begins with a whole frame of HTTP/2. Only at its first byte.
+    /// The ninth of the next bytes, or whatever lies in its place if there are fewer.
     #[inline(always)]
-    pub(super) fn begins_with_frame(&self) -> bool {
-        let frame = Frame::parse(self.window[0], self.window[1].to_ne_bytes()[0]);
-        frame.is_usual() && frame.bytes() <= self.end.wrapping_sub(self.start)
+    pub(super) fn byte_after_word(&self) -> u8 {
+        self.byte_at(self.at.wrapping_add(Word::BYTES))
+    }
+
+    #[inline(always)]
+    fn byte_at(&self, at: u32) -> u8 {
+        let bytes: &[u8; WINDOW_BYTES as usize] = bytemuck::cast_ref(&self.window);
+        bytes[masked(at.wrapping_sub(self.window_start), bytes.len())]
     }
 
     /// Has the batch's bytes read again.
@@ -242,6 +254,13 @@ impl Scan {
         self.switch_to(Speaks::Opaque);
     }
 
+    /// The same for one that speaks nothing that can be recognised.
+    #[inline(always)]
+    pub(super) fn give_up_as_unknown(&mut self, service: &Service) {
+        service.spoken.unknown.add(1);
+        self.give_up(service);
+    }
+
     #[inline(always)]
     fn slide_window(&mut self, source: &impl Source) -> Option<()> {
         let length = self.remaining().min(WINDOW_BYTES);
@@ -257,14 +276,5 @@ impl Scan {
         let (index, shift) = (offset / 8, offset % 8 * 8);
         let bits = word(index) >> shift | word(index + 1) << 1 << (63 - shift);
         Word::new(bits, self.window_end.wrapping_sub(self.at))
-    }
-}
-
-#[inline(always)]
-pub(super) fn hex_digit(byte: u8) -> Option<u8> {
-    match byte | 0x20 {
-        _ if byte.is_ascii_digit() => Some(byte - b'0'),
-        letter @ b'a'..=b'f' => Some(letter - b'a' + 10),
-        _ => None,
     }
 }

@@ -3,9 +3,11 @@
 use bytemuck::Zeroable;
 
 use super::client_hello::Hello;
-use super::{Conversation, Event, Manner, Protocol, Reader, Scan, Side, Source, State};
+use super::word::Word;
+use super::{
+    Conversation, Declared, Event, Manner, Progress, Protocol, Reader, Scan, Side, Source, State,
+};
 use crate::admission::layout::records::Service;
-use crate::admission::layout::rules::protocol::AUTO;
 
 const HEADER_BYTES: u8 = 5;
 const CHANGE_CIPHER_SPEC: u8 = 20;
@@ -37,27 +39,46 @@ pub(super) struct Session {
     has_spoken: bool,
     /// It sent part of its handshake as application data: this is TLS 1.3.
     has_disguised: bool,
-    pub is_established: bool,
+    is_established: bool,
     /// A client's, and read only for `auto`.
     pub hello: Hello,
 }
 
-pub struct Tls;
+impl Progress for Session {
+    #[inline(always)]
+    fn join_late(&mut self) {
+        self.is_established = true;
+    }
+}
+
+pub(super) struct Tls;
 
 impl Protocol for Tls {
+    type Progress = Session;
+
+    #[inline(always)]
+    fn opens(start: Word, _declared: Declared) -> bool {
+        start.byte(0) == HANDSHAKE
+    }
+
+    #[inline(always)]
+    fn resumes(scan: &Scan) -> bool {
+        scan.next_word().byte(0) == APPLICATION_DATA
+    }
+
     #[inline(always)]
     fn prepare(scan: &mut Scan) {
         if scan.reader.state == State::Lost {
             scan.reader.guess_boundary();
         }
         scan.found.was_inside_message = scan.reader.is_inside_message();
-        scan.found.was_past_tickets = scan.reader.session.is_established;
+        scan.found.was_past_tickets = scan.reader.own.tls.is_established;
     }
 
     #[inline(always)]
     fn read_word(scan: &mut Scan, _source: &impl Source) -> u32 {
         match scan.reader.state {
-            State::Hello => scan.skip_in_hello(),
+            State::Head => scan.skip_in_hello(),
             _ => 0,
         }
     }
@@ -65,7 +86,7 @@ impl Protocol for Tls {
     #[inline(always)]
     fn read(scan: &mut Scan, _source: &impl Source, byte: u8) {
         match scan.reader.state {
-            State::Hello => scan.read_hello(byte),
+            State::Head => scan.read_hello(byte),
             _ => scan.read_record_header(byte),
         }
     }
@@ -80,8 +101,7 @@ impl Protocol for Tls {
             && is_unnamed(scan.declared, &scan.reader)
             && source.rules().is_probably_web == 0;
         if is_unknown && scan.found.begun != 0 {
-            service.spoken.unknown.add(1);
-            scan.give_up(service);
+            scan.give_up_as_unknown(service);
         } else if scan.found.is_multiplexed {
             service.multiplexed_tls.add(1);
             scan.give_up(service);
@@ -93,7 +113,7 @@ impl Protocol for Tls {
     }
 
     #[inline(always)]
-    fn manner(conversation: &Conversation) -> Manner {
+    fn manner(conversation: &Conversation, _scan: &Scan) -> Manner {
         if is_unnamed(conversation.declared, &conversation.client) {
             Manner::Defer
         } else {
@@ -104,8 +124,8 @@ impl Protocol for Tls {
 
 /// Whether neither the config nor the client has said what the connection carries.
 #[inline(always)]
-fn is_unnamed(declared: u8, client: &Reader) -> bool {
-    declared == AUTO && client.session.hello != Hello::OffersHttp
+fn is_unnamed(declared: Declared, client: &Reader) -> bool {
+    declared == Declared::Auto && client.own.tls.hello != Hello::OffersHttp
 }
 
 /// A request is whatever the client sends before the server replies.
@@ -113,7 +133,7 @@ fn is_unnamed(declared: u8, client: &Reader) -> bool {
 fn finish_requests(scan: &mut Scan) {
     let (client, server, events) = (&mut scan.reader, &scan.peer, &mut scan.events);
     let has_records = scan.found.begun != 0;
-    let was_reply = client.count == 1 && server.count == 0 && server.session.may_have_answered;
+    let was_reply = client.count == 1 && server.count == 0 && server.own.tls.may_have_answered;
     events.emit_if(has_records && was_reply, Event::EndInHindsight);
     if has_records && (was_reply || client.count == server.count) {
         client.count = client.count.wrapping_add(1);
@@ -132,10 +152,10 @@ fn finish_replies(scan: &mut Scan, service: &Service) {
     // What came before any request, or before a record of another length, was a ticket.
     let saw_ticket = match found.begun {
         0 => found.doubtful_length != 0 && !is_due,
-        _ => !found.was_past_tickets && server.session.ticket_length != 0,
+        _ => !found.was_past_tickets && server.own.tls.ticket_length != 0,
     };
     if saw_ticket {
-        (service.ticket_length).store(server.session.ticket_length.into());
+        (service.ticket_length).store(server.own.tls.ticket_length.into());
     }
     let may_be_reply = found.doubtful_length != 0
         && u64::from(found.doubtful_length) != service.ticket_length.load();
@@ -143,7 +163,7 @@ fn finish_replies(scan: &mut Scan, service: &Service) {
         server.count = client.count;
         scan.events.end_turn();
     } else if is_due && may_be_reply && !client.is_inside_message() {
-        let is_first = !core::mem::replace(&mut server.session.may_have_answered, true);
+        let is_first = !core::mem::replace(&mut server.own.tls.may_have_answered, true);
         scan.events.emit_if(is_first, Event::MaybeEnd);
     }
 }
@@ -168,7 +188,7 @@ impl Scan {
             return;
         }
         let (kind, length) = ((reader.recent >> 32) as u8, reader.recent as u16);
-        let is_first = !core::mem::replace(&mut reader.session.has_spoken, true);
+        let is_first = !core::mem::replace(&mut reader.own.tls.has_spoken, true);
         if kind == APPLICATION_DATA && length != ALERT_BYTES {
             self.reader.is_counted = match self.side {
                 Side::Client => self.is_request(length),
@@ -178,7 +198,7 @@ impl Scan {
         }
         self.reader.remaining = length.into();
         let is_hello = is_first && kind == HANDSHAKE && length != 0 && self.is_from_client();
-        if is_hello && self.declared == AUTO {
+        if is_hello && self.declared == Declared::Auto {
             self.begin_hello();
         } else {
             self.reader.expect_body();
@@ -187,7 +207,7 @@ impl Scan {
 
     #[inline(always)]
     fn is_request(&mut self, length: u16) -> bool {
-        let (client, server) = (&mut self.reader.session, &self.peer.session);
+        let (client, server) = (&mut self.reader.own.tls, &self.peer.own.tls);
         if !client.is_established && !server.is_established {
             if server.has_disguised {
                 client.has_disguised = true;
@@ -214,7 +234,7 @@ impl Scan {
 
     #[inline(always)]
     fn is_reply(&mut self, length: u16) -> bool {
-        let (server, client) = (&mut self.reader.session, &self.peer.session);
+        let (server, client) = (&mut self.reader.own.tls, &self.peer.own.tls);
         if server.is_established {
             return true;
         }

@@ -55,6 +55,15 @@ impl Word {
     }
 }
 
+#[inline(always)]
+pub(super) fn hex_digit(byte: u8) -> Option<u8> {
+    match byte | 0x20 {
+        _ if byte.is_ascii_digit() => Some(byte - b'0'),
+        letter @ b'a'..=b'f' => Some(letter - b'a' + 10),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

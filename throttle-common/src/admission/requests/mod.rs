@@ -140,7 +140,7 @@ pub fn acknowledge(kernel: &impl Kernel, open: &mut InFlight, unacknowledged: u3
 }
 
 /// One end has closed. `is_over` if nothing more of the connection will be seen.
-#[inline(never)]
+#[inline(always)]
 pub fn close(
     kernel: &impl Kernel,
     open: &mut InFlight,

@@ -83,10 +83,11 @@ mod tests {
 
     use super::*;
     use crate::admission::memory::in_memory::InMemory;
+    use crate::admission::protocol::Declared;
 
     #[test]
     fn each_stream_of_each_flow_has_its_own_request() {
-        let kernel = InMemory::serving(80, 0);
+        let kernel = InMemory::serving(80, Declared::Opaque);
         let mut flows = [Flow::zeroed(), Flow::zeroed()];
         (flows[0].tcp.id, flows[1].tcp.id) = (SPREAD, SPREAD.rotate_left(7));
         for (class, (flow, stream)) in (1..).zip([(0, 0), (0, 1), (0, 3), (1, 1)]) {

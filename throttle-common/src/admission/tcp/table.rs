@@ -50,10 +50,11 @@ mod tests {
 
     use super::*;
     use crate::admission::memory::in_memory::InMemory;
+    use crate::admission::protocol::Declared;
 
     #[test]
     fn a_flow_that_one_cpu_holds_is_not_reused_when_another_removes_it() {
-        let kernel = InMemory::serving(80, 0);
+        let kernel = InMemory::serving(80, Declared::Opaque);
         let [old, new] = [1, 2].map(|client_port| FlowKey {
             client_port,
             ..FlowKey::default()

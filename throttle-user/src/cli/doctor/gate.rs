@@ -1,7 +1,6 @@
 //! Where an interface's gate runs or would run, and whether that is the best place.
 
 use super::finding::Finding;
-use super::interfaces::label;
 use crate::kernel::{Interface, Mode, Survey};
 
 /// Drivers that run XDP themselves, by the names that `ethtool -i` gives.
@@ -49,7 +48,7 @@ pub fn judge(name: &str, survey: &Survey, running: Option<&Interface>) -> Findin
             ok(&format!("the gate is running at TC: {reason}"))
         }
         (_, Some(owner)) => at_tc(
-            &format!("{} owns XDP", label(owner)),
+            &format!("{} owns XDP", owner.label()),
             &format!("stop what loaded it, or `ip link set {name} xdp off`; then restart throttle"),
         ),
         _ if !survey.has_ethernet_header => ok("no Ethernet header, so the gate works at TC"),

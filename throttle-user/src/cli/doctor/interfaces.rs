@@ -88,7 +88,7 @@ fn judge_order(name: &str, survey: &Survey) -> Option<Finding> {
     let list = |programs: &[&Occupant]| {
         programs
             .iter()
-            .map(|it| label(it))
+            .map(|it| it.label())
             .collect::<Vec<_>>()
             .join(", ")
     };
@@ -109,11 +109,4 @@ fn judge_order(name: &str, survey: &Survey) -> Option<Finding> {
     let others: Vec<&Occupant> = all.filter(|program| !program.is_ours).collect();
     let found = format!("TC also runs {}, after throttle", list(&others));
     (!others.is_empty()).then(|| Finding::ok(name, found))
-}
-
-pub fn label(program: &Occupant) -> String {
-    match &program.name {
-        Some(name) if !name.is_empty() => format!("program {} ({name})", program.id),
-        _ => format!("program {}", program.id),
-    }
 }

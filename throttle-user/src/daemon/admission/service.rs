@@ -11,6 +11,7 @@ use throttle_common::atomic::Word;
 use super::pool::Pool;
 use super::probe::{Prober, Target};
 use crate::api::admission::{self as api, LatencyReport, Note, Refusals};
+use crate::api::spoken::Spoken;
 use crate::kernel::admission::Budgets;
 use crate::policy::tables::admission::Ids;
 use crate::policy::{self, Pod, Policy, Protocol};
@@ -132,9 +133,7 @@ impl Service {
                 syns: counters.syns.load(),
                 syn_acks: counters.syn_acks.load(),
                 foreign: counters.foreign.load(),
-                http: counters.spoken.http.load(),
-                http2: counters.spoken.http2.load(),
-                tls: counters.spoken.tls.load(),
+                spoken: Spoken::from_fn(|it| counters.spoken.of(it).load()),
                 unknown: counters.spoken.unknown.load(),
                 http2_in_tls: counters.multiplexed_tls.load(),
             },

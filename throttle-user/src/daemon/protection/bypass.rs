@@ -71,7 +71,7 @@ impl Bypasses {
         if let Ok(found) = self.answers.try_recv() {
             self.found = found;
             let listening = services.filter(|it| {
-                it.direction == Direction::Inbound && it.protocol.transport() == Transport::Tcp
+                it.direction == Direction::Inbound && Transport::of(it.protocol) == Transport::Tcp
             });
             self.wanted.send(listening.cloned().collect()).ok();
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::api::admission::{Connections, Pool, Service};
+use crate::api::spoken::Spoken;
 use crate::policy::Protocol;
 
 /// Longer than the pause between health checks, so that those alone keep a service awake.
@@ -88,11 +89,13 @@ impl Evidence {
         self.answered.part += new(|it| it.connections.syn_acks);
         self.answered.whole += new(|it| it.connections.syns);
 
+        let spoken =
+            |it| now.connections.spoken[it].saturating_sub(then.connections.spoken[it]) as f64;
         let requests = new(|it| it.requests);
-        let http2 = new(|it| it.connections.http2);
+        let http2 = spoken(Protocol::Http2);
         // Where HTTP/2 is declared, that is what TLS holds.
         let http2_in_tls = if self.is(Protocol::Http2) {
-            new(|it| it.connections.tls)
+            spoken(Protocol::Tls)
         } else {
             new(|it| it.connections.http2_in_tls)
         };
@@ -104,14 +107,11 @@ impl Evidence {
             (new(|it| it.connections.foreign) - http2_in_tls).max(0.0)
         };
         self.foreign.displace(foreign, requests);
-        let spoken = [
-            (Protocol::Http, new(|it| it.connections.http)),
-            (Protocol::Tls, new(|it| it.connections.tls)),
-        ];
-        let other = spoken
-            .into_iter()
-            .find(|&(it, count)| count > 0.0 && !self.is(it));
-        self.spoken_instead = other.map(|(it, _)| it).or(self.spoken_instead);
+        // HTTP/2 has a finding of its own.
+        let other = Spoken::protocols()
+            .filter(|it| *it != Protocol::Http2 && !self.is(*it))
+            .find(|it| spoken(*it) > 0.0);
+        self.spoken_instead = other.or(self.spoken_instead);
         (self.uncovered).displace(new(|it| it.uncovered_calls), new(|it| it.covered_calls));
     }
 

@@ -137,8 +137,9 @@ fn replies_missing(facts: &Facts<'_>) -> Option<Finding> {
 
 fn speaks_http2(facts: &Facts<'_>) -> Option<Finding> {
     let evidence = facts.evidence;
-    let is_unexpected = [Protocol::Http, Protocol::Tls, Protocol::Tcp].map(|it| evidence.is(it));
-    let finding = by_extent(evidence.http2).filter(|_| is_unexpected.contains(&true))?;
+    let is_unexpected = (Protocol::ALL.iter())
+        .any(|it| evidence.is(*it) && it.takes_turns() && !it.includes(Protocol::Http2));
+    let finding = by_extent(evidence.http2).filter(|_| is_unexpected)?;
     Some(finding(gap(
         Reason::SpeaksHttp2,
         format!(

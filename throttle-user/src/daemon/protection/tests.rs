@@ -4,6 +4,7 @@ use super::bypass::Bypass;
 use super::*;
 use crate::api::admission::{Pool, Service};
 use crate::api::protection::{Reason, State};
+use crate::policy::Protocol;
 
 struct Rig {
     service: Service,
@@ -140,7 +141,12 @@ fn a_scanner_raises_no_lasting_alarm() {
 
 #[test]
 fn open_channels_are_remembered_through_silence_and_health_checks() {
-    let channels = |it: &mut Service| (it.connections.http2, it.connections.foreign) = (4, 4);
+    let channels = |it: &mut Service| {
+        (
+            it.connections.spoken[Protocol::Http2],
+            it.connections.foreign,
+        ) = (4, 4)
+    };
     let mut rig = Rig::new("http");
     assert_eq!(rig.run(3600, channels), unprotected(Reason::SpeaksHttp2));
     assert_eq!(
@@ -154,7 +160,7 @@ fn open_channels_are_remembered_through_silence_and_health_checks() {
     assert_eq!(rig.logged, [EventKind::Unprotected, EventKind::GapClosed]);
     for protocol in ["http2", "auto"] {
         assert_eq!(
-            Rig::new(protocol).run(2, |it| it.connections.http2 = 4),
+            Rig::new(protocol).run(2, |it| it.connections.spoken[Protocol::Http2] = 4),
             FINE
         );
     }

@@ -15,6 +15,7 @@ use throttle_common::admission::layout::settings::{HostRules, Settings};
 
 use super::Editing;
 use crate::kernel::{Kernel, SharedArray, Table};
+use crate::policy::Protocol;
 use crate::policy::tables::admission::{OriginPrefix, RoutePrefix, Tables};
 
 pub struct Rulebook {
@@ -90,7 +91,7 @@ impl Rulebook {
         let served = &self.service_ids.contents[usize::from(self.half_in_force())];
         let removed = (served.iter()).filter(|(key, _)| !tables.service_ids.contains_key(key));
         let mut counters = removed.filter_map(|(_, id)| self.counters.get((*id)? as usize));
-        counters.any(|it| it.spoken.http2.load() != 0)
+        counters.any(|it| it.spoken.of(Protocol::Http2).load() != 0)
     }
 
     fn half_in_force(&self) -> u8 {

@@ -8,8 +8,8 @@ use super::plan::{Role, Wanted};
 use super::{Attachment, Interface, Mode};
 use crate::kernel::Namespace;
 use crate::kernel::device::Device;
-use crate::kernel::hook::{Hook, Hooks};
-use crate::kernel::pins::{Pins, Place};
+use crate::kernel::hook::{Hook, Hooks, Place};
+use crate::kernel::pins::Pins;
 use crate::kernel::programs::Programs;
 
 pub(super) fn attach(pins: &Pins, programs: &Programs, wanted: &Wanted) -> Result<Attachment> {

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use self::plan::{Role, Wanted};
 use super::device::interface_names;
-use super::hook::Hook;
-use super::pins::{Pins, Place};
+use super::hook::{Hook, Place};
+use super::pins::Pins;
 use super::programs::Programs;
 use super::{Topology, TopologyWatch};
 use crate::policy::Policy;

@@ -12,9 +12,9 @@ use super::line::{self, Entry};
 use super::packed::Packed;
 use super::table::Header;
 use super::width::{self, Numbers};
-use crate::policy::document::read_text;
 use crate::policy::error::quoted;
 use crate::policy::limits::{MAX_FILE_PREFIXES, MAX_LIST_FILE_BYTES};
+use crate::policy::text_file::read_text;
 use crate::policy::{Error, Verdict};
 
 /// Published lists overlap, so repeats may take the count this far before they are removed.

@@ -19,8 +19,8 @@ use std::sync::Arc;
 use self::contents::{Contents, Fault};
 pub use self::last_good::LastGood;
 use super::draft::ListFile;
+use super::error::Mistake;
 use super::limits::MAX_FILE_PREFIXES;
-use super::read::Mistake;
 use super::{Error, ListFault, ListFiles, Verdict};
 use crate::text::printable;
 

@@ -3,45 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::source::Transport;
+pub use throttle_common::admission::protocol::Declared as Protocol;
+
 use super::values::{Priority, keywords};
-
-keywords! {
-    #[derive(Default)]
-    Protocol {
-        #[default]
-        Http = "http",
-        Tls = "tls",
-        Tcp = "tcp",
-        Opaque = "opaque",
-        Udp = "udp",
-        /// HTTP/2 without TLS, and so gRPC.
-        #[serde(alias = "grpc")]
-        #[value(alias = "grpc")]
-        Http2 = "http2",
-        /// Whatever each connection turns out to speak.
-        Auto = "auto",
-    }
-}
-
-impl Protocol {
-    /// Whether requests can be timed. If not, a limit is a rate per second.
-    pub const fn takes_turns(self) -> bool {
-        !matches!(self, Self::Opaque | Self::Udp)
-    }
-
-    /// Whether paths and headers can be read, as routes and `tenant_header` need.
-    pub const fn has_headers(self) -> bool {
-        matches!(self, Self::Http | Self::Http2 | Self::Auto)
-    }
-
-    pub const fn transport(self) -> Transport {
-        match self {
-            Self::Udp => Transport::Udp,
-            _ => Transport::Tcp,
-        }
-    }
-}
 
 keywords! {
     #[derive(Default)]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use super::service::Protocol;
 use super::values::{Rate, keywords};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +69,15 @@ keywords! {
     Transport {
         Tcp = "tcp",
         Udp = "udp",
+    }
+}
+
+impl Transport {
+    pub fn of(protocol: Protocol) -> Self {
+        match protocol {
+            Protocol::Udp => Self::Udp,
+            _ => Self::Tcp,
+        }
     }
 }
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 pub use address::{address, port, prefix, prefix_with_host_bits};
 pub use amount::{Unit, amount, rate, share};
 
-use super::Error;
 use super::error::{quoted, suggestion};
+use super::{Error, Protocol};
 
 /// Ten years: for ever in practice, and far from overflowing a clock in nanoseconds.
 const MAX_DURATION: Duration = Duration::from_hours(10 * 366 * 24);
@@ -53,27 +53,29 @@ pub(super) fn keyword<T: clap::ValueEnum>(text: &str) -> Result<T, Error> {
             .iter()
             .filter_map(T::to_possible_value)
             .collect();
-        let advice = suggestion(
-            text,
-            words.iter().map(clap::builder::PossibleValue::get_name),
-        );
-        Error::new(format!("{} is not known; {advice}", quoted(text)))
+        let words = words.iter().map(clap::builder::PossibleValue::get_name);
+        unknown(text, &suggestion(text, words))
     })
 }
 
+fn unknown(text: &str, advice: &str) -> Error {
+    Error::new(format!("{} is not known; {advice}", quoted(text)))
+}
+
 /// Also takes the names of protocols that people reach for, to say which of ours they are.
-pub(super) fn protocol(text: &str) -> Result<super::Protocol, Error> {
-    let ours = match text.to_ascii_lowercase().as_str() {
+pub(super) fn protocol(text: &str) -> Result<Protocol, Error> {
+    let (word, all) = (text.to_ascii_lowercase(), Protocol::ALL.iter());
+    if let Some(protocol) = all.clone().find(|it| it.words().contains(&&*word)) {
+        return Ok(*protocol);
+    }
+    let ours = match word.as_str() {
         "https" | "ssl" => "`tls`, or `opaque` if clients speak HTTP/2",
         "http/2" | "h2" | "h2c" => "`http2`, or `opaque` inside TLS",
         "quic" | "http3" | "http/3" | "dns" => "`udp`",
         "redis" | "postgres" | "postgresql" | "mysql" => "`tcp`",
-        _ => return keyword(text),
+        _ => return Err(unknown(text, &suggestion(text, all.map(|it| it.as_str())))),
     };
-    Err(Error::new(format!(
-        "{} is not known; use {ours}",
-        quoted(text)
-    )))
+    Err(unknown(text, &format!("use {ours}")))
 }
 
 /// What an entry is called: any script, but one printable line.

@@ -11,7 +11,7 @@ mod tenant;
 use std::path::Path;
 
 use node::for_each_key;
-pub(super) use node::{Mistake, Node, Read};
+pub(super) use node::{Node, Read};
 pub(super) use service::{route_name, service_name};
 pub(super) use set::set;
 

@@ -6,15 +6,9 @@ use std::time::Duration;
 
 use toml::de::DeValue;
 
-use crate::policy::error::{quoted, suggestion};
+use crate::policy::error::{Mistake, quoted, suggestion};
 use crate::policy::parse::{self, Unit};
 use crate::policy::{Error, Rate};
-
-/// An error, and the byte of the text at which it was made.
-pub struct Mistake {
-    pub at: usize,
-    pub error: Error,
-}
 
 pub type Read<T> = Result<T, Mistake>;
 

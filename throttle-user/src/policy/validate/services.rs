@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Flaw;
 use crate::policy::error::{quoted, suggestion};
 use crate::policy::limits::MAX_ROUTE_PATH_BYTES;
-use crate::policy::{Direction, Matching, Policy, Pool, Service};
+use crate::policy::{Direction, Matching, Policy, Pool, Service, Transport};
 
 pub(super) fn check(policy: &Policy) -> Result<(), Flaw> {
     (policy.services.iter()).try_for_each(|service| check_service(service, policy))?;
@@ -79,7 +79,8 @@ fn check_ports(services: &[Service]) -> Result<(), Flaw> {
             direction,
             ..
         } = service;
-        if let Some(first) = seen.insert((direction, protocol.transport(), address, port), name) {
+        if let Some(first) = seen.insert((direction, Transport::of(*protocol), address, port), name)
+        {
             let message = format!(
                 "port `{port}` is taken by the service {}; give one of them another `port` or `address`",
                 quoted(first)

@@ -43,8 +43,8 @@ impl Scan {
         let believes_forwarded = is_request && self.believes_forwarded;
         let reader = &mut self.reader;
         reader.enter(State::Name);
-        reader.may_be_tenant_header = is_request && letter != 0;
-        reader.field = match letter {
+        reader.own.http1.may_be_tenant_header = is_request && letter != 0;
+        reader.own.http1.field = match letter {
             b'c' => Field::ContentLength,
             b't' => Field::TransferEncoding,
             b'x' if believes_forwarded && rules.uses_forwarded == 0 => Field::ForwardedFor,
@@ -71,12 +71,13 @@ impl Scan {
             self.begin_name(source, letters.byte(0));
         }
         let reader = &mut self.reader;
-        let name = &NAMES[masked(reader.field as u32, NAMES.len())];
+        let name = &NAMES[masked(reader.own.http1.field as u32, NAMES.len())];
         if !continues(name, position, letters) {
-            reader.field = Field::Other;
+            reader.own.http1.field = Field::Other;
         }
-        reader.may_be_tenant_header &= continues(&source.rules().tenant_header, position, letters);
-        if reader.field == Field::Other && !reader.may_be_tenant_header {
+        reader.own.http1.may_be_tenant_header &=
+            continues(&source.rules().tenant_header, position, letters);
+        if reader.own.http1.field == Field::Other && !reader.own.http1.may_be_tenant_header {
             return self.skip_to_line_feed(word);
         }
         reader.position = (position + length) as u8;
@@ -97,24 +98,26 @@ impl Scan {
         let (reader, rules) = (&mut self.reader, source.rules());
         let position = u32::from(reader.position);
         reader.position += 1;
-        if NAMES[masked(reader.field as u32, NAMES.len())][masked(position, NAME_BYTES)] != letter {
-            reader.field = Field::Other;
+        if NAMES[masked(reader.own.http1.field as u32, NAMES.len())][masked(position, NAME_BYTES)]
+            != letter
+        {
+            reader.own.http1.field = Field::Other;
         }
         let expected = match position as usize {
             MAX_HEADER_NAME_BYTES.. => 0,
             _ => rules.tenant_header[masked(position, MAX_HEADER_NAME_BYTES)],
         };
-        reader.may_be_tenant_header &= expected == letter;
+        reader.own.http1.may_be_tenant_header &= expected == letter;
 
         if byte == b'\n' {
             reader.state = State::LineStart;
-        } else if reader.field == Field::Other && !reader.may_be_tenant_header {
+        } else if reader.own.http1.field == Field::Other && !reader.own.http1.may_be_tenant_header {
             reader.state = State::RestOfLine;
         } else if byte == b':' {
             reader.enter(State::Value);
-            match reader.field {
-                Field::Other => reader.field = Field::Tenant,
-                Field::ContentLength => (reader.remaining, reader.has_length) = (0, true),
+            match reader.own.http1.field {
+                Field::Other => reader.own.http1.field = Field::Tenant,
+                Field::ContentLength => (reader.remaining, reader.own.http1.has_length) = (0, true),
                 _ => {}
             }
         }
@@ -123,7 +126,8 @@ impl Scan {
     /// Up to the next blank of a key.
     #[inline(always)]
     pub(super) fn read_value_word(&mut self, source: &impl Source) -> u32 {
-        if self.reader.field != Field::Tenant || source.rules().tenant_header_is_host != 0 {
+        if self.reader.own.http1.field != Field::Tenant || source.rules().tenant_header_is_host != 0
+        {
             return 0;
         }
         let word = self.next_word();
@@ -137,14 +141,14 @@ impl Scan {
         if byte == b'\n' {
             reader.state = State::LineStart;
         }
-        match reader.field {
+        match reader.own.http1.field {
             Field::Tenant => self.head.read_credential(source, byte),
             Field::ForwardedFor | Field::Forwarded => {
                 self.head.read_forwarded(source, &mut reader.recent, byte);
             }
             Field::TransferEncoding if byte == b'\n' => {
-                reader.is_chunked = reader.recent << 8 >> 8 == CHUNKED;
-                if !reader.is_chunked {
+                reader.own.http1.is_chunked = reader.recent << 8 >> 8 == CHUNKED;
+                if !reader.own.http1.is_chunked {
                     reader.lose();
                 }
             }

@@ -1,7 +1,6 @@
 //! The framing of HTTP/1.x messages (RFC 9112, sections 6 and 7).
 
-use crate::admission::protocol::scan::hex_digit;
-use crate::admission::protocol::word::Word;
+use crate::admission::protocol::word::{Word, hex_digit};
 use crate::admission::protocol::{Reader, Scan, Source, State};
 
 impl Scan {
@@ -53,15 +52,15 @@ impl Scan {
         if is_request {
             self.events.heads += 1;
         } else {
-            let answers_head = self.peer.bodiless >> (reader.count % u32::BITS) & 1 != 0;
+            let answers_head = self.peer.own.http1.bodiless >> (reader.count % u32::BITS) & 1 != 0;
             if answers_head || reader.code < 200 || reader.code == 204 || reader.code == 304 {
                 return reader.end_message();
             }
-            if !reader.is_chunked && !reader.has_length {
+            if !reader.own.http1.is_chunked && !reader.own.http1.has_length {
                 reader.remaining = Reader::UNTIL_CLOSE;
             }
         }
-        if reader.is_chunked {
+        if reader.own.http1.is_chunked {
             reader.remaining = 0;
             reader.enter(State::ChunkSize);
         } else {

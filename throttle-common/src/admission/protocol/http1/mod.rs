@@ -8,20 +8,54 @@ mod path;
 mod shape;
 mod start_line;
 
-pub(super) use self::fields::Field;
+use bytemuck::Zeroable;
+
+use self::fields::Field;
 pub use self::head::Head;
 pub use self::path::{Path, RouteQuery};
 pub use self::shape::Shape;
 use self::start_line::CONNECT;
 pub use self::start_line::{GET, HEAD};
-use super::{Conversation, Event, Manner, Protocol, Reader, Scan, Source, Speaks, State};
+use super::{
+    Conversation, Declared, Event, Manner, Progress, Protocol, Reader, Scan, Source, Speaks, State,
+};
 
 /// A request whose sender is not known by then is judged as anonymous. Most servers take no more.
 pub const MAX_PENDING_BYTES: u32 = 16 << 10;
 
-pub struct Http1;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
+#[repr(C)]
+pub(super) struct Messages {
+    /// Bit `n % 32` is set if request `n` was a `HEAD`, whose response has no body.
+    bodiless: u32,
+    field: Field,
+    may_be_tenant_header: bool,
+    has_length: bool,
+    is_chunked: bool,
+    is_rooted: bool,
+    has_pipelined: bool,
+    /// The present response is to a request that was not read from its start.
+    is_unsure: bool,
+}
+
+impl Progress for Messages {
+    #[inline(always)]
+    fn end_message(&mut self) {
+        (self.has_length, self.is_chunked, self.is_rooted) = (false, false, false);
+    }
+}
+
+/// It has no opening of its own: whatever is no other protocol's is tried as a request line.
+pub(super) struct Http1;
 
 impl Protocol for Http1 {
+    type Progress = Messages;
+
+    #[inline(always)]
+    fn resumes(scan: &Scan) -> bool {
+        scan.next_word().byte(0) == b'H'
+    }
+
     #[inline(always)]
     fn prepare(scan: &mut Scan) {
         if scan.is_from_client() {
@@ -54,7 +88,7 @@ impl Protocol for Http1 {
     /// A reply is safe if every earlier response has provably been sent whole, and the segment holds
     /// nothing of an earlier request.
     #[inline(always)]
-    fn manner(Conversation { client, server, .. }: &Conversation) -> Manner {
+    fn manner(Conversation { client, server, .. }: &Conversation, _scan: &Scan) -> Manner {
         let is_inside = client.is_inside_message() && client.state != State::Lost;
         if server.state == State::Lost || server.lasts_until_close() || client.gaps != server.gaps {
             Manner::NoReply
@@ -97,11 +131,11 @@ fn finish_requests(scan: &mut Scan, source: &impl Source) {
             // One class stands for all in a batch.
             scan.path.forget();
         }
-        source.classify(scan.reader.code, &mut scan.path, &mut scan.head.class);
+        scan.found.wants_class = true;
         if scan.reader.count == lines
             && let Some(service) = source.service()
         {
-            service.spoken.http.add(1);
+            service.spoken.of(Declared::Http).add(1);
         }
     }
     let begun = lines + u32::from(scan.head.is_pending);
@@ -110,8 +144,8 @@ fn finish_requests(scan: &mut Scan, source: &impl Source) {
     let (client, server, events) = (&mut scan.reader, &scan.peer, &mut scan.events);
     let is_pipelined = unanswered(client, server) > 1;
     events.is_behind_response =
-        !matches!(server.state, State::Idle | State::Lost) && !server.is_unsure;
-    client.has_pipelined |= lines != 0 && (is_pipelined || events.is_behind_response);
+        !matches!(server.state, State::Idle | State::Lost) && !server.own.http1.is_unsure;
+    client.own.http1.has_pipelined |= lines != 0 && (is_pipelined || events.is_behind_response);
     (events.begun, events.is_bodiless, events.has_head) = (begun, client.code == HEAD, true);
     events.emit_if(begun != 0, Event::Begin);
     events.emit_if(events.heads != 0, Event::Head);
@@ -143,8 +177,8 @@ fn prepare_responses(scan: &mut Scan) {
     let has_gap = client.gaps != server.gaps;
     let is_new_turn = core::mem::replace(&mut server.turn, client.turn) != client.turn;
     // An unsure response may have been a `HEAD`'s, and have ended with its head.
-    let is_adrift =
-        server.state == State::Lost || (server.is_unsure && is_new_turn && !client.has_pipelined);
+    let is_adrift = server.state == State::Lost
+        || (server.own.http1.is_unsure && is_new_turn && !client.own.http1.has_pipelined);
     if is_adrift && (is_due || (has_gap && is_new_turn)) {
         // If a response starts here, it is taken for the latest request's.
         server.guess_boundary();
@@ -158,14 +192,13 @@ fn finish_responses(scan: &mut Scan, source: &impl Source) {
     let (server, client, found) = (&mut scan.reader, &scan.peer, &scan.found);
     if found.begun == 0 && server.count == 0 && server.state == State::Lost && !server.is_late {
         if let Some(service) = source.service() {
-            service.spoken.unknown.add(1);
-            scan.give_up(service);
+            scan.give_up_as_unknown(service);
         }
         return;
     }
     let ahead = client.count.wrapping_sub(server.count);
     if found.begun != 0 {
-        server.is_unsure = (ahead as i32) < 0 || client.gaps != server.gaps;
+        server.own.http1.is_unsure = (ahead as i32) < 0 || client.gaps != server.gaps;
     }
     if (ahead as i32) < 0 {
         server.count = client.count;
@@ -193,8 +226,8 @@ fn finish_responses(scan: &mut Scan, source: &impl Source) {
     let may_be_body = server.is_late && client.state == State::Lost;
     let is_whole = has_ended && server.state == State::Idle && !may_be_body;
     // A client that waits for each response has now had all that a gap could have hidden.
-    if is_whole && !is_followed && !client.has_pipelined {
-        (server.gaps, server.is_unsure) = (client.gaps, false);
+    if is_whole && !is_followed && !client.own.http1.has_pipelined {
+        (server.gaps, server.own.http1.is_unsure) = (client.gaps, false);
     }
     if is_tunnel {
         scan.switch_to(Speaks::Opaque);

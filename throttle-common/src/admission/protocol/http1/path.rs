@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 
 use super::Shape;
 use crate::admission::layout::rules::{MAX_PATH_BYTES, RouteKey};
-use crate::admission::protocol::scan::hex_digit;
+use crate::admission::protocol::word::hex_digit;
 use crate::masked;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]

@@ -43,7 +43,7 @@ impl Scan {
             (_, b'\r' | b'\n') => reader.lose(),
             (State::TargetStart, b' ') => {}
             (State::TargetStart, b'/') => {
-                (reader.state, reader.is_rooted) = (State::Path, true);
+                (reader.state, reader.own.http1.is_rooted) = (State::Path, true);
                 self.path.begin();
             }
             (State::TargetStart, _) => reader.state = State::RestOfTarget,
@@ -95,7 +95,7 @@ impl Scan {
     /// A long target pushes the version into a later segment. A method and a slash must do.
     #[inline(always)]
     pub(super) fn count_unfinished_request_line(&mut self) {
-        if self.reader.is_rooted && self.reader.state != State::Lost {
+        if self.reader.own.http1.is_rooted && self.reader.state != State::Lost {
             self.count_request();
         }
     }
@@ -109,7 +109,8 @@ impl Scan {
         reader.is_counted = true;
         reader.count = reader.count.wrapping_add(1);
         let place = reader.count % u32::BITS;
-        reader.bodiless = reader.bodiless & !(1 << place) | u32::from(reader.code == HEAD) << place;
+        reader.own.http1.bodiless =
+            reader.own.http1.bodiless & !(1 << place) | u32::from(reader.code == HEAD) << place;
         self.found.begun += 1;
     }
 

@@ -12,6 +12,7 @@ mod fields;
 mod frame;
 mod hpack;
 pub mod huffman;
+mod protocol;
 mod reader;
 mod texts;
 
@@ -23,8 +24,9 @@ pub use self::edits::{Edit, Edits};
 pub use self::fields::static_index;
 pub use self::frame::{Frame, flag, kind};
 use self::hpack::Size;
+pub(super) use self::protocol::Http2;
 use self::reader::{Reader, Shared};
-use super::{Event, Events, Head, Protocol, Side, Source};
+use super::{Event, Events, Head, Side, Source};
 use crate::admission::layout::records::Reason;
 use crate::admission::sequence::is_after;
 use crate::{atomic::Word, masked};
@@ -34,11 +36,6 @@ pub const MAX_CHANNELS: usize = 1 << 15;
 pub const LISTED_CALLS: usize = 128;
 /// What follows `PRI * HTTP/2`, which [`detect`](super::detect) has read.
 const REST_OF_PREFACE_BYTES: u32 = 12;
-
-/// A scan reads nothing of it.
-pub(super) struct Http2;
-
-impl Protocol for Http2 {}
 
 /// The value of `CHANNELS`, whose key is a connection's id.
 #[derive(Zeroable)]
@@ -61,7 +58,8 @@ pub struct Channel {
 const _: () = assert!(size_of::<Channel>() <= 8100);
 
 /// What can be done about a call.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
 pub struct Handle {
     /// Empty if there is none. An `Option` would leave its bytes undefined, and Linux 6.1 refuses a
     /// program that copies whatever a register then holds.

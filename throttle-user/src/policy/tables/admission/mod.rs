@@ -15,7 +15,7 @@ use throttle_common::admission::credential::digest;
 use throttle_common::admission::layout::budgets::WHOLE_PPM;
 use throttle_common::admission::layout::rules::{
     ClassRules, CredentialKey, MAX_HEADER_NAME_BYTES, Origin, OriginKey, RouteKey, ServiceKey,
-    ServiceRules, TenantRules, port_kind, priority, protocol,
+    ServiceRules, TenantRules, port_kind, priority,
 };
 use throttle_common::admission::layout::settings::HostRules;
 use throttle_common::admission::protocol::http2::static_index;
@@ -24,7 +24,7 @@ use throttle_common::hash::Key;
 
 pub use self::ids::{Ids, Register};
 use crate::policy::{
-    Direction, ForwardedHeader, Policy, Priority, Protocol, Rate, Service, Tenant, Transport,
+    Direction, ForwardedHeader, Policy, Priority, Rate, Service, Tenant, Transport,
 };
 
 /// A key of the trie `ROUTES`.
@@ -112,7 +112,7 @@ fn host_rules(policy: &Policy, secret: Key) -> HostRules {
 }
 
 fn service_key(service: &Service) -> ServiceKey {
-    let kind = match (service.direction, service.protocol.transport()) {
+    let kind = match (service.direction, Transport::of(service.protocol)) {
         (Direction::Inbound, Transport::Udp) => port_kind::INBOUND_UDP,
         (Direction::Outbound, Transport::Udp) => port_kind::OUTBOUND_UDP,
         (Direction::Inbound, _) => port_kind::INBOUND_TCP,
@@ -137,15 +137,7 @@ fn service_rules(service: &Service, policy: &Policy, ids: &Ids) -> ServiceRules 
         unrouted: classes::unrouted(service, policy, ids),
         unreadable: classes::unreadable(service, policy, ids),
         pool: ids.pools.id(&service.pool),
-        protocol: match service.protocol {
-            Protocol::Http => protocol::HTTP,
-            Protocol::Http2 => protocol::HTTP2,
-            Protocol::Auto => protocol::AUTO,
-            Protocol::Tls => protocol::TLS,
-            Protocol::Tcp => protocol::TCP,
-            Protocol::Opaque => protocol::OPAQUE,
-            Protocol::Udp => protocol::UDP,
-        },
+        protocol: service.protocol as u8,
         has_routes: (!service.routes.is_empty()).into(),
         uses_forwarded: (policy.forwarded_header == ForwardedHeader::Forwarded).into(),
         cors: service.cors.into(),

@@ -10,11 +10,12 @@ use throttle_tests::{Process, require, stdout, succeed, target_dir};
 
 /// Each after those that it needs.
 #[rustfmt::skip]
-const MODULES: [&str; 13] = [
+const MODULES: [&str; 17] = [
     "drivers/net/tun", "drivers/net/veth", "net/sched/cls_bpf", "net/sched/sch_ingress",
     "net/llc/llc", "net/802/stp", "net/bridge/bridge",
     "net/ipv4/ip_tunnel", "net/ipv4/tunnel4", "net/ipv4/ipip",
     "net/ipv4/udp_tunnel", "net/ipv6/ip6_udp_tunnel", "net/ipv4/fou",
+    "net/ipv4/inet_diag", "net/ipv4/tcp_diag", "net/ipv4/udp_diag", "net/unix/unix_diag",
 ];
 /// Only a guest that hangs takes this long.
 const TIME_LIMIT: &str = "6m";

@@ -11,7 +11,9 @@ use crate::kernel::sockets;
 use crate::text::printable;
 
 pub fn table(inventory: &Inventory) -> Result<String> {
-    let (udp, mut owners) = (sockets::udp(Path::new("/proc/self"))?, Owners::default());
+    // Nothing else needs the kernel's `udp_diag`, which some leave out.
+    let udp = sockets::udp(Path::new("/proc/self")).unwrap_or_default();
+    let mut owners = Owners::default();
     owners.update(udp.iter().map(|socket| socket.inode));
     let udp = Listener::among(&udp, &owners);
     let tcp = inventory.listeners().iter().map(|it| ("tcp", it));

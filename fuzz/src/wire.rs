@@ -31,6 +31,8 @@ pub enum Fate {
 
 pub struct Wire<'a> {
     pub kernel: &'a InMemory,
+    /// What the kernel has answered to a segment that it did not carry, and from which position.
+    pub forged: Option<(usize, Vec<u8>)>,
     client_port: u16,
     scratch: Box<Scratch>,
 }
@@ -40,6 +42,7 @@ impl<'a> Wire<'a> {
         let scratch = Box::new(Scratch::zeroed());
         let mut wire = Self {
             kernel,
+            forged: None,
             client_port,
             scratch,
         };
@@ -112,6 +115,16 @@ impl<'a> Wire<'a> {
         let numbers = [number(starts[0], at), number(starts[1], acknowledged)];
         let frame = frame(ends, ports, numbers, flags, payload);
         let (verdict, mut after) = self.run(way, &frame);
+        let redirected = (verdict == Verdict::Redirect).then(|| after.clone());
+        if let Some(reply) = self.kernel.copies.take().pop().or(redirected) {
+            let tcp = header(&reply);
+            let text = &reply[IP_HEADER_BYTES + tcp.header_length() as usize..];
+            if !text.is_empty() {
+                let at = tcp.sequence().wrapping_sub(SERVER_START) as usize;
+                self.forged = Some((at, text.to_vec()));
+            }
+            return None;
+        }
         assert_eq!(after.len(), frame.len());
         (verdict == Verdict::Pass).then(|| after.split_off(2 * IP_HEADER_BYTES))
     }

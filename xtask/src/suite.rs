@@ -26,6 +26,7 @@ const TEST_PACKAGES: &[&str] = &[
     "nftables",
     "nghttp2-client",
     "nginx-light",
+    "nodejs",
     "openssh-server",
     "openssl",
     "podman",
@@ -48,7 +49,6 @@ const STACK_PACKAGES: &[&str] = &[
     "libtomcat10-embed-java",
     "libtomcat10-java",
     "node-express",
-    "nodejs",
     "php-fpm",
     "python3-django",
 ];

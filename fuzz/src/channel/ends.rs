@@ -29,14 +29,40 @@ pub struct Call {
     /// The last that the client was told.
     pub status: Option<String>,
     pub has_ended: bool,
+    /// The fields of all its answer's blocks.
+    answer: Fields,
+}
+
+impl Call {
+    /// A field of its answer.
+    pub fn told(&self, name: &str) -> Option<&str> {
+        value(&self.answer, name)
+    }
+}
+
+/// What the server does with a path that it does not know.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fallback {
+    Rejects,
+    /// When it is [told to](Ends::reject_withheld).
+    RejectsLater,
+    Succeeds,
 }
 
 pub struct Ends {
     pub client: Peer,
     pub server: Peer,
     pub calls: BTreeMap<u32, Call>,
+    /// Of the next calls: the tenant's key, and how long a token comes before it.
+    pub key: &'static str,
+    pub token_bytes: usize,
+    pub fallback: Fallback,
+    /// The server's answers end with a `date`, as Node's do.
+    pub sends_dates: bool,
     /// The server ends a rejection with an empty DATA frame, as tonic does.
     has_empty_last_frame: bool,
+    /// The calls that it has yet to reject, and whether each is gRPC's.
+    withheld: Vec<(u32, bool)>,
 }
 
 fn value<'a>(fields: &'a Fields, name: &str) -> Option<&'a str> {
@@ -63,8 +89,22 @@ impl Ends {
             client,
             server,
             calls: BTreeMap::new(),
+            key: "gold",
+            token_bytes: 0,
+            fallback: Fallback::Rejects,
+            sends_dates: false,
             has_empty_last_frame: has(4),
+            withheld: Vec::new(),
         }
+    }
+
+    /// Puts an exchange of HTTP/1 before all that they have written. Its request is the first call.
+    pub fn begin_with(&mut self, request: &[u8], response: &[u8]) {
+        self.client.written.splice(..0, request.iter().copied());
+        self.server.written.splice(..0, response.iter().copied());
+        self.server.read += request.len();
+        self.client.read += response.len();
+        self.calls.entry(1).or_default().is_at_work = true;
     }
 
     pub fn call(&mut self, choice: usize) {
@@ -74,7 +114,8 @@ impl Ends {
             6 if !is_plain => HEALTH_CHECK,
             _ => "/shop.Orders/Get",
         };
-        let method = if is_plain { "GET" } else { "POST" };
+        let is_bodiless = choice % 10 == 9;
+        let method = if is_bodiless { "GET" } else { "POST" };
         let mut request = fields(&[
             (":method", method),
             (":scheme", "http"),
@@ -84,10 +125,15 @@ impl Ends {
         if !is_plain {
             request.extend(fields(&[GRPC, ("te", "trailers")]));
         }
-        request.extend(fields(&[("authorization", "gold"), ("cookie", &cookie)]));
-        self.client
-            .send_block(stream, &request, is_plain, choice / 3);
-        if !is_plain {
+        if is_plain && !is_bodiless {
+            request.extend(fields(&[("content-type", "text/plain")]));
+        }
+        if self.token_bytes != 0 {
+            request.extend(fields(&[("x-token", &"X".repeat(self.token_bytes))]));
+        }
+        request.extend(fields(&[("authorization", self.key), ("cookie", &cookie)]));
+        (self.client).send_block(stream, &request, is_bodiless, choice / 3);
+        if !is_bodiless {
             (self.client).send(kind::DATA, flag::END_STREAM, stream, &body(stream));
         }
         let call = Call {
@@ -111,11 +157,20 @@ impl Ends {
             return false;
         };
         call.is_at_work = false;
-        let server = &mut self.server;
-        server.send_block(stream, &fields(&[(":status", "200"), GRPC]), false, form);
+        self.finish(stream, status, form);
+        true
+    }
+
+    fn finish(&mut self, stream: u32, status: &str, form: usize) {
+        let http_status = if status == "404" { status } else { "200" };
+        let (server, mut head) = (&mut self.server, fields(&[(":status", http_status), GRPC]));
+        if self.sends_dates {
+            let date = format!("Thu, 01 Jan 2026 00:00:{:02} GMT", stream / 8 % 60);
+            head.extend(fields(&[("date", &date)]));
+        }
+        server.send_block(stream, &head, false, form);
         server.send(kind::DATA, 0, stream, &body(stream));
         server.send_block(stream, &fields(&[("grpc-status", status)]), true, form);
-        true
     }
 
     pub fn server_reads(&mut self, arrived: &[u8]) {
@@ -124,12 +179,19 @@ impl Ends {
             match message {
                 Message::Block(request, _) if request == call.request => call.is_at_work = true,
                 Message::Block(request, ends_stream) => {
-                    let path = value(&request, ":path");
-                    assert!(matches!(path, Some("/throttle/refused" | "/_/_")));
+                    let path = value(&request, ":path").expect("it has a path");
+                    assert!(path.starts_with("/throttle/refused") || path == "/_/_");
                     assert_ne!(value(&call.request, ":path"), Some(HEALTH_CHECK));
                     assert_eq!(ends_stream, value(&call.request, ":method") == Some("GET"));
                     call.is_diverted = true;
-                    self.reject(stream, value(&request, "te").is_some());
+                    let is_grpc = value(&request, "te").is_some();
+                    let method = if is_grpc { "POST" } else { "GET" };
+                    assert_eq!(value(&request, ":method"), Some(method));
+                    match self.fallback {
+                        Fallback::Rejects => self.reject(&[(stream, is_grpc)], path),
+                        Fallback::RejectsLater => self.withheld.push((stream, is_grpc)),
+                        Fallback::Succeeds => self.finish(stream, "0", 0),
+                    }
                 }
                 Message::Data(bytes, _) => assert_eq!(bytes, body(stream)),
                 Message::Reset => call.is_at_work = false,
@@ -137,21 +199,30 @@ impl Ends {
         }
     }
 
-    fn reject(&mut self, stream: u32, is_grpc: bool) {
-        let date = "d".repeat(stream as usize % 29);
-        let mut answer = fields(&[(":status", "404"), ("date", &date)]);
-        if is_grpc {
-            answer = fields(&[
-                (":status", "200"),
-                GRPC,
-                ("grpc-status", "12"),
-                ("date", &date),
-            ]);
+    /// All their heads come first, and then the frames that end them.
+    pub fn reject_withheld(&mut self) {
+        let calls = std::mem::take(&mut self.withheld);
+        self.reject(&calls, "");
+    }
+
+    /// gRPC's message repeats the path, as grpc-go's does.
+    fn reject(&mut self, calls: &[(u32, bool)], path: &str) {
+        for &(stream, is_grpc) in calls {
+            let date = "d".repeat(stream as usize % 29);
+            let mut answer = fields(&[(":status", "404"), ("date", &date)]);
+            if is_grpc {
+                let message = format!("unknown service {path}");
+                answer = fields(&[(":status", "200"), GRPC, ("grpc-status", "12")]);
+                answer.extend(fields(&[("grpc-message", &message), ("date", &date)]));
+            }
+            let is_last = is_grpc && !self.has_empty_last_frame;
+            self.server.send_block(stream, &answer, is_last, 0);
         }
-        self.server
-            .send_block(stream, &answer, !self.has_empty_last_frame, 0);
-        if self.has_empty_last_frame {
-            self.server.send(kind::DATA, flag::END_STREAM, stream, b"");
+        for &(stream, is_grpc) in calls {
+            if !is_grpc || self.has_empty_last_frame {
+                let page: &[u8] = if is_grpc { b"" } else { b"no such page" };
+                self.server.send(kind::DATA, flag::END_STREAM, stream, page);
+            }
         }
     }
 
@@ -162,6 +233,7 @@ impl Ends {
                 Message::Block(answer, ends_stream) => {
                     let status = value(&answer, "grpc-status").or(value(&answer, ":status"));
                     (call.status, call.has_ended) = (status.map(str::to_owned), ends_stream);
+                    call.answer.extend(answer);
                 }
                 Message::Data(bytes, ends_stream) => {
                     assert!(bytes == body(stream) || call.is_diverted);

@@ -6,16 +6,18 @@ pub type Fields = Vec<(String, String)>;
 
 const FIRST_DYNAMIC: usize = 62;
 /// As much of the static table as the peers and the kernel use.
-const STATIC: [(usize, &str, &str); 10] = [
+const STATIC: [(usize, &str, &str); 12] = [
     (1, ":authority", ""),
     (2, ":method", "GET"),
     (3, ":method", "POST"),
     (4, ":path", "/"),
     (6, ":scheme", "http"),
     (8, ":status", "200"),
-    (16, "accept-encoding", "gzip, deflate"),
+    (14, ":status", "500"),
+    (15, "accept-charset", ""),
     (23, "authorization", ""),
     (31, "content-type", ""),
+    (33, "date", ""),
     (53, "retry-after", ""),
 ];
 

@@ -14,8 +14,7 @@ use throttle_common::admission::protocol::Side;
 use throttle_common::admission::slots::Lease;
 use throttle_common::packet::tcp_flags::{ACK, PSH, RST};
 
-pub use self::ends::Call;
-pub use self::ends::Ends;
+pub use self::ends::{Call, Ends, Fallback};
 pub(crate) use self::peer::frame;
 use crate::wire::{PORT, Wire};
 
@@ -63,6 +62,7 @@ pub fn run(script: &[u8]) -> Vec<Call> {
     kernel.rules.unrouted.strictness = (rules >> 1 & 1) as u8 * strictness::ALWAYS;
     kernel.set_limit(1);
     let mut channel = Channel::new(&kernel, options);
+    channel.ends.sends_dates = rules >> 4 & 1 != 0;
     if rules >> 2 & 3 != 0 {
         channel.flush();
     }
@@ -109,6 +109,16 @@ impl<'a> Channel<'a> {
         }
     }
 
+    /// The same after `Upgrade: h2c`, once the client's request has passed.
+    pub fn upgraded(kernel: &'a InMemory, options: usize) -> Self {
+        const REQUEST: &[u8] = b"GET /a HTTP/1.1\r\nHost: a\r\nUpgrade: h2c\r\n\r\n";
+        const RESPONSE: &[u8] = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: h2c\r\n\r\n";
+        let mut channel = Self::new(kernel, options);
+        channel.ends.begin_with(REQUEST, RESPONSE);
+        channel.send(Side::Client, 0..REQUEST.len(), Loss::None);
+        channel
+    }
+
     fn step(&mut self, kind: usize, amount: usize) {
         let side = if kind & 0x10 == 0 {
             Side::Client
@@ -144,6 +154,24 @@ impl<'a> Channel<'a> {
         self.send(side, sent..sent + MAX_SEGMENT_BYTES, loss);
     }
 
+    /// The first `size` bytes of that.
+    pub fn send_part(&mut self, side: Side, size: usize) {
+        let sent = self.pipes[side as usize].sent;
+        self.send(side, sent..sent + size, Loss::None);
+    }
+
+    /// All of it, in segments of `size`.
+    pub fn send_cut(&mut self, side: Side, size: usize) {
+        while self.pipes[side as usize].sent < self.written(side).len() {
+            self.send_part(side, size);
+        }
+    }
+
+    /// Whether the kernel has answered in the server's place.
+    pub fn is_closed(&self) -> bool {
+        self.wire.forged.is_some()
+    }
+
     /// The network delivers everything.
     pub fn flush(&mut self) {
         for _ in 0..100 {
@@ -163,7 +191,7 @@ impl<'a> Channel<'a> {
                     Loss::None,
                 );
             }
-            if is_done {
+            if is_done || self.is_closed() {
                 return;
             }
         }
@@ -181,6 +209,19 @@ impl<'a> Channel<'a> {
         let [client, server] = &self.pipes;
         self.wire.reply(server.sent, client.arrived.len(), RST, b"");
         self.ends
+    }
+
+    /// TCP keeps the bytes that it has already.
+    fn deliver_forged(&mut self) {
+        if let Some((at, text)) = &self.wire.forged {
+            let Pipe {
+                arrived, passed, ..
+            } = &mut self.pipes[Side::Server as usize];
+            let known = arrived.len().checked_sub(*at).expect("it leaves a gap");
+            arrived.extend(&text[known..]);
+            passed.resize(passed.len().max(arrived.len()), None);
+            self.ends.client_reads(arrived);
+        }
     }
 
     fn written(&self, side: Side) -> &[u8] {
@@ -208,7 +249,7 @@ impl<'a> Channel<'a> {
         }
         let numbers = [bytes.start, acknowledged];
         let Some(payload) = self.wire.carry(side, numbers, PSH | ACK, &payload) else {
-            return;
+            return self.deliver_forged();
         };
         for (at, byte) in bytes.zip(payload).filter(|it| it.0 >= pipe.arrived.len()) {
             let (first, has_arrived) = pipe.passed[at].get_or_insert((byte, false));

@@ -6,6 +6,9 @@ use throttle_common::admission::protocol::http2::{flag, kind};
 
 use super::hpack::{Encoder, Fields, Table};
 
+/// The default of `MAX_FRAME_SIZE`.
+const MAX_FRAME_BYTES: usize = 1 << 14;
+
 pub enum Message {
     /// With whether it ends its stream.
     Block(Fields, bool),
@@ -20,6 +23,11 @@ pub struct Peer {
     /// It ignores the table size that it is told.
     pub is_deaf: bool,
     pub unacknowledged_settings: u32,
+    /// Those that it has got of a type that it does not know.
+    pub unknown_frames: usize,
+    /// Of the other end's GOAWAY.
+    pub last_stream: Option<u32>,
+    is_greeted: bool,
     /// How many of the other end's bytes it has read.
     pub read: usize,
     table: Table,
@@ -49,13 +57,10 @@ impl Peer {
     pub fn send_block(&mut self, stream: u32, fields: &Fields, ends_stream: bool, form: usize) {
         let (block, end) = (self.encoder.encode(fields), u8::from(ends_stream));
         let (flags, payload) = match form % 8 {
+            _ if block.len() > MAX_FRAME_BYTES => return self.send_continued(stream, &block, end),
             5 => (flag::PADDED, [&[3], &block[..], &[0; 3]].concat()),
             6 => (flag::PRIORITY, [&[0, 0, 0, 0, 15], &block[..]].concat()),
-            7 if block.len() > 1 => {
-                let (first, second) = block.split_at(block.len() / 2);
-                self.send(kind::HEADERS, end, stream, first);
-                return self.send(kind::CONTINUATION, flag::END_HEADERS, stream, second);
-            }
+            7 if block.len() > 1 => return self.send_continued(stream, &block, end),
             _ => (0, block),
         };
         self.send(
@@ -64,6 +69,12 @@ impl Peer {
             stream,
             &payload,
         );
+    }
+
+    fn send_continued(&mut self, stream: u32, block: &[u8], end: u8) {
+        let (first, second) = block.split_at(block.len() / 2);
+        self.send(kind::HEADERS, end, stream, first);
+        self.send(kind::CONTINUATION, flag::END_HEADERS, stream, second);
     }
 
     /// The next message in the bytes that have arrived, with its stream.
@@ -89,6 +100,9 @@ impl Peer {
     fn take_frame(&mut self, kind: u8, flags: u8, mut payload: &[u8]) -> Option<Message> {
         let has = |flag: u8| flags & flag != 0;
         assert_eq!(self.block.is_some(), kind == kind::CONTINUATION);
+        assert!(payload.len() <= MAX_FRAME_BYTES);
+        self.is_greeted |= kind == kind::SETTINGS && !has(flag::ACK);
+        assert!(self.is_greeted, "a connection begins with settings");
         match kind {
             kind::DATA => return Some(Message::Data(payload.to_vec(), has(flag::END_STREAM))),
             kind::RST_STREAM => return Some(Message::Reset),
@@ -105,7 +119,14 @@ impl Peer {
                 self.unacknowledged_settings = left.expect("no settings were sent");
             }
             kind::SETTINGS => self.take_settings(payload),
-            _ => assert_eq!((kind, payload), (kind::HIDDEN, &[][..])),
+            kind::GOAWAY => {
+                let (stream, _) = payload.split_first_chunk().expect("it names a stream");
+                self.last_stream = Some(u32::from_be_bytes(*stream));
+            }
+            _ => {
+                assert_eq!(kind, kind::HIDDEN);
+                self.unknown_frames += 1;
+            }
         }
         let (block, ends_stream) = self.block.take_if(|_| has(flag::END_HEADERS))?;
         Some(Message::Block(self.table.decode(&block), ends_stream))

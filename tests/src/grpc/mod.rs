@@ -44,6 +44,12 @@ impl Peer {
         Self([python, PathBuf::from("-B"), script].map(Into::into).into())
     }
 
+    /// Only a server.
+    pub fn node() -> Self {
+        let script = repository().join("tests/src/grpc/peer.js");
+        Self([require("node", "nodejs"), script].map(Into::into).into())
+    }
+
     /// Its handler takes `millis`.
     pub fn serve(&self, host: &Host, millis: u32, more: &[&str]) -> Running {
         let mut command = self.command(host, &format!("server {PORT} {millis}"));

@@ -164,6 +164,24 @@ fn a_request_is_ranked_by_its_whole_head() {
 }
 
 #[test]
+fn a_full_pool_accepts_the_connections_of_listed_proxies_unless_told_otherwise() {
+    for protocol in ["tls", "tcp"] {
+        for (more, expected) in [
+            ("", [true, true, false]),
+            ("reset_syns = true", [false; 3]),
+            ("reset_syns = false", [true; 3]),
+        ] {
+            let rig = behind_proxies(protocol, more);
+            rig.pool().in_flight.store(1);
+            rig.set_limit(1);
+            let clients = [CLIENT4, balancer(), client4(1, 1)];
+            let passes = clients.map(|it| rig.unopened(it).shake_hands().is_passed());
+            assert_eq!(passes, expected, "{protocol} {more}");
+        }
+    }
+}
+
+#[test]
 fn tls_and_plain_tcp_are_judged_at_the_proxy_header() {
     let hello = [22, 3, 1, 0, 1, 0];
     for protocol in ["tls", "tcp"] {

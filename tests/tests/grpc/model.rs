@@ -4,17 +4,13 @@ use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 
 use throttle_common::admission::layout::records::outcome;
-use throttle_common::admission::memory::in_memory::InMemory;
 use throttle_common::admission::protocol::Declared;
 use throttle_common::admission::protocol::Side;
 use throttle_common::admission::slots::Ledger;
 use throttle_fuzz::channel::{self, Channel, GOLD, Loss};
 use throttle_fuzz::frames;
 
-/// Choices of [`Channel`]'s calls.
-const GRPC: usize = 0;
-const PLAIN: usize = 9;
-const HEALTH_CHECK: usize = 6;
+use crate::calls::{GRPC, HEALTH_CHECK, PLAIN, UPLOAD, call, full};
 
 fn scripts(count: usize, most_bytes: usize) -> impl Iterator<Item = Vec<u8>> {
     let mut random = fastrand::Rng::with_seed(1);
@@ -23,22 +19,6 @@ fn scripts(count: usize, most_bytes: usize) -> impl Iterator<Item = Vec<u8>> {
             .map(|_| random.u8(..))
             .collect()
     })
-}
-
-/// With one call at work, which has the only slot.
-fn full(kernel: &InMemory, options: usize) -> Channel<'_> {
-    let mut channel = Channel::new(kernel, options);
-    kernel.set_limit(1);
-    channel.flush();
-    assert_eq!(call(&mut channel, GRPC), None);
-    channel
-}
-
-/// Its status, unless the server works on it.
-fn call(channel: &mut Channel, choice: usize) -> Option<String> {
-    channel.ends.call(choice);
-    channel.flush();
-    channel.ends.calls.values().next_back()?.status.clone()
 }
 
 #[test]
@@ -52,7 +32,7 @@ fn no_loss_order_or_cut_breaks_a_connection() {
     }
     assert_eq!(failed.iter().min_by_key(|script| script.len()), None);
     // An answer that is cut, or comes from a server that keeps its table, stays as it is.
-    let expected = ["0", "12", "14", "404", "503"].map(str::to_owned);
+    let expected = ["0", "12", "14", "404", "500", "503"].map(str::to_owned);
     assert_eq!(statuses, expected.into());
 }
 
@@ -72,11 +52,12 @@ fn any_bytes_pass_as_frames_and_as_header_blocks() {
 fn a_call_of_any_size_is_refused_in_its_own_protocol_but_never_a_health_check() {
     // Each of the peers that have a setting to spare, with each way to encode.
     for options in (0..32).filter(|it| it & 3 != 3) {
-        let kernel = channel::kernel(Declared::Auto);
+        let kernel = channel::kernel(Declared::Http2);
         let mut channel = full(&kernel, options);
         assert_eq!(call(&mut channel, HEALTH_CHECK), None);
         assert_eq!(call(&mut channel, PLAIN).as_deref(), Some("503"));
-        let is_usual = |choice: &usize| choice % 5 != 4 && choice % 7 != 6 && choice / 3 % 8 != 7;
+        assert_eq!(call(&mut channel, UPLOAD).as_deref(), Some("503"));
+        let is_usual = |choice: &usize| choice % 5 != 4 && choice % 7 != 6;
         for choice in (0..300).filter(is_usual) {
             let status = call(&mut channel, choice);
             assert_eq!(status.as_deref(), Some("14"), "{options}, {choice}");

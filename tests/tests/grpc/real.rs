@@ -1,4 +1,4 @@
-//! grpcio, nginx and h2load through the real kernel.
+//! grpcio, Node, nginx, Caddy and nghttp2 through the real kernel.
 
 use std::fs;
 use std::net::TcpStream;
@@ -20,6 +20,38 @@ const TENANT: &str = "tenant_header = \"authorization\"
     name = \"gold\"
     keys = [\"gold-key\"]
     requests = { rate = \"1/min\", burst = 5 }";
+
+const GOLD: [&str; 2] = ["--metadata", "authorization=gold-key"];
+
+/// Its upstream `app` has the testbed's server twice, so that either can be marked dead.
+fn nginx(host: &Host, site: &str) -> Process {
+    let config = format!(
+        "daemon off; master_process off; pid nginx.pid; events {{}}
+         http {{
+             access_log off;
+             upstream app {{ server {SERVER4}:{PORT}; server {SERVER4}:{PORT}; }}
+             server {{ listen {PORT} http2; {site} }}
+         }}"
+    );
+    let mut nginx = host.command(require("nginx", "nginx-light"));
+    nginx.args(["-e", "stderr", "-p"]).arg(host.dir());
+    let nginx = Process::spawn(nginx.arg("-c").arg(host.write("nginx.conf", config)));
+    wait_for_listener(host);
+    nginx
+}
+
+fn wait_for_listener(host: &Host) {
+    wait_until("the server to listen", || {
+        (host.enter(|| TcpStream::connect(("127.0.0.1", PORT)))).is_ok()
+    });
+}
+
+/// What it prints of the tenant's requests, which it makes one after another on one connection.
+fn h2load(bed: &Testbed, requests: u32, more: &[&str]) -> String {
+    let mut h2load = bed.client.command(require("h2load", "nghttp2-client"));
+    h2load.args(["-H", "authorization: gold-key", "-n", &requests.to_string()]);
+    succeed((h2load.args(more)).arg(format!("http://{SERVER4}:{PORT}/shop.Orders/Get")))
+}
 
 fn status(host: &Host) -> admission::Service {
     let status = Client::new(&host.run_dir()).unwrap().status().unwrap();
@@ -72,8 +104,7 @@ fn metadata_names_a_tenant_and_a_method_matches_a_route() {
     let route = "[[service.route]]\npath = \"/shop.Orders/Get\"\ncost = 2\n[[tenant]]";
     let _daemon = bed.start(&service("grpc", &TENANT.replace("[[tenant]]", route)));
     let server = peer.serve(&bed.server, 0, &[]);
-    let gold = ["--metadata", "authorization=gold-key"];
-    let calls = peer.call(&bed.client, 10, 1, &gold).finish();
+    let calls = peer.call(&bed.client, 10, 1, &GOLD).finish();
     assert_eq!([OK, RESOURCE_EXHAUSTED].map(|it| count(&calls, it)), [2, 8]);
     assert_eq!(count(&peer.call(&bed.client, 10, 1, &[]).finish(), OK), 10);
     assert_eq!(server.handled(), 12);
@@ -157,31 +188,85 @@ fn a_connection_that_is_older_than_the_daemon_is_timed_and_said_to_be_uncovered(
 }
 
 #[test]
-fn plain_requests_get_429_and_one_call_connections_are_reset() {
+fn plain_requests_get_429_also_from_clients_that_connect_for_each() {
     let bed = Testbed::new();
     let _daemon = bed.start(&service("http2", TENANT));
-    let config = format!(
-        "daemon off; master_process off; pid nginx.pid; events {{}}
-         http {{ access_log off; server {{ listen {PORT} http2; return 200 ok; }} }}"
-    );
-    let mut nginx = bed.server.command(require("nginx", "nginx-light"));
-    nginx.args(["-e", "stderr", "-p"]).arg(bed.server.dir());
-    let _nginx = Process::spawn(nginx.arg("-c").arg(bed.server.write("nginx.conf", config)));
-    wait_until("nginx to listen", || {
-        (bed.client.enter(|| TcpStream::connect((SERVER4, PORT)))).is_ok()
-    });
-    let h2load = |requests: u32| {
-        let mut h2load = bed.client.command(require("h2load", "nghttp2-client"));
-        h2load.args(["-H", "authorization: gold-key", "-n", &requests.to_string()]);
-        succeed(h2load.arg(format!("http://{SERVER4}:{PORT}/")))
-    };
-    let (opened, printed) = (connections_opened(&bed.client), h2load(50));
+    let site = "location / { return 200 ok; } location /throttle/ { return 404; }";
+    let _nginx = nginx(&bed.server, site);
+    let (opened, printed) = (connections_opened(&bed.client), h2load(&bed, 50, &[]));
     assert!(printed.contains("5 2xx, 0 3xx, 45 4xx, 0 5xx"), "{printed}");
     assert_eq!(connections_opened(&bed.client), opened + 1);
 
     // Such a call is sent before its client has heard of any setting.
-    let served = (0..40).filter(|_| h2load(1).contains("1 2xx")).count();
-    assert_eq!(served, 32);
+    let refused = (0..40).filter(|_| h2load(&bed, 1, &[]).contains("1 4xx"));
+    assert_eq!(refused.count(), 8);
+}
+
+#[test]
+fn behind_nginx_a_refusal_is_a_status_and_no_upstream_is_given_up() {
+    let (bed, peer) = (Testbed::new(), Peer::grpcio());
+    let _daemon = bed.start(&service("grpc", TENANT));
+    let server = peer.serve(&bed.server, 0, &[]);
+    let _nginx = nginx(&bed.client, "location / { grpc_pass app; }");
+    let call = |options: &[&str]| {
+        let target = format!("127.0.0.1:{PORT}");
+        peer.call_at(&bed.client, &target, 20, 1, options).finish()
+    };
+    let calls = call(&GOLD);
+    assert_eq!(
+        [OK, RESOURCE_EXHAUSTED].map(|it| count(&calls, it)),
+        [5, 15]
+    );
+    assert_eq!((count(&call(&[]), OK), server.handled()), (20, 25));
+}
+
+#[test]
+fn node_as_it_comes_lives_through_refusals_of_large_calls_and_of_uploads() {
+    let bed = Testbed::without_offloads();
+    let _daemon = bed.start(&service("http2", TENANT));
+    let server = Peer::node().serve(&bed.server, 0, &[]);
+    let token = format!("token={}", "X".repeat(15_000));
+    let options = [["--metadata", &token], GOLD].concat();
+    let calls = Peer::grpcio().call(&bed.client, 20, 1, &options).finish();
+    assert_eq!(
+        [OK, RESOURCE_EXHAUSTED].map(|it| count(&calls, it)),
+        [5, 15]
+    );
+
+    // The first comes before its client can be told anything.
+    let body = bed.client.write("body", "{}");
+    let printed = h2load(&bed, 20, &["-d", body.to_str().unwrap()]);
+    assert!(printed.contains("1 2xx, 0 3xx, 19 4xx, 0 5xx"), "{printed}");
+    assert_eq!((server.handled(), connections_opened(&bed.client)), (6, 2));
+}
+
+#[test]
+fn a_quota_holds_after_an_upgrade_from_http_1() {
+    let bed = Testbed::new();
+    let _daemon = bed.start(&service("http2", TENANT));
+    let config = format!(
+        "{{\nadmin off\nservers {{\nprotocols h1 h2c\n}}\n}}\n\
+         :{PORT} {{\nrespond /throttle/* 404\nrespond ok\n}}"
+    );
+    let mut caddy = bed.server.command(require("caddy", "caddy"));
+    caddy.envs(["XDG_CONFIG_HOME", "XDG_DATA_HOME"].map(|it| (it, bed.server.dir())));
+    caddy.args(["run", "--adapter", "caddyfile", "--config"]);
+    let _caddy = Process::spawn(caddy.arg(bed.server.write("Caddyfile", config)));
+    wait_for_listener(&bed.server);
+
+    let mut curl = bed.client.command(require("curl", "curl"));
+    curl.args([
+        "-s",
+        "--http2",
+        "-H",
+        "authorization: gold-key",
+        "-o",
+        "/dev/null",
+    ]);
+    curl.args(["-w", "%{http_version} %{http_code}\n"]);
+    let printed = succeed(curl.arg(format!("http://{SERVER4}:{PORT}/[1-12]")));
+    assert_eq!(printed, "2 200\n".repeat(5) + &"2 429\n".repeat(7));
+    assert_eq!(connections_opened(&bed.client), 1);
 }
 
 #[test]
@@ -192,9 +277,7 @@ fn the_example_refuses_what_it_cannot_serve_and_draws_no_warning() {
     let _daemon = bed.start(&config.replace("eth0", "srv0"));
     let mut python = bed.server.command(require("/usr/bin/python3", "python3"));
     let _server = Process::spawn(python.arg("-B").arg(example.join("server.py")));
-    wait_until("the example to listen", || {
-        (bed.client.enter(|| TcpStream::connect((SERVER4, PORT)))).is_ok()
-    });
+    wait_for_listener(&bed.server);
     let greet = |rest| ["--method", "/Greeter/Greet", "--rest-millis", rest];
     let calm = Peer::grpcio()
         .call(&bed.client, 100, 2, &greet("20"))

@@ -52,7 +52,7 @@ pub(super) struct Connection {
     pub multipath_keys: [u64; 2],
     /// This host's first sequence number after its SYN.
     pub first_sequence: u32,
-    /// The server's.
+    /// The server's, or its first after an upgrade to HTTP/2.
     pub server_start: u32,
 }
 

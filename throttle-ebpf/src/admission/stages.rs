@@ -36,8 +36,10 @@ export!(admission_refuses = refuses(request: Request) or 0);
 export!(admission_admit = admit(request: Request) or 0);
 export!(http2_read = read_frames(scratch: Scratch, flow: Flow, channel: Channel) or DONE);
 export!(http2_describe = describe_call(scratch: Scratch, flow: Flow) or 0);
-export!(http2_divert = divert_call(scratch: Scratch, channel: Channel) or 0);
+export!(http2_refuse = refuse_call(scratch: Scratch, channel: Channel) or 0);
 export!(http2_advance = advance_call(scratch: Scratch, flow: Flow, channel: Channel) or DONE);
+export!(http2_report = report_finding(scratch: Scratch, flow: Flow) or 0);
+export!(http2_farewell = compose_farewell(scratch: Scratch, flow: Flow) or 0);
 export!(http2_cancel = cancel_calls(flow: Flow) or 0);
 
 #[unsafe(no_mangle)]
@@ -68,13 +70,23 @@ impl Stages for Run {
     }
 
     #[inline(always)]
-    fn divert_call(&self, scratch: &mut Scratch, channel: &mut Channel) {
-        http2_divert(scratch, channel);
+    fn refuse_call(&self, scratch: &mut Scratch, channel: &mut Channel) {
+        http2_refuse(scratch, channel);
     }
 
     #[inline(always)]
     fn advance_call(&self, scratch: &mut Scratch, flow: &mut Flow, channel: &mut Channel) -> u32 {
         http2_advance(scratch, flow, channel)
+    }
+
+    #[inline(always)]
+    fn report_finding(&self, scratch: &mut Scratch, flow: &mut Flow) {
+        http2_report(scratch, flow);
+    }
+
+    #[inline(always)]
+    fn compose_farewell(&self, scratch: &mut Scratch, flow: &mut Flow) {
+        http2_farewell(scratch, flow);
     }
 
     #[inline(always)]

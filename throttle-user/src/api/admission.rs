@@ -6,6 +6,7 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use throttle_common::admission::layout::diversions::Obstacle;
 
 use super::protection::Protection;
 use super::spoken::Spoken;
@@ -320,9 +321,15 @@ pub struct Service {
     pub replies_withheld: u64,
     /// Requests whose route or tenant lay beyond the bytes that the kernel reads.
     pub unclassified: u64,
-    /// HTTP/2 calls that could have been refused, and those on connections that cannot be edited.
+    /// HTTP/2 calls that could have been refused in an overload, and those that could not.
     pub covered_calls: u64,
     pub uncovered_calls: u64,
+    /// Those of the latter that were to be refused, and passed.
+    #[serde(default)]
+    pub escaped_calls: u64,
+    /// Why calls of a kind that it gets are not diverted. `protection` tells others of it.
+    #[serde(skip)]
+    pub obstacle: Obstacle,
     /// Why its latest probe failed.
     pub probe_error: Option<Arc<str>>,
     /// It needs a probe or reports, and has had none lately. `protection` tells others of it.

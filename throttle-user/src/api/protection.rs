@@ -51,6 +51,7 @@ pub enum Reason {
     Http2InTls,
     WrongProtocol,
     UnrecognisedProtocol,
+    CallsNotDiverted,
     CallsUncovered,
     NoLatency,
     ProbeFailing,

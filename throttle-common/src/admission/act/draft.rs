@@ -38,6 +38,8 @@ pub struct Draft {
     /// Where a frame for the client goes if it `has_detour`.
     pub(super) detour: Link,
     pub(super) text_length: u32,
+    /// Of a text that was [composed](super::farewell::compose) for HTTP/2.
+    pub(super) farewell_length: u32,
     /// Of the page of this wording, which follows the text.
     pub(super) page_length: u32,
     pub(super) wording: Wording,

@@ -3,6 +3,7 @@
 
 pub mod detour;
 mod draft;
+pub mod farewell;
 mod forge;
 pub mod patch;
 pub mod queue;
@@ -61,8 +62,18 @@ pub fn choose(
     match manner {
         _ if request.need == Need::Room => return Action::Reset,
         Manner::Divert => return Action::Divert,
-        Manner::CloseNow => return Action::Reset,
-        Manner::Unrefusable => return Action::Admit,
+        Manner::Farewell => return Action::Reply,
+        Manner::FarewellIfForbidden
+            if matches!(request.refusal.reason, Reason::OverQuota | Reason::Blocked) =>
+        {
+            return Action::Reply;
+        }
+        Manner::FarewellIfForbidden | Manner::Unrefusable => {
+            if let Some(service) = kernel.service(request.service) {
+                service.escaped_calls.add(1);
+            }
+            return Action::Admit;
+        }
         _ => {}
     }
     let is_first_try = flow.holding.since_ns == 0;

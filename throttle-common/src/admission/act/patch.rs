@@ -18,6 +18,7 @@ const MAX_STEPS: u32 = 1 << 23;
 pub struct Patch {
     window: Window,
     edit: Edit,
+    number: u32,
     next_edit: u32,
     /// What is left of the edit, from the window's start.
     start: u32,
@@ -86,6 +87,7 @@ impl<K: Kernel> Patching<'_, K> {
             let offset = (sequence.wrapping_sub(segment.sequence) as i32).max(0);
             segment.payload_length().min(offset as u32)
         };
+        patch.number = self.channel.number(segment.side, patch.next_edit);
         (patch.edit, patch.next_edit) = (edit, patch.next_edit + 1);
         (patch.start, patch.end) = (offset_of(edit.start), offset_of(edit.end()));
         true
@@ -107,10 +109,7 @@ impl<K: Kernel> Patching<'_, K> {
         let at = (self.segment.sequence.wrapping_add(offset)).wrapping_sub(patch.edit.start);
         let bytes: &mut [u8; WINDOW_BYTES as usize] = bytemuck::cast_mut(&mut patch.window);
         let place = &mut bytes[masked(patch.changed, WINDOW_BYTES as usize)];
-        let (old, new) = (
-            *place,
-            patch.edit.byte(at, *place, self.channel.moved_stream()),
-        );
+        let (old, new) = (*place, patch.edit.byte(at, *place, patch.number));
         *place = new;
         // A TCP header is whole words, so the payload starts at an even offset.
         let word = |byte: u8| u16::from_le(u16::from(byte) << (offset % 2 * 8));
@@ -125,8 +124,8 @@ impl<K: Kernel> Patching<'_, K> {
         kernel.store(offset, patch.length, &patch.window)?;
         kernel.add_to_checksum(segment.transport_offset + CHECKSUM_OFFSET, patch.sum, false)?;
         (patch.start, patch.length) = (patch.start.wrapping_add(patch.length), 0);
-        if patch.edit.is_of_refusal() {
-            kernel.editing()?.latest_ns.store(segment.at.now_ns);
+        if patch.edit.must_be_finished() {
+            kernel.editing()?.hold_until(segment.at.now_ns);
         }
         Some(())
     }

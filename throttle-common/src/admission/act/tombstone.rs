@@ -10,7 +10,7 @@ use super::{detour, forge};
 use crate::admission::flow::Flow;
 use crate::admission::layout::records::Reason;
 use crate::admission::memory::{Kernel, Verdict};
-use crate::admission::protocol::{GET, MAX_PENDING_BYTES};
+use crate::admission::protocol::{GET, MAX_PENDING_BYTES, Speaks};
 use crate::admission::segment::Segment;
 use crate::admission::sequence::{REORDERING_BYTES, is_after, is_near, is_within};
 use crate::admission::tcp::options::Multipath;
@@ -37,6 +37,10 @@ pub(super) fn erect(
 ) -> bool {
     let tombstone = &mut flow.tombstone;
     (tombstone.is_erected, tombstone.since_ns) = (true, segment.at.now_ns);
+    if flow.conversation.speaks == Speaks::Http2 {
+        // Its reply stands for all that the client may lack.
+        flow.tcp.server.next = flow.tcp.server.acknowledged;
+    }
     (tombstone.highest, tombstone.reply_end) = (flow.tcp.client.next, flow.tcp.server.next);
     route(kernel, segment, flow, draft);
     if !replies {
@@ -84,7 +88,14 @@ pub fn answer(
     draft: &mut Draft,
 ) -> Verdict {
     if !segment.is_from_client() {
-        return Verdict::Pass;
+        // An HTTP/2 server speaks unasked, and may do so before its reset arrives. A reply has a FIN.
+        let is_servers_own = segment.payload_length() != 0 && !segment.has(FIN);
+        let would_clash = is_servers_own && flow.conversation.speaks == Speaks::Http2;
+        return if would_clash {
+            Verdict::Drop
+        } else {
+            Verdict::Pass
+        };
     }
     if segment.has(RST) {
         if segment.sequence == flow.tcp.client.next {
@@ -167,7 +178,8 @@ fn note_receipt(segment: &Segment, flow: &mut Flow) {
         return;
     }
     // After a page and then the plain reply, only the client knows which of them it took.
-    if flow.conversation.head.accept.is_html() && !may_get_page(segment, flow) {
+    let is_http1 = flow.conversation.speaks != Speaks::Http2;
+    if is_http1 && flow.conversation.head.accept.is_html() && !may_get_page(segment, flow) {
         flow.tombstone.reply_end = segment.acknowledgment;
     }
     flow.tcp.server.has_closed = segment.acknowledgment == flow.tombstone.reply_end;
@@ -196,6 +208,7 @@ fn absorb(segment: &Segment, flow: &mut Flow) {
 fn may_get_page(segment: &Segment, flow: &Flow) -> bool {
     let tombstone = &flow.tombstone;
     tombstone.refusal.reason != Reason::Blocked
+        && flow.conversation.speaks != Speaks::Http2
         && !tombstone.refusal.is_bodiless
         && segment.at.now_ns.wrapping_sub(tombstone.since_ns) < MAX_PAGE_AGE_NS
 }
@@ -225,7 +238,10 @@ fn draft_reply(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow, draft: 
     draft.wording = wording(segment, flow);
     let (tombstone, sequence) = (&mut flow.tombstone, flow.tcp.server.next);
     draft.set(sequence, tombstone.highest, PSH | FIN | ACK);
-    draft.text_length = reply::compose(tombstone.refusal, draft.wording, &mut draft.text);
+    draft.text_length = match flow.conversation.speaks {
+        Speaks::Http2 => draft.farewell_length,
+        _ => reply::compose(tombstone.refusal, draft.wording, &mut draft.text),
+    };
     draft.page_length = (draft.wording.page(kernel, &segment.at)).map_or(0, |page| page.length);
     let end = sequence.wrapping_add(draft.payload_length() + 1);
     // A longer reply that was sent before may still arrive.

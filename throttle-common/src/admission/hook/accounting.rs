@@ -55,6 +55,11 @@ pub fn advance(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> 
     if events.has(Event::Switch) && scratch.scan.speaks == Speaks::Opaque {
         requests::forget(kernel, &mut flow.request);
     }
+    let is_reopened = events.has(Event::Switch) && scratch.scan.speaks == Speaks::Undetected;
+    if is_reopened && !segment.is_from_client() {
+        flow.conversation.is_upgraded = true;
+        flow.tcp.server_start = segment.end().wrapping_sub(scratch.scan.remaining());
+    }
     if !events.has(Event::FirstByte) {
         return None;
     }

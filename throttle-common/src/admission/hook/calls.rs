@@ -1,15 +1,16 @@
 //! What becomes of the calls that are read in an HTTP/2 connection.
 
 use super::scratch::Scratch;
+use crate::admission::act::Action;
 use crate::admission::flow::Flow;
 use crate::admission::judge::{count, remote};
-use crate::admission::layout::records::MeterKey;
-use crate::admission::memory::{Kernel, Maps};
+use crate::admission::layout::diversions::Kind;
+use crate::admission::layout::records::{MeterKey, Service};
+use crate::admission::memory::Kernel;
 use crate::admission::protocol::http2::{Channel, Handle};
 use crate::admission::protocol::{Event, Manner, Speaks};
 use crate::admission::reading;
 use crate::admission::requests::{self, streams};
-use crate::admission::segment::Moment;
 use crate::admission::tcp::stream;
 
 /// After a [call has begun](crate::admission::protocol::http2::Step::Call): leaves it in the scan,
@@ -27,46 +28,90 @@ pub fn describe(
     scan.events.may_end_unseen = !streams::list(kernel, flow, channel, scan.events.stream);
     (scan.speaks, scan.manner) = (Speaks::Http2, Manner::Unrefusable);
     if scan.head.class.rules.exempt == 0 {
-        scratch.handle = channel.handle(cursor);
-        scan.manner = manner(kernel, &segment.at, flow.binding.service, &scratch.handle)?;
+        find_manner(kernel, scratch, flow, channel);
     }
     Some(())
 }
 
-/// Also counts whether the call could be refused. New connections are closed only while most calls
-/// of the service cannot be diverted.
+/// A frame of its own, so that its stack does not add to that of classifying.
 #[inline(never)]
-fn manner(maps: &impl Maps, at: &Moment, service: u16, call: &Handle) -> Option<Manner> {
-    /// More than the first calls of a few clients that connect together.
-    const LEAD_TO_RESET: u64 = 32;
-    let service = maps.service(service)?;
-    // Plain stores: CPUs that race lose one count.
-    let lead = service.undiverted_lead.load();
-    if call.diversion().is_some() {
-        if lead != 0 {
-            service.undiverted_lead.store(lead - 1);
-        }
-        service.covered_calls.add(1);
-        return Some(Manner::Divert);
-    }
-    let is_dry_run = at.host(maps)?.dry_run != 0;
-    if (call.is_first || !call.is_early) && !is_dry_run && lead < 2 * LEAD_TO_RESET {
-        service.undiverted_lead.store(lead + 1);
-    }
-    if call.is_first && lead >= LEAD_TO_RESET && !is_dry_run {
-        service.covered_calls.add(1);
-        return Some(Manner::CloseNow);
-    }
-    service.uncovered_calls.add(1);
-    Some(Manner::Unrefusable)
+fn find_manner(
+    kernel: &impl Kernel,
+    scratch: &mut Scratch,
+    flow: &Flow,
+    channel: &Channel,
+) -> Option<()> {
+    let (cursor, service) = (&scratch.cursor, flow.binding.service);
+    let rules = kernel.service_rules(scratch.segment.at.half(), service)?;
+    let reads_heads = rules.reads_heads() || cursor.facts.believes_forwarded;
+    channel.handle(cursor, reads_heads, &mut scratch.handle);
+    scratch.scan.manner = manner(kernel.service(service)?, &scratch.handle);
+    Some(())
 }
 
-/// Refuses the call that was described last.
+/// Also counts whether the call could be refused in an overload.
 #[inline(always)]
-pub fn divert(kernel: &impl Kernel, scratch: &Scratch, channel: &mut Channel) -> Option<()> {
-    let (edit, request) = (*scratch.handle.diversion()?, &scratch.request);
-    channel.divert(&scratch.cursor, edit, request.refusal.reason);
+fn manner(service: &Service, call: &Handle) -> Manner {
+    /// More than the first calls of a few clients that connect together.
+    const LEAD_OF_ONE_CALL_CLIENTS: u64 = 32;
+    service.diversions.note_call(call.kind);
+    // Plain stores: CPUs that race lose one count.
+    let lead = service.first_calls_lead.load();
+    if call.is_first && call.diversion().is_none() {
+        (service.first_calls_lead).store((lead + 1).min(2 * LEAD_OF_ONE_CALL_CLIENTS));
+    } else if lead != 0 {
+        service.first_calls_lead.store(lead - 1);
+    }
+    if call.diversion().is_some() {
+        service.covered_calls.add(1);
+        return Manner::Divert;
+    }
+    let has_one_call = call.is_tableless || (call.is_first && lead >= LEAD_OF_ONE_CALL_CLIENTS);
+    if call.is_alone && has_one_call {
+        service.covered_calls.add(1);
+        return Manner::Farewell;
+    }
+    service.uncovered_calls.add(1);
+    // More calls are likely to be right behind an early one, and a body behind an upload's head.
+    if call.is_alone && !call.is_early && call.kind != Kind::Upload {
+        Manner::FarewellIfForbidden
+    } else {
+        Manner::Unrefusable
+    }
+}
+
+/// Refuses the call that was described last, by the action in the trace.
+#[inline(always)]
+pub fn refuse(kernel: &impl Kernel, scratch: &Scratch, channel: &mut Channel) -> Option<()> {
+    /// With the daemon's own wait, this is as long as it lets a `detach` take.
+    const UNTRIED_ANSWER_NS: u64 = 2_500_000_000;
+    let (cursor, handle, request) = (&scratch.cursor, &scratch.handle, &scratch.request);
+    if scratch.trace.action != Action::Divert {
+        channel.say_farewell(cursor, &request.refusal);
+        return None;
+    }
+    channel.divert(cursor, *handle.diversion()?, &request.refusal);
+    // A handler may be at work on it, whose success must not reach the client.
+    if (kernel.service(request.service)?.diversions).is_untried(handle.kind) {
+        (kernel.editing()?).hold_until(request.at.now_ns + UNTRIED_ANSWER_NS);
+    }
     count::refusal(kernel, request)
+}
+
+/// Tells the service what the segment has shown of its server.
+#[inline(always)]
+pub fn report(kernel: &impl Kernel, scratch: &Scratch, flow: &Flow) -> Option<()> {
+    let (segment, cursor, id) = (&scratch.segment, &scratch.cursor, flow.binding.service);
+    let pool = kernel.pool(kernel.service_rules(segment.at.half(), id)?.pool.into())?;
+    let is_idle = pool.in_flight.load() == 0 && segment.key.is_outbound == 0;
+    let diversions = &kernel.service(id)?.diversions;
+    diversions.note(
+        cursor.found_kind,
+        cursor.finding,
+        is_idle,
+        segment.at.now_ns,
+    );
+    Some(())
 }
 
 /// After a [frame has ended](crate::admission::protocol::http2::Step::Frame). Calls of several
@@ -78,7 +123,8 @@ pub fn advance(
     flow: &mut Flow,
     channel: &mut Channel,
 ) -> Option<()> {
-    let (segment, cursor, events) = (&scratch.segment, &scratch.cursor, &mut scratch.scan.events);
+    let (segment, cursor) = (&scratch.segment, &mut scratch.cursor);
+    let events = &mut scratch.scan.events;
     let bytes = channel.describe_frame(cursor, events).bytes();
     let (id, now_ns) = (events.stream, segment.at.now_ns);
     scratch.trace.events |= events.bits();

@@ -5,12 +5,15 @@ use super::scratch::Scratch;
 use super::stages::Stages;
 use crate::admission::act::{Action, patch};
 use crate::admission::flow::Flow;
+use crate::admission::layout::diversions::Finding;
 use crate::admission::layout::rules::proxy;
 use crate::admission::memory::{Kernel, Steps};
 use crate::admission::protocol::http2::{Channel, Frame, Step};
-use crate::admission::protocol::{Event, Side, Speaks};
+use crate::admission::protocol::{Declared, Event, Side, Speaks};
 use crate::admission::segment::Segment;
+use crate::admission::sequence::is_after;
 use crate::admission::tcp::options;
+use crate::packet::tcp_flags::{FIN, RST};
 
 /// A byte takes under four.
 const MAX_STEPS: u32 = 1 << 22;
@@ -36,8 +39,8 @@ pub fn segment(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> 
             }
             if step == Step::Done as u32 {
                 scratch.frames_action = Action::Admit;
-            } else if step == Step::Reset as u32 {
-                scratch.frames_action = Action::Reset;
+            } else if step == Step::Close as u32 {
+                scratch.frames_action = Action::Reply;
             }
             step == Step::Next as u32
         }
@@ -53,7 +56,14 @@ pub fn segment(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> 
         };
     }
     prepare(kernel, scratch, flow, channel);
+    permit(kernel, scratch, flow);
     kernel.repeat(MAX_STEPS, &mut Reading(kernel, scratch, flow, channel));
+    if scratch.cursor.finding != Finding::Nothing {
+        kernel.report_finding(scratch, flow);
+    }
+    if scratch.frames_action == Action::Reply {
+        kernel.compose_farewell(scratch, flow);
+    }
     finish(kernel, scratch, channel)
 }
 
@@ -67,11 +77,11 @@ fn call(
     if !kernel.describe_call(scratch, flow) || !admit::turns_away(kernel, scratch, flow) {
         return Step::Next;
     }
-    if scratch.trace.action != Action::Divert {
-        return Step::Reset;
+    kernel.refuse_call(scratch, channel);
+    match scratch.trace.action {
+        Action::Divert => Step::Next,
+        _ => Step::Close,
     }
-    kernel.divert_call(scratch, channel);
-    Step::Next
 }
 
 /// Many servers greet before the client has sent its preface, so either side may make the channel.
@@ -91,7 +101,8 @@ fn open<'a>(
     }
     if flow.conversation.speaks != Speaks::Http2 && is_greeting(kernel, segment, flow) != Some(true)
     {
-        flow.conversation.has_server_spoken |= !segment.is_from_client();
+        flow.conversation.has_server_spoken |=
+            !segment.is_from_client() && is_after(segment.end(), flow.tcp.server_start);
         return None;
     }
     let is_first_try = !core::mem::replace(&mut flow.conversation.has_channel, true);
@@ -104,9 +115,13 @@ fn open<'a>(
 
 #[inline(always)]
 fn is_greeting(kernel: &impl Kernel, segment: &Segment, flow: &Flow) -> Option<bool> {
-    let is_first = !segment.is_from_client() && segment.sequence == flow.tcp.server_start;
-    let word = kernel.read(segment.payload_start)?;
-    Some(is_first && Frame::parse(word, kernel.read(segment.payload_start + 8)?).is_greeting())
+    // After an upgrade, the end of HTTP/1 may come before it.
+    let offset = flow.tcp.server_start.wrapping_sub(segment.sequence);
+    if segment.is_from_client() || offset >= segment.payload_length() {
+        return None;
+    }
+    let start = segment.payload_start + offset;
+    Some(Frame::parse(kernel.read(start)?, kernel.read(start + 8)?).is_greeting())
 }
 
 #[inline(never)]
@@ -151,17 +166,21 @@ fn prepare(
         } else {
             channel.start_late(side, segment.sequence);
         }
+        if conversation.is_upgraded {
+            channel.note_upgrade();
+        }
     }
 
     let facts = &mut scratch.cursor.facts;
     facts.may_edit = conversation.may_speak_http2()
         && !channel.is_sealed
         && segment.at.host(kernel).is_some_and(|it| it.dry_run == 0);
-    facts.may_divert =
+    facts.may_begin =
         facts.may_edit && (kernel.editing()).is_some_and(|it| now_ns >= it.paused_until_ns.load());
     facts.believes_forwarded = flow.binding.origin.proxy == proxy::SETS_HEADERS;
     (facts.now_ns, facts.side, facts.is_read) = (now_ns, side, is_read);
     (facts.start, facts.end) = (segment.sequence, segment.end());
+    (facts.closes, facts.server_next) = (segment.has(FIN | RST), flow.tcp.server.next);
     facts.received = flow.tcp.half(side).acknowledged;
     facts.acknowledged = flow.tcp.half(side.other()).acknowledged;
     scratch.cursor.begin();
@@ -169,6 +188,18 @@ fn prepare(
     // Unless it is read to its end.
     scratch.frames_action = Action::Defer;
     is_read
+}
+
+/// What may be done to the calls of the flow's service.
+#[inline(never)]
+fn permit(kernel: &impl Kernel, scratch: &mut Scratch, flow: &Flow) -> Option<()> {
+    let (at, facts) = (&scratch.segment.at, &mut scratch.cursor.facts);
+    (facts.divertible, facts.needs_headers) = (0, false);
+    let diversions = &kernel.service(flow.binding.service)?.diversions;
+    let rules = kernel.service_rules(at.half(), flow.binding.service)?;
+    facts.divertible = diversions.allowed(rules.declared() != Declared::Auto, at.now_ns);
+    facts.needs_headers = diversions.are_expected(facts.divertible) || rules.reads_heads();
+    Some(())
 }
 
 #[inline(always)]

@@ -15,7 +15,7 @@ pub use super::act::Action;
 use super::flow::Flow;
 use super::layout::flow::ReapOrder;
 use super::memory::{Steps, Verdict, Way};
-use super::protocol::Event;
+use super::protocol::{Event, Speaks};
 pub use super::segment::is_bystander;
 use super::tcp::{stream, table};
 use super::{binding, reading, requests, segment};
@@ -52,7 +52,11 @@ pub fn packet(
 #[inline(always)]
 fn on_flow(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Verdict {
     if flow.tombstone.is_erected {
-        read_refused_head(kernel, scratch, flow);
+        if flow.conversation.speaks != Speaks::Http2 {
+            read_refused_head(kernel, scratch, flow);
+        } else if scratch.segment.is_from_client() && !flow.tcp.server.has_closed {
+            kernel.compose_farewell(scratch, flow);
+        }
         return act::tombstone::answer(kernel, &scratch.segment, flow, &mut scratch.draft);
     }
     accounting::follow_policy(kernel, &scratch.segment, flow);

@@ -5,6 +5,7 @@
 
 use super::calls;
 use super::scratch::Scratch;
+use crate::admission::act::farewell;
 use crate::admission::flow::Flow;
 pub use crate::admission::judge::Request;
 use crate::admission::memory::Kernel;
@@ -30,12 +31,20 @@ pub trait Stages: Kernel + Sized {
         describe_call(self, scratch, flow)
     }
 
-    fn divert_call(&self, scratch: &mut Scratch, channel: &mut Channel) {
-        divert_call(self, scratch, channel);
+    fn refuse_call(&self, scratch: &mut Scratch, channel: &mut Channel) {
+        refuse_call(self, scratch, channel);
     }
 
     fn advance_call(&self, scratch: &mut Scratch, flow: &mut Flow, channel: &mut Channel) -> u32 {
         advance_call(self, scratch, flow, channel)
+    }
+
+    fn report_finding(&self, scratch: &mut Scratch, flow: &mut Flow) {
+        report_finding(self, scratch, flow);
+    }
+
+    fn compose_farewell(&self, scratch: &mut Scratch, flow: &mut Flow) {
+        compose_farewell(self, scratch, flow);
     }
 
     fn cancel_calls(&self, flow: &mut Flow) {
@@ -76,8 +85,8 @@ pub fn describe_call(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flo
 }
 
 #[inline(always)]
-pub fn divert_call(kernel: &impl Kernel, scratch: &mut Scratch, channel: &mut Channel) -> bool {
-    calls::divert(kernel, scratch, channel).is_some()
+pub fn refuse_call(kernel: &impl Kernel, scratch: &mut Scratch, channel: &mut Channel) -> bool {
+    calls::refuse(kernel, scratch, channel).is_some()
 }
 
 #[inline(always)]
@@ -89,6 +98,18 @@ pub fn advance_call(
 ) -> u32 {
     calls::advance(kernel, scratch, flow, channel);
     Step::Next as u32
+}
+
+#[inline(always)]
+pub fn report_finding(kernel: &impl Kernel, scratch: &Scratch, flow: &Flow) -> bool {
+    calls::report(kernel, scratch, flow).is_some()
+}
+
+#[inline(always)]
+pub fn compose_farewell(kernel: &impl Kernel, scratch: &mut Scratch, flow: &Flow) -> bool {
+    let channel = kernel.channel(flow.tcp.id);
+    let composed = channel.map(|it| farewell::compose(kernel, &it.farewell, &mut scratch.draft));
+    composed.is_some()
 }
 
 #[inline(always)]

@@ -8,7 +8,7 @@ use crate::admission::binding;
 use crate::admission::flow::Flow;
 use crate::admission::layout::classes::{USUAL_WORK_MILLI, first_class, treatment};
 use crate::admission::layout::records::Reason;
-use crate::admission::layout::rules::{Origin, ServiceRules, proxy, strictness};
+use crate::admission::layout::rules::{Origin, ServiceRules, proxy, spared_syns, strictness};
 use crate::admission::memory::Maps;
 use crate::admission::protocol::{Declared, Event, Head, Refuses, Scan};
 use crate::admission::segment::{Moment, Segment};
@@ -22,13 +22,15 @@ pub fn packet(
     request: &mut Request,
 ) -> Option<()> {
     let need = connection_need(maps, &segment.at, service)?;
-    if need == Need::Room && maps.service_rules(segment.at.half(), service)?.spares_syns != 0 {
+    let spared = maps.service_rules(segment.at.half(), service)?.spares_syns;
+    if need == Need::Room && spared == spared_syns::EVERYONE {
         return None;
     }
     let origin = binding::origin(maps, segment.at.half(), &segment.key.client);
-    // Its header will say whose connection it is.
-    let names_clients = maps.service(service)?.has_proxy_headers.load() != 0;
-    if need == Need::Room && origin.proxy != proxy::NONE && names_clients {
+    // A proxy takes a reset for a dead server, and its header will say whose connection it is.
+    let spares_proxy =
+        spared == spared_syns::PROXIES || maps.service(service)?.has_proxy_headers.load() != 0;
+    if need == Need::Room && origin.proxy != proxy::NONE && spares_proxy {
         return None;
     }
     begin(maps, &segment.at, service, &segment.key.client, request)?;

@@ -2,6 +2,7 @@
 
 pub mod budgets;
 pub mod classes;
+pub mod diversions;
 pub mod flow;
 pub mod reads;
 pub mod records;

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::diversions::Diversions;
 use crate::{address::Address, atomic::Word, hash::Key};
 
 /// The sizes of the ring buffers `SAMPLES`, of [`Sample`], which never wakes its reader, and
@@ -147,8 +148,12 @@ pub struct Service {
     /// HTTP/2 calls that could have been refused, and those that could not.
     pub covered_calls: Word,
     pub uncovered_calls: Word,
-    /// By how many the recent calls that could not be diverted outnumber the others, up to a bound.
-    pub undiverted_lead: Word,
+    /// Those of the latter that were to be refused, and passed.
+    pub escaped_calls: Word,
+    /// By how many the recent calls that opened a connection, and could not be diverted, outnumber
+    /// the others, up to a bound.
+    pub first_calls_lead: Word,
+    pub diversions: Diversions,
     /// 1 once a listed proxy has sent a PROXY header.
     pub has_proxy_headers: Word,
     /// Under direct server return: where the latest connection came in, and where replies left.

@@ -39,6 +39,13 @@ pub mod strictness {
     pub const ALWAYS: u8 = 2;
 }
 
+/// Whose connections a full pool still accepts, so that it turns away only their requests.
+pub mod spared_syns {
+    pub const NOBODY: u8 = 0;
+    pub const PROXIES: u8 = 1;
+    pub const EVERYONE: u8 = 2;
+}
+
 /// The bits of [`Ports`], and the values of [`ServiceKey::kind`].
 pub mod port_kind {
     pub const INBOUND_TCP: u8 = 1;
@@ -115,12 +122,20 @@ pub struct ServiceRules {
     pub cors: u8,
     /// 1 if `tenant_header` is `host`.
     pub tenant_header_is_host: u8,
-    /// 1 if a full pool still accepts connections, and turns away only their requests.
+    /// One of [`spared_syns`].
     pub spares_syns: u8,
     /// 1 if `auto` times TLS even where the client offers no HTTP.
     pub is_probably_web: u64,
     /// Of `tenant_header` in HPACK's static table; 0 if it is not there.
     pub tenant_header_index: u64,
+}
+
+impl ServiceRules {
+    /// Whether a request's path or fields can change how it is judged.
+    #[inline(always)]
+    pub fn reads_heads(&self) -> bool {
+        self.has_routes != 0 || self.tenant_header[0] != 0
+    }
 }
 
 /// With the longest head, and the headers of IPv6 and Multipath TCP, this much HTML still fits the

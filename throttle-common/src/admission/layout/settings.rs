@@ -50,8 +50,17 @@ impl Settings {
 pub struct Editing {
     /// Until then no HTTP/2 call is diverted.
     pub paused_until_ns: Word,
-    /// When a segment was last changed for one that was.
+    /// When a segment was last changed for one that was, or until when a slow answer is awaited.
     pub latest_ns: Word,
+}
+
+impl Editing {
+    #[inline(always)]
+    pub fn hold_until(&self, time_ns: u64) {
+        if time_ns > self.latest_ns.load() {
+            self.latest_ns.store(time_ns);
+        }
+    }
 }
 
 /// The array `HOST_RULES`, indexed by half.

@@ -62,6 +62,7 @@ pub struct InMemory {
     pub editing: Editing,
     pub host: HostRules,
     pub rules: ServiceRules,
+    pub tenant_rules: HashMap<u16, TenantRules>,
     pub origins: HashMap<Address, Origin>,
     pub now_ns: Cell<u64>,
     pub samples: RefCell<Vec<Sample>>,
@@ -118,6 +119,7 @@ impl InMemory {
                 protocol: protocol as u8,
                 ..ServiceRules::zeroed()
             },
+            tenant_rules: HashMap::new(),
             origins: HashMap::new(),
             now_ns: Cell::new(1_000_000_000_000),
             samples: RefCell::default(),
@@ -228,8 +230,8 @@ impl Maps for InMemory {
         (id == 0).then_some(&self.rules)
     }
 
-    fn tenant_rules(&self, _half: u32, _id: u16) -> Option<&TenantRules> {
-        Some(&TenantRules::NOBODY)
+    fn tenant_rules(&self, _half: u32, id: u16) -> Option<&TenantRules> {
+        Some(self.tenant_rules.get(&id).unwrap_or(&TenantRules::NOBODY))
     }
 
     fn route(&self, _query: &RouteQuery) -> Option<&ClassRules> {

@@ -18,6 +18,8 @@ pub struct Conversation {
     pub has_channel: bool,
     /// Bytes of the server have passed before it had one.
     pub has_server_spoken: bool,
+    /// The server has agreed to go on in HTTP/2.
+    pub is_upgraded: bool,
 }
 
 impl Conversation {

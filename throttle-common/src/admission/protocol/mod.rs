@@ -67,8 +67,11 @@ pub enum Manner {
     Defer,
     /// It is one call among others, and can be turned into one that the server rejects.
     Divert,
-    /// It is its connection's first call, so closing that cuts no other.
-    CloseNow,
+    /// It is its connection's only call, so the kernel can answer it and close that gracefully.
+    Farewell,
+    /// The same, but its client would go on using the connection. That is given up to enforce what
+    /// the operator has forbidden, and not for an overload.
+    FarewellIfForbidden,
     /// It is one call among others, and nothing can be done about it.
     Unrefusable,
 }

@@ -147,6 +147,8 @@ impl Service {
             unclassified: counters.unclassified.load(),
             covered_calls: counters.covered_calls.load(),
             uncovered_calls: counters.uncovered_calls.load(),
+            escaped_calls: counters.escaped_calls.load(),
+            obstacle: (counters.diversions).worst_obstacle(self.protocol != Protocol::Auto, now_ns),
             probe_error: self.prober.as_ref().and_then(Prober::error),
             lacks_latency: pool.needs_measurements() && now_ns >= self.seen.measured_until_ns,
             notes: (notes

@@ -91,7 +91,7 @@ const POOL_COUNTERS: [Metric<Pool, u64>; 3] = [
 ];
 
 #[rustfmt::skip]
-const SERVICE_COUNTERS: [Metric<Service, u64>; 8] = [
+const SERVICE_COUNTERS: [Metric<Service, u64>; 9] = [
     ("service_admitted", "Requests, connections or packets admitted", |it| it.admitted),
     ("service_exempt", "Requests on exempt routes", |it| it.exempt),
     ("service_queued", "Requests that waited in the holding queue", |it| it.queued),
@@ -99,7 +99,8 @@ const SERVICE_COUNTERS: [Metric<Service, u64>; 8] = [
     ("service_replies_withheld", "Refusals that the reply budget turned into drops", |it| it.replies_withheld),
     ("service_unclassified", "Requests whose route or tenant could not be read", |it| it.unclassified),
     ("service_covered_calls", "HTTP/2 calls that could have been refused", |it| it.covered_calls),
-    ("service_uncovered_calls", "HTTP/2 calls on connections that cannot be edited", |it| it.uncovered_calls),
+    ("service_uncovered_calls", "HTTP/2 calls that could not have been refused", |it| it.uncovered_calls),
+    ("service_escaped_calls", "HTTP/2 calls that were to be refused, and passed", |it| it.escaped_calls),
 ];
 
 #[rustfmt::skip]

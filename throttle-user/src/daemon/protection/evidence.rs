@@ -11,6 +11,8 @@ use crate::policy::Protocol;
 const IDLE_AFTER: Duration = Duration::from_mins(1);
 /// Handshakes fade with time, or a server that was down would stay suspect until many came.
 const HANDSHAKE_MEMORY: Duration = Duration::from_secs(10);
+/// Calls that escaped fade with time too, since refusals may not come again.
+const ESCAPE_MEMORY: Duration = Duration::from_secs(10);
 /// Protocols fade as further traffic comes, and not with time, since connections stay open.
 const PROTOCOL_MEMORY: f64 = 100.0;
 /// The calls on an HTTP/2 connection that is left alone cannot be counted. It is taken for this many.
@@ -34,6 +36,8 @@ pub struct Evidence {
     pub spoken_instead: Option<Protocol>,
     /// Among HTTP/2 calls.
     pub uncovered: Share,
+    /// Among the calls that were to be refused.
+    pub escaped: Share,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,6 +45,8 @@ struct Counts {
     requests: u64,
     covered_calls: u64,
     uncovered_calls: u64,
+    escaped_calls: u64,
+    refused: u64,
     connections: Connections,
 }
 
@@ -66,6 +72,7 @@ impl Evidence {
             foreign: Share::default(),
             spoken_instead: None,
             uncovered: Share::default(),
+            escaped: Share::default(),
         }
     }
 
@@ -113,6 +120,8 @@ impl Evidence {
             .find(|it| spoken(*it) > 0.0);
         self.spoken_instead = other.or(self.spoken_instead);
         (self.uncovered).displace(new(|it| it.uncovered_calls), new(|it| it.covered_calls));
+        (self.escaped).fade(elapsed.div_duration_f64(ESCAPE_MEMORY));
+        (self.escaped).displace(new(|it| it.escaped_calls), new(|it| it.refused));
     }
 
     pub fn is(&self, protocol: Protocol) -> bool {
@@ -134,6 +143,8 @@ impl Counts {
             requests: service.requests(),
             covered_calls: service.covered_calls,
             uncovered_calls: service.uncovered_calls,
+            escaped_calls: service.escaped_calls,
+            refused: service.refused.total(),
             connections: service.connections,
         }
     }

@@ -1,5 +1,7 @@
 //! Each way in which a service can go unprotected: how to tell, and what to say.
 
+use throttle_common::admission::layout::diversions::Obstacle;
+
 use super::bypass::Bypass;
 use super::evidence::{Evidence, Share};
 use crate::api::admission::{Pool, Service};
@@ -20,6 +22,8 @@ const MANY_CLOSED_SOCKETS: usize = 100;
 const MOST: f64 = 0.5;
 /// One that takes in this much is worth a remark.
 const SOME: f64 = 0.01;
+/// Of the calls that are to be refused, more than lost segments and new connections let by.
+const MANY_ESCAPES: f64 = 0.1;
 
 pub struct Facts<'a> {
     pub service: &'a Service,
@@ -38,13 +42,14 @@ enum Finding {
 }
 
 /// Causes before their effects. The dry run comes last, so that it hides no other gap.
-const CHECKS: [fn(&Facts<'_>) -> Option<Finding>; 11] = [
+const CHECKS: [fn(&Facts<'_>) -> Option<Finding>; 12] = [
     detached,
     wrong_interface,
     replies_missing,
     speaks_http2,
     http2_in_tls,
     wrong_protocol,
+    calls_not_diverted,
     calls_uncovered,
     no_latency,
     overload_unrelieved,
@@ -188,11 +193,46 @@ fn wrong_protocol(facts: &Facts<'_>) -> Option<Finding> {
     })
 }
 
-/// A dry run edits no connection, and says so itself.
+fn calls_not_diverted(facts: &Facts<'_>) -> Option<Finding> {
+    const REJECT: &str = "have the server answer paths under /throttle/ with 404 at once";
+    let (message, fix) = match facts.service.obstacle {
+        Obstacle::None => return None,
+        Obstacle::Unproven => {
+            return Some(by_calls(facts)?(gap(
+                Reason::CallsNotDiverted,
+                "`auto` has no evidence that its server bears the refusal of single HTTP/2 calls",
+                "set protocol = \"http2\" if it answers unknown paths with 404 at once; docs/grpc.md has the details",
+            )));
+        }
+        Obstacle::Slow => ("its server is slow to reject them", REJECT),
+        Obstacle::Accepted => ("its server answered one with success", REJECT),
+        Obstacle::Ended => (
+            "its server ended a connection after one",
+            "have the server read a request's body before it answers 404, or let it speak HTTP/1",
+        ),
+    };
+    let message = format!("refused HTTP/2 calls are no longer diverted: {message}");
+    Some(unprotected(Reason::CallsNotDiverted, message, fix))
+}
+
+/// What it amounts to that some calls cannot be refused. A dry run edits no connection, and says so
+/// itself.
+fn by_calls(facts: &Facts<'_>) -> Option<fn(Gap) -> Finding> {
+    let Evidence {
+        uncovered, escaped, ..
+    } = *facts.evidence;
+    if facts.dry_run || facts.evidence.is_idle() {
+        None
+    } else if escaped.part >= MORE_THAN_CHANCE && escaped.fraction() >= MANY_ESCAPES {
+        Some(Finding::Unprotected)
+    } else {
+        by_extent(uncovered)
+    }
+}
+
 fn calls_uncovered(facts: &Facts<'_>) -> Option<Finding> {
     let uncovered = facts.evidence.uncovered;
-    let finding = by_extent(uncovered).filter(|_| !facts.dry_run && !facts.evidence.is_idle())?;
-    Some(finding(gap(
+    Some(by_calls(facts)?(gap(
         Reason::CallsUncovered,
         format!(
             "only {} of its calls can be refused, since some connections cannot be edited",

@@ -1,5 +1,7 @@
 //! Counters in, protection out, in virtual time.
 
+use throttle_common::admission::layout::diversions::Obstacle;
+
 use super::bypass::Bypass;
 use super::*;
 use crate::api::admission::{Pool, Service};
@@ -184,6 +186,31 @@ fn the_share_of_calls_that_is_covered_decides_the_state() {
     assert_eq!(rig.run(20, calls(10)), FINE);
     rig.dry_run = true;
     assert_eq!(rig.run(20, calls(0)), unprotected(Reason::DryRun));
+}
+
+#[test]
+fn a_few_uncovered_calls_that_escape_their_refusals_leave_it_unprotected() {
+    let calls = |escaped: u64| {
+        move |it: &mut Service| {
+            it.covered_calls += 9;
+            it.uncovered_calls += 1;
+            it.escaped_calls += escaped;
+        }
+    };
+    let mut rig = Rig::new("http2");
+    assert_eq!(rig.run(3, calls(1)), unprotected(Reason::CallsUncovered));
+    assert_eq!(rig.run(30, calls(0)).0, State::Protected);
+}
+
+#[test]
+fn harm_from_diverting_is_told_at_once_and_a_lack_of_evidence_by_its_extent() {
+    let mut rig = Rig::new("auto");
+    rig.service.obstacle = Obstacle::Unproven;
+    assert_eq!(rig.run(2, |it| it.covered_calls += 10), FINE);
+    let not_diverted = unprotected(Reason::CallsNotDiverted);
+    assert_eq!(rig.run(5, |it| it.uncovered_calls += 10), not_diverted);
+    rig.service.obstacle = Obstacle::Ended;
+    assert_eq!(rig.run(20, |it| it.covered_calls += 10), not_diverted);
 }
 
 #[test]

@@ -99,7 +99,7 @@ impl Protection {
 
 fn spare_probes(service: &mut Service, spec: &PodSpec) -> Result<(), &'static str> {
     let probed = probes::of_port(spec, service.port, service.protocol)?;
-    service.reset_syns = !probed.connects;
+    service.reset_syns = probed.connects.then_some(false);
     for path in probed.paths {
         let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"%;".contains(&byte);
         if path.len() >= policy::limits::MAX_ROUTE_PATH_BYTES || !path.bytes().all(is_plain) {
@@ -261,7 +261,7 @@ mod tests {
         let found = protection(&annotations, &json!({"tcpSocket": {"port": "web"}}));
         assert_eq!(found.services.len(), 4);
         for (service, _) in &found.services {
-            assert_eq!(service.reset_syns, service.port == 6379);
+            assert_eq!(service.reset_syns.is_none(), service.port == 6379);
         }
     }
 

@@ -96,7 +96,8 @@ pub struct Service {
     /// Whether a refusal lets the page that made the request read it.
     pub cors: bool,
     /// Whether TLS and plain TCP are refused as they connect, which also fails a TCP health check.
-    pub reset_syns: bool,
+    /// `None` is for all but listed proxies.
+    pub reset_syns: Option<bool>,
     /// Only discovery sets these: that `--auto` found it, whether its program is a web server, if that is
     /// known, and its pod.
     pub is_found: bool,
@@ -142,7 +143,7 @@ impl Default for Service {
             routes: Vec::new(),
             strict: None,
             cors: true,
-            reset_syns: true,
+            reset_syns: None,
             is_found: false,
             is_web_server: None,
             pod: None,

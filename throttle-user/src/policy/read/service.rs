@@ -112,7 +112,7 @@ fn service(table: Node<'_>, draft: &mut ServiceDraft) -> Read<()> {
         },
         "strict" => service.strict = node.optional(|node| node.parse(parse::boolean))?,
         "cors" => service.cors = node.parse(parse::boolean)?,
-        "reset_syns" => service.reset_syns = node.parse(parse::boolean)?,
+        "reset_syns" => service.reset_syns = Some(node.parse(parse::boolean)?),
         "route" => {
             let routes = &mut service.routes;
             node.merge_by_name(limits::MAX_ROUTES, routes, route_name, |r| &mut r.name, route)?;

@@ -16,6 +16,7 @@ pub enum Field {
     ForwardedFor,
     Forwarded,
     RetryAfter,
+    Upgrade,
     Tenant,
     Other,
 }
@@ -29,12 +30,13 @@ static NAMES: [[u8; NAME_BYTES]; 8] = [
     crate::padded(b"x-forwarded-for"),
     crate::padded(b"forwarded"),
     crate::padded(b"retry-after"),
-    [0; NAME_BYTES],
+    crate::padded(b"upgrade"),
     [0; NAME_BYTES],
     [0; NAME_BYTES],
 ];
 
 const CHUNKED: u64 = u64::from_be_bytes(*b"\0chunked");
+const H2C: u64 = u32::from_be_bytes(*b"\0h2c") as u64;
 
 impl Scan {
     #[inline(always)]
@@ -50,6 +52,7 @@ impl Scan {
             b'x' if believes_forwarded && rules.uses_forwarded == 0 => Field::ForwardedFor,
             b'f' if believes_forwarded && rules.uses_forwarded != 0 => Field::Forwarded,
             b'r' if !is_request => Field::RetryAfter,
+            b'u' if is_request => Field::Upgrade,
             _ => Field::Other,
         };
     }
@@ -152,6 +155,11 @@ impl Scan {
                     reader.lose();
                 }
             }
+            Field::Upgrade if byte == b'\n' => {
+                reader.own.http1.asks_for_http2 = reader.recent == H2C;
+                // What follows an upgrade is the client's own, and cannot be a PROXY header.
+                reader.had_proxy_header = true;
+            }
             // The blanks of a date count; those before it do not.
             Field::RetryAfter if byte > b' ' || (byte == b' ' && reader.position != 0) => {
                 let text: &mut [u8; 32] = bytemuck::cast_mut(&mut self.events.retry_after);
@@ -161,7 +169,7 @@ impl Scan {
                 }
             }
             _ if byte <= b' ' => {}
-            Field::TransferEncoding => reader.remember(byte.to_ascii_lowercase()),
+            Field::TransferEncoding | Field::Upgrade => reader.remember(byte.to_ascii_lowercase()),
             _ if byte.is_ascii_digit() && reader.remaining >> 56 == 0 => {
                 reader.remaining = reader.remaining * 10 + u64::from(byte - b'0');
             }

@@ -1,7 +1,7 @@
 //! The framing of HTTP/1.x messages (RFC 9112, sections 6 and 7).
 
 use crate::admission::protocol::word::{Word, hex_digit};
-use crate::admission::protocol::{Reader, Scan, Source, State};
+use crate::admission::protocol::{Reader, Scan, Source, Speaks, State};
 
 impl Scan {
     /// A step costs the kernel more than what is done in it, so the long parts of a head go by words.
@@ -51,6 +51,10 @@ impl Scan {
         let reader = &mut self.reader;
         if is_request {
             self.events.heads += 1;
+        } else if reader.code == 101 {
+            reader.end_message();
+            // The client's preface follows, as on a new connection.
+            return self.switch_to(Speaks::Undetected);
         } else {
             let answers_head = self.peer.own.http1.bodiless >> (reader.count % u32::BITS) & 1 != 0;
             if answers_head || reader.code < 200 || reader.code == 204 || reader.code == 304 {

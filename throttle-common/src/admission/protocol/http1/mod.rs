@@ -34,6 +34,8 @@ pub(super) struct Messages {
     is_chunked: bool,
     is_rooted: bool,
     has_pipelined: bool,
+    /// By its latest `Upgrade`.
+    asks_for_http2: bool,
     /// The present response is to a request that was not read from its start.
     is_unsure: bool,
 }

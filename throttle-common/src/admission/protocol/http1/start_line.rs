@@ -139,14 +139,16 @@ impl Scan {
             return;
         }
         reader.state = State::RestOfLine;
-        if reader.code >= 200 || reader.code == 101 {
+        // After an upgrade to HTTP/2 the answer is still to come.
+        let is_tunnel = reader.code == 101 && !self.peer.own.http1.asks_for_http2;
+        if reader.code >= 200 || is_tunnel {
             (reader.count, reader.is_counted) = (reader.count.wrapping_add(1), true);
             if self.found.begun == 0 {
                 self.found.status = reader.code as u16;
             }
             self.found.begun += 1;
         }
-        if reader.code == 101 {
+        if is_tunnel {
             reader.lose();
         }
     }

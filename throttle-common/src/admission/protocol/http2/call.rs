@@ -3,11 +3,35 @@
 use bytemuck::Zeroable;
 
 use super::fields::{Field, Text, words};
+use super::frame::{Frame, flag};
 use super::hpack::{Block, END};
+use super::texts::Name;
+use crate::admission::layout::diversions::Kind;
 use crate::admission::layout::rules::{method_id, method_step};
-use crate::admission::protocol::{Head, Path, Source};
+use crate::admission::protocol::{HEAD, Head, Path, Source};
 
 const POST: u32 = method_id(b"POST");
+
+/// Whose the calls of a connection have been.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Zeroable)]
+#[repr(u8)]
+enum Senders {
+    #[default]
+    Unknown = 0,
+    One,
+    Several,
+}
+
+/// What the earlier calls of a connection have had in common. A call that a segment cuts is refused
+/// before that passes or never, and what it has yet to say is then taken to be the same.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+struct Habit {
+    tenant: u16,
+    senders: Senders,
+    has_content_type: bool,
+    is_grpc: bool,
+}
 
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
@@ -18,11 +42,16 @@ pub struct Call {
     recent: u64,
     /// Whose block is being read.
     pub(super) stream: u32,
+    /// The first frame of that block.
+    pub(super) frame: Frame,
     method: u32,
+    habit: Habit,
+    /// A segment has ended within the block.
+    pub(super) is_cut: bool,
     has_method: bool,
     is_past_path: bool,
     has_content_type: bool,
-    pub(super) is_grpc: bool,
+    is_grpc: bool,
 }
 
 impl Call {
@@ -32,7 +61,48 @@ impl Call {
         self.path.forget();
         (self.recent, self.stream, self.method) = (0, stream, 0);
         (self.has_method, self.is_past_path) = (false, false);
-        (self.has_content_type, self.is_grpc) = (false, false);
+        (self.has_content_type, self.is_cut) = (false, false);
+        self.is_grpc = self.habit.is_grpc;
+    }
+
+    /// The block has ended. `is_partial` if not all of it could be read.
+    #[inline(always)]
+    pub(super) fn end(&mut self, is_partial: bool) {
+        let (habit, tenant) = (&mut self.habit, self.head.tenant);
+        self.is_grpc &= self.has_content_type || is_partial;
+        if self.has_content_type {
+            (habit.has_content_type, habit.is_grpc) = (true, self.is_grpc);
+        }
+        // Clients send no key with a health check, nor a large token.
+        if tenant != 0 || (self.is_cut && !is_partial) {
+            habit.senders = match habit.senders {
+                Senders::Unknown => Senders::One,
+                Senders::One if habit.tenant == tenant => Senders::One,
+                _ => Senders::Several,
+            };
+            habit.tenant = tenant;
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn kind(&self) -> Kind {
+        if self.is_grpc && (self.has_content_type || !self.frame.has(flag::END_STREAM)) {
+            Kind::Grpc
+        } else if self.frame.has(flag::END_STREAM) {
+            Kind::Plain
+        } else {
+            Kind::Upload
+        }
+    }
+
+    /// What it is turned into.
+    #[inline(always)]
+    pub(super) fn diverted(&self) -> Name {
+        match self.kind() {
+            Kind::Grpc => Name::GRPC_REQUEST,
+            _ if self.method == HEAD => Name::HEAD_REQUEST,
+            _ => Name::GET_REQUEST,
+        }
     }
 
     /// The latest letter of the value that `block` is in.
@@ -65,6 +135,23 @@ impl Call {
             || is_proxied
     }
 
+    /// Whether what has been read and the connection's habit are enough to judge it.
+    #[inline(always)]
+    pub(super) fn can_be_guessed(&self, source: &impl Source, is_proxied: bool) -> bool {
+        let has_tenant = source.rules().tenant_header[0] == 0 || self.head.tenant != 0;
+        (self.has_path() && self.has_method && !is_proxied)
+            && (self.method != POST || self.has_content_type || self.habit.has_content_type)
+            && (has_tenant || self.habit.senders == Senders::One)
+    }
+
+    /// After [`Self::describe`], for a block that has not ended.
+    #[inline(always)]
+    pub(super) fn guess_tenant(&self, head: &mut Head) {
+        if head.tenant == 0 && self.habit.senders == Senders::One {
+            head.tenant = self.habit.tenant;
+        }
+    }
+
     /// Finds its class. `is_unread` if a field that matters could not be read.
     #[inline(always)]
     pub(super) fn describe(&mut self, source: &impl Source, is_unread: bool, head: &mut Head) {
@@ -79,13 +166,17 @@ impl Call {
     #[inline(always)]
     fn is_health_check(&self) -> bool {
         const SERVICE: &[u8] = b"/grpc.health.v1.Health/";
-        const WORDS: [u64; 3] = words(SERVICE);
-        const LAST_MASK: u64 = words::<3>(&[0xff; SERVICE.len()])[2];
-        let start = &self.path.query.key.path[..24];
-        let [first, second, third]: [u64; 3] = bytemuck::pod_read_unaligned(start);
-        self.is_grpc
+        const LAST: usize = SERVICE.len() / 8;
+        const WORDS: [u64; LAST + 1] = words(SERVICE);
+        const LAST_MASK: u64 = words::<{ LAST + 1 }>(&[0xff; SERVICE.len()])[LAST];
+        // One at a time, since the bytes of an unaligned word each take a register.
+        let (start, _) = self.path.query.key.path.as_chunks::<8>();
+        let word = |index: usize| core::hint::black_box(u64::from_ne_bytes(start[index]));
+        (self.is_grpc || !self.has_content_type)
             && self.path.readable_length().unwrap_or(0) as usize > SERVICE.len()
-            && (first ^ WORDS[0]) | (second ^ WORDS[1]) | (third & LAST_MASK ^ WORDS[2]) == 0
+            && word(0) == WORDS[0]
+            && word(1) == WORDS[1]
+            && word(LAST) & LAST_MASK == WORDS[LAST]
     }
 
     #[inline(always)]
@@ -107,6 +198,8 @@ impl Call {
         let length_before = value.length.wrapping_sub((letter != END).into());
         if length_before == Text::KEPT_BYTES {
             self.is_grpc = value.is(const { words(b"application/grpc") }) && letter != b'-';
+        } else if length_before < Text::KEPT_BYTES && letter == END {
+            self.is_grpc = false;
         }
         self.has_content_type |= letter == END;
     }

@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 
+use crate::admission::layout::diversions::{Finding, Kind};
 use crate::admission::protocol::scan::WINDOW_WORDS;
 use crate::admission::protocol::{Side, WINDOW_BYTES, Window};
 use crate::admission::sequence::is_after;
@@ -22,8 +23,8 @@ pub enum Step {
     Done,
     /// It may not pass yet.
     Defer,
-    /// The connection is refused.
-    Reset,
+    /// The kernel answers the call, and closes the connection.
+    Close,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
@@ -47,12 +48,21 @@ pub struct Facts {
     /// The most that its receiver has acknowledged, and that its sender has.
     pub received: u32,
     pub acknowledged: u32,
+    /// Past all that the server has sent before it.
+    pub server_next: u32,
     pub side: Side,
+    /// It has a FIN or a reset.
+    pub closes: bool,
     /// False for a client's bytes while it is not known to speak HTTP/2.
     pub is_read: bool,
-    /// Whether settings may be edited, and calls diverted. What has been begun is always finished.
+    /// Whether bytes may be changed, and whether what takes several edits may be begun. What has been
+    /// begun is always finished.
     pub may_edit: bool,
-    pub may_divert: bool,
+    pub may_begin: bool,
+    /// Whether it is worth the client's header compression to read and divert its calls.
+    pub needs_headers: bool,
+    /// The bits of the kinds of call that may be diverted.
+    pub divertible: u8,
     /// Whether a header that names another client is believed.
     pub believes_forwarded: bool,
 }
@@ -74,6 +84,11 @@ pub struct Cursor {
     pub(super) phase: Phase,
     /// The present reader is the one beyond a gap.
     pub(super) is_ahead: bool,
+    /// No byte of the client's has passed unread, so its next ones can be edited.
+    pub(super) is_client_in_step: bool,
+    /// The weightiest in the segment, and the kind of call that it is about.
+    pub finding: Finding,
+    pub found_kind: Kind,
 }
 
 impl Cursor {
@@ -82,6 +97,15 @@ impl Cursor {
     pub fn begin(&mut self) {
         (self.window_length, self.spare_rank) = (0, 0);
         (self.phase, self.is_ahead) = (Phase::Retiring, false);
+        self.finding = Finding::Nothing;
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&mut self, kind: Kind, finding: Finding) {
+        // A reader beyond a gap only guesses.
+        if finding > self.finding && !self.is_ahead {
+            (self.finding, self.found_kind) = (finding, kind);
+        }
     }
 
     #[inline(always)]

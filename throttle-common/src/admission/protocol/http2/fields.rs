@@ -17,16 +17,21 @@ pub enum Field {
     Tenant,
     Status,
     GrpcStatus,
+    Date,
 }
 
 /// What a status says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 #[repr(u8)]
 pub enum Status {
+    /// Nothing of the following.
     #[default]
-    Fine = 0,
+    Other = 0,
     /// 1xx.
     Interim,
+    /// 2xx, a redirect, or gRPC's `OK`.
+    Success,
+    NotFound,
     /// The server is in trouble.
     Failed,
 }
@@ -47,8 +52,11 @@ pub mod index {
     pub const ROOT: u32 = 4;
     pub const INDEX_HTML: u32 = 5;
     pub const STATUS_200: u32 = 8;
+    pub const STATUS_400: u32 = 12;
+    pub const STATUS_404: u32 = 13;
     pub const STATUS_500: u32 = 14;
     pub const CONTENT_TYPE: u32 = 31;
+    pub const DATE: u32 = 33;
     pub const FIRST_DYNAMIC: u32 = 62;
 }
 
@@ -153,6 +161,8 @@ impl Field {
             Self::Status
         } else if is!(name, b"grpc-status") {
             Self::GrpcStatus
+        } else if is!(name, b"date") {
+            Self::Date
         } else {
             Self::Other
         }
@@ -164,10 +174,13 @@ impl Field {
         match self {
             Self::Status if value.first() == b'1' => Status::Interim,
             Self::Status if value.first() == b'5' || is!(value, b"429") => Status::Failed,
+            Self::Status if value.first() == b'2' || value.first() == b'3' => Status::Success,
+            Self::Status if is!(value, b"404") => Status::NotFound,
+            Self::GrpcStatus if is!(value, b"0") => Status::Success,
             Self::GrpcStatus if is!(value, b"4") || is!(value, b"8") || is!(value, b"14") => {
                 Status::Failed
             }
-            _ => Status::Fine,
+            _ => Status::Other,
         }
     }
 }
@@ -204,12 +217,15 @@ impl Table {
     pub fn get(&self, index: u32) -> Entry {
         let age = index.wrapping_sub(index::FIRST_DYNAMIC);
         let (field, status) = match index {
-            index::STATUS_200..index::STATUS_500 => (Field::Status, Status::Fine),
+            index::STATUS_200..index::STATUS_400 => (Field::Status, Status::Success),
+            index::STATUS_400 => (Field::Status, Status::Other),
+            index::STATUS_404 => (Field::Status, Status::NotFound),
             index::STATUS_500 => (Field::Status, Status::Failed),
+            index::DATE => (Field::Date, Status::Other),
             _ if age < self.known => {
                 return self.entries[masked(self.inserted.wrapping_sub(age), ENTRIES)];
             }
-            _ => (Field::Other, Status::Fine),
+            _ => (Field::Other, Status::Other),
         };
         Entry { field, status }
     }

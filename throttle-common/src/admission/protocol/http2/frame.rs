@@ -78,6 +78,16 @@ impl Frame {
         self.length.wrapping_add(HEADER_BYTES)
     }
 
+    #[inline(always)]
+    pub fn payload_start(&self) -> u32 {
+        self.start.wrapping_add(HEADER_BYTES)
+    }
+
+    #[inline(always)]
+    pub fn end(&self) -> u32 {
+        self.start.wrapping_add(self.bytes())
+    }
+
     /// Whether it can be the first that a server sends.
     #[inline(always)]
     pub fn is_greeting(&self) -> bool {
@@ -107,4 +117,10 @@ impl Frame {
         };
         fits && self.flags & !flags == 0 && length <= MAX_BYTES
     }
+}
+
+/// A stream's place in a table of `length`. Only clients open streams, and theirs are odd.
+#[inline(always)]
+pub(super) fn place(stream: u32, length: usize) -> usize {
+    crate::masked(stream / 2, length)
 }

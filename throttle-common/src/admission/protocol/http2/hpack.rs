@@ -60,7 +60,8 @@ pub struct Block {
     part: Part,
     pub field: Field,
     is_huffman: bool,
-    is_inserted: bool,
+    /// Of the latest field.
+    pub is_inserted: bool,
     may_be_tenant_header: bool,
 
     /// Of the latest size update in it.
@@ -70,12 +71,25 @@ pub struct Block {
     pub has_insertions: bool,
     /// It refers to the dynamic table of a client, which is not kept.
     pub is_partial: bool,
-    pub is_interim: bool,
-    pub has_failed: bool,
+    /// gRPC's if it has one, and else HTTP's.
+    pub status: Status,
     pub has_grpc_status: bool,
+    /// Its first field is one byte, and says that.
+    pub begins_with_success: bool,
 }
 
 impl Block {
+    #[inline(always)]
+    pub fn is_interim(&self) -> bool {
+        self.status == Status::Interim
+    }
+
+    /// Whether the next byte is the first of a field, or of a size update.
+    #[inline(always)]
+    pub fn is_between_fields(&self) -> bool {
+        self.part == Part::Start
+    }
+
     /// The next letter of a string, if that takes no further byte.
     #[inline(always)]
     pub fn next_letter(&mut self) -> Option<u8> {
@@ -94,7 +108,7 @@ impl Block {
         if self.part == Part::Broken {
             return available;
         }
-        if self.part != Part::Value || self.field != Field::Other {
+        if self.part != Part::Value || !matches!(self.field, Field::Other | Field::Date) {
             return 0;
         }
         let length = available.min(self.number);
@@ -192,7 +206,9 @@ impl Block {
     #[inline(always)]
     fn look_up(&mut self, context: &mut Context) {
         let index = core::mem::take(&mut self.number);
-        self.has_fields = true;
+        if !core::mem::replace(&mut self.has_fields, true) && self.part == Part::FieldIndex {
+            self.begins_with_success = (index::STATUS_200..index::STATUS_400).contains(&index);
+        }
         if index == 0 {
             return self.part = match self.part {
                 Part::NameIndex => Part::NameLength,
@@ -246,8 +262,10 @@ impl Block {
     fn end_field(&mut self, context: &mut Context, entry: Entry) {
         self.part = Part::Start;
         self.has_insertions |= self.is_inserted;
-        self.has_failed |= entry.status == Status::Failed;
-        self.is_interim |= entry.status == Status::Interim;
+        if matches!(entry.field, Field::Status | Field::GrpcStatus) && self.status != Status::Failed
+        {
+            self.status = entry.status;
+        }
         self.has_grpc_status |= entry.field == Field::GrpcStatus;
         if self.is_inserted && !context.is_request && context.is_in_order {
             context.table.insert(entry);

@@ -5,9 +5,13 @@
 //! across gaps: one that is lost from sight would leave a long-lived connection unlimited.
 
 mod call;
+mod compression;
 mod cursor;
+mod diversion;
+mod diverted;
 mod editor;
 mod edits;
+mod farewell;
 mod fields;
 mod frame;
 mod hpack;
@@ -21,13 +25,17 @@ use bytemuck::Zeroable;
 use self::cursor::Phase;
 pub use self::cursor::{Cursor, Facts, Step};
 pub use self::edits::{Edit, Edits};
+pub use self::farewell::{Farewell, MAX_FAREWELL_BYTES};
+use self::fields::Status;
 pub use self::fields::static_index;
 pub use self::frame::{Frame, flag, kind};
 use self::hpack::Size;
 pub(super) use self::protocol::Http2;
 use self::reader::{Reader, Shared};
+use self::texts::Cause;
 use super::{Event, Events, Head, Side, Source};
-use crate::admission::layout::records::Reason;
+use crate::admission::layout::diversions::{Finding, Kind};
+use crate::admission::layout::records::Refusal;
 use crate::admission::sequence::is_after;
 use crate::{atomic::Word, masked};
 
@@ -36,6 +44,8 @@ pub const MAX_CHANNELS: usize = 1 << 15;
 pub const LISTED_CALLS: usize = 128;
 /// What follows `PRI * HTTP/2`, which [`detect`](super::detect) has read.
 const REST_OF_PREFACE_BYTES: u32 = 12;
+/// Where the request that asked for an upgrade is answered.
+const UPGRADE_STREAM: u32 = 1;
 
 /// The value of `CHANNELS`, whose key is a connection's id.
 #[derive(Zeroable)]
@@ -46,12 +56,15 @@ pub struct Channel {
     /// Each side's own, and then one that runs ahead of it while a segment is missing.
     readers: [[Reader; 2]; 2],
     shared: Shared,
+    pub(in crate::admission) farewell: Farewell,
     /// The streams of admitted calls, which are to end with the connection.
     pub(in crate::admission) listed: [u32; LISTED_CALLS],
     /// How many places of those have been gone through at its end.
     pub(in crate::admission) cancelled: u32,
     /// A TCP option vouches for its bytes or spreads them over several paths.
     pub(in crate::admission) is_sealed: bool,
+    /// The connection began as HTTP/1.
+    is_upgraded: bool,
 }
 
 /// With its key and the kernel's own header, it fits an allocation of 8 KB.
@@ -64,10 +77,14 @@ pub struct Handle {
     /// Empty if there is none. An `Option` would leave its bytes undefined, and Linux 6.1 refuses a
     /// program that copies whatever a register then holds.
     diversion: Edit,
-    /// It is the connection's first, so closing that would cut no other.
+    pub kind: Kind,
     pub is_first: bool,
     /// Its client has yet to hear that it should use no table.
     pub is_early: bool,
+    /// A [`Farewell`] could answer it, and would cut no other call.
+    pub is_alone: bool,
+    /// Its client is one that may never let a call be diverted, as nginx is.
+    pub is_tableless: bool,
 }
 
 impl Handle {
@@ -91,11 +108,23 @@ impl Channel {
         self.readers[masked(side as u32, 2)][0].start(next, skipped);
     }
 
+    /// After [`Self::start`], on a connection that HTTP/1 has handed over with one call under way.
+    #[inline(always)]
+    pub fn note_upgrade(&mut self) {
+        if !core::mem::replace(&mut self.is_upgraded, true) {
+            self.shared.open.open(UPGRADE_STREAM);
+        }
+        let [[client, _], _] = &mut self.readers;
+        client.last_stream = client.last_stream.max(UPGRADE_STREAM);
+    }
+
     /// For a side whose start was not seen.
     #[inline(always)]
     pub fn start_late(&mut self, side: Side, next: u32) {
         self.readers[masked(side as u32, 2)][0].lose(next);
-        self.shared.has_client_heard = true;
+        let shared = &mut self.shared;
+        (shared.has_client_greeted, shared.has_client_heard) = (true, true);
+        shared.open.is_unsure = true;
     }
 
     #[inline(always)]
@@ -107,6 +136,7 @@ impl Channel {
                 if !other.edits.retire(cursor.facts.acknowledged) {
                     other.note_received(cursor.facts.acknowledged);
                     cursor.phase = Phase::Seeking;
+                    self.note_close(cursor);
                 }
                 Step::Next
             }
@@ -126,6 +156,17 @@ impl Channel {
         }
     }
 
+    /// A server's close with a payload is not held against it, since that may be a GOAWAY.
+    #[inline(always)]
+    fn note_close(&mut self, cursor: &mut Cursor) {
+        let facts = &cursor.facts;
+        if facts.closes && facts.side == Side::Client {
+            self.shared.editor.is_parting = true;
+        } else if facts.closes && facts.start == facts.end {
+            self.shared.editor.note_ending(cursor);
+        }
+    }
+
     /// Picks the reader for the segment.
     #[inline(always)]
     fn seek(&mut self, cursor: &mut Cursor) -> Step {
@@ -135,6 +176,9 @@ impl Channel {
         if start == end {
             return Step::Done;
         }
+        if self.farewell.is_said() {
+            return Step::Defer;
+        }
         if !cursor.facts.is_read {
             self.shared
                 .editor
@@ -143,6 +187,7 @@ impl Channel {
             return Step::Done;
         }
         self.close_gap(cursor);
+        cursor.is_client_in_step = self.is_receiver_in_step(&cursor.facts);
         let [main, ahead] = &mut self.readers[masked(side as u32, 2)];
         if main.is_lost() {
             if is_after(main.next, start) {
@@ -154,10 +199,11 @@ impl Channel {
                 return Step::Done;
             }
             main.guess(start);
+            self.shared.open.is_unsure = true;
+            self.shared.editor.stop_expecting(side);
             if side == Side::Server {
                 main.size = Size::Unstated;
                 self.shared.table.forget();
-                self.shared.editor.stop_expecting();
             }
         }
         cursor.is_ahead = is_after(start, main.reach());
@@ -174,9 +220,10 @@ impl Channel {
             return Step::Next;
         }
         let editor = &mut self.shared.editor;
-        if side == Side::Server && editor.expects_from_server(cursor.facts.now_ns) {
+        if editor.expects(side, cursor.facts.now_ns) {
             return Step::Defer;
         }
+        self.shared.open.is_unsure = true;
         editor.direction_mut(side).note_passed(start, end);
         if ahead.is_lost() {
             ahead.guess(start);
@@ -229,6 +276,7 @@ impl Channel {
     ) {
         let reader = self.reader(cursor);
         let (stream, is_partial) = (reader.frame.stream, reader.block.is_partial);
+        let is_whole = reader.has_whole_block();
         let call = &mut self.shared.call;
         if call.stream != stream {
             // A block beyond a gap was read in the midst of this one.
@@ -237,57 +285,88 @@ impl Channel {
         let is_unread = (is_partial || call.stream == 0)
             && call.lacks_fields(source, cursor.facts.believes_forwarded);
         call.describe(source, is_unread, head);
+        if !is_whole {
+            call.guess_tenant(head);
+        }
         *events = Events::default();
         events.begin_turn(false);
         (events.stream, events.has_head) = (stream, true);
     }
 
-    /// After [`Self::describe_call`].
+    /// After [`Self::describe_call`]. `reads_heads` if the service's rules go by paths or fields.
     #[inline(always)]
-    pub fn handle(&self, cursor: &Cursor) -> Handle {
-        let (client, [server, server_ahead]) = (self.reader(cursor), self.of(Side::Server));
-        let Shared { editor, call, .. } = &self.shared;
-        // One that cannot be read may be a health check.
+    pub fn handle(&self, cursor: &Cursor, reads_heads: bool, handle: &mut Handle) {
+        let (client, [server, _]) = (self.reader(cursor), self.of(Side::Server));
+        let (shared, facts) = (&self.shared, &cursor.facts);
+        let Shared { editor, call, .. } = shared;
+        let kind = call.kind();
+        // One that cannot be read may be a health check, or exempt.
         let is_known = call.stream != 0 && !client.block.is_partial;
-        let is_possible = cursor.facts.may_divert
+        let is_possible = facts.may_begin
+            && facts.divertible & kind.bit() != 0
             && is_known
             && client.may_replace_block(editor.is_client_told)
-            && server.is_certain
-            && server_ahead.is_lost()
-            && !(editor.direction(Side::Server)).has_passed_beyond(server.next);
+            && self.is_receiver_in_step(facts);
         let mut diversion = None;
         if is_possible {
             let asks = server.size != Size::Zero;
-            diversion = editor.plan(cursor, &client.frame, &client.block, call.is_grpc, asks);
+            diversion = editor.plan(cursor, call, &client.frame, &client.block, asks);
         }
-        Handle {
-            diversion: diversion.unwrap_or_default(),
-            is_first: client.opens_connection && is_known,
-            is_early: !self.shared.has_client_heard,
-        }
+        handle.diversion = diversion.unwrap_or_default();
+        (handle.kind, handle.is_first) = (kind, client.opens_connection);
+        handle.is_early = !shared.has_client_heard;
+        handle.is_tableless = shared.is_client_tableless;
+        // Another CPU may have read a segment of the server's that the flow does not know of yet.
+        let is_server_at_rest =
+            !server.is_started || (server.is_between_frames() && server.next == facts.server_next);
+        handle.is_alone = facts.may_begin
+            && (is_known || (kind == Kind::Plain && !reads_heads))
+            && shared.open.is_alone(call.stream, facts.acknowledged)
+            && is_server_at_rest
+            && Farewell::can_cover(facts.server_next.wrapping_sub(facts.acknowledged));
     }
 
     /// Refuses the call with the edit of its [`Handle`].
     #[inline(always)]
-    pub fn divert(&mut self, cursor: &Cursor, edit: Edit, reason: Reason) {
+    pub fn divert(&mut self, cursor: &Cursor, edit: Edit, refusal: &Refusal) {
+        let [[client, _], _] = &self.readers;
         let Shared { editor, call, .. } = &mut self.shared;
-        editor.divert(cursor.facts.now_ns, edit, call.stream, reason, call.is_grpc);
+        let (cause, now_ns) = (Cause::of(refusal.reason), cursor.facts.now_ns);
+        (editor.diverted).add(call.stream, cause, wait_s(refusal), now_ns);
+        editor.diverted_ns = now_ns;
+        editor.divert(call, &client.frame, edit, cause);
     }
 
-    /// After [`Step::Frame`].
+    /// Refuses a call that [is alone](Handle::is_alone). Nothing more of the server's will pass.
     #[inline(always)]
-    pub fn describe_frame(&self, cursor: &Cursor, events: &mut Events) -> &Frame {
+    pub fn say_farewell(&mut self, cursor: &Cursor, refusal: &Refusal) {
+        let (facts, call, [_, [server, _]]) = (&cursor.facts, &self.shared.call, &self.readers);
+        let is_greeted = server.is_started && is_after(facts.acknowledged, server.began);
+        let unacknowledged = facts.server_next.wrapping_sub(facts.acknowledged);
+        self.farewell.cover(unacknowledged, is_greeted);
+        let (cause, is_grpc) = (Cause::of(refusal.reason), call.kind() == Kind::Grpc);
+        (self.farewell).write(call.stream, cause, is_grpc, wait_s(refusal));
+    }
+
+    /// After [`Step::Frame`]. The call that asked for an upgrade remains the flow's own request.
+    #[inline(always)]
+    pub fn describe_frame(&self, cursor: &mut Cursor, events: &mut Events) -> &Frame {
         let reader = self.reader(cursor);
         *events = Events::default();
-        events.stream = reader.frame.stream;
+        if !(self.is_upgraded && reader.frame.stream == UPGRADE_STREAM) {
+            events.stream = reader.frame.stream;
+        }
         if reader.frame.kind == kind::RST_STREAM {
             events.emit(Event::Cancel);
         } else if cursor.is_from_client() {
             events.emit(Event::More);
             events.emit_if(reader.ends_stream(), Event::Complete);
         } else {
-            let is_head = reader.ends_block() && !reader.block.is_interim;
-            events.has_failed = is_head && reader.block.has_failed;
+            let is_head = reader.ends_block() && !reader.block.is_interim();
+            events.has_failed = is_head && reader.block.status == Status::Failed;
+            if is_head && reader.block.status == Status::NotFound {
+                cursor.find(Kind::Plain, Finding::NotFound);
+            }
             events.emit(Event::Body);
             events.emit_if(is_head, Event::FirstByte);
             events.emit_if(reader.ends_stream(), Event::End);
@@ -318,7 +397,7 @@ impl Channel {
     /// The place in [`Self::listed`] of a call.
     #[inline(always)]
     pub(in crate::admission) fn listing(&mut self, stream: u32) -> &mut u32 {
-        &mut self.listed[editor::place(stream, LISTED_CALLS)]
+        &mut self.listed[frame::place(stream, LISTED_CALLS)]
     }
 
     #[inline(always)]
@@ -326,10 +405,23 @@ impl Channel {
         &self.shared.editor.direction(side).edits
     }
 
-    /// For [`Edit::byte`].
+    /// For [`Edit::byte`], of one of those.
     #[inline(always)]
-    pub fn moved_stream(&self) -> u32 {
-        self.shared.editor.asking_stream
+    pub fn number(&self, side: Side, index: u32) -> u32 {
+        (self.shared.editor).number(side, self.edits(side).place(index))
+    }
+
+    /// Whether all that has passed of the other side has been read, so that its next bytes can be
+    /// edited.
+    #[inline(always)]
+    fn is_receiver_in_step(&self, facts: &Facts) -> bool {
+        let side = facts.side.other();
+        let [main, ahead] = self.of(side);
+        let direction = self.shared.editor.direction(side);
+        main.is_certain
+            && ahead.is_lost()
+            && !direction.has_passed_beyond(main.next)
+            && !is_after(facts.acknowledged, main.reach())
     }
 
     #[inline(always)]
@@ -341,4 +433,10 @@ impl Channel {
     fn reader(&self, cursor: &Cursor) -> &Reader {
         &self.of(cursor.facts.side)[masked(cursor.is_ahead.into(), 2)]
     }
+}
+
+/// A client that is told less than 18 hours only comes back once in vain.
+#[inline(always)]
+fn wait_s(refusal: &Refusal) -> u16 {
+    refusal.retry_after_s.min(u16::MAX.into()) as u16
 }

@@ -3,15 +3,21 @@
 use bytemuck::Zeroable;
 
 use super::call::Call;
+use super::compression::{DEFAULT_TABLE_BYTES, HEADER_TABLE_SIZE};
 use super::cursor::{Cursor, Step};
-use super::editor::{Editor, HEADER_TABLE_SIZE};
-use super::fields::Table;
+use super::diversion::Answer;
+use super::diverted::Stage;
+use super::editor::Editor;
+use super::farewell::OpenStreams;
+use super::fields::{Field, Table};
 use super::frame::{Frame, HEADER_BYTES, KIND_AT, SETTING_BYTES, flag, kind};
 use super::hpack::{Block, Context, Size};
 use crate::admission::protocol::Source;
 
 /// A stream's dependency and weight.
 const PRIORITY_BYTES: u8 = 5;
+/// The last stream of a GOAWAY, and its error code.
+const GOAWAY_FIELDS_BYTES: u8 = 8;
 /// How far the id of a new stream may lie beyond the last, for a reader that guesses.
 const MAX_STREAM_STEP: u32 = 1 << 20;
 
@@ -24,6 +30,7 @@ enum State {
     /// Of the preface, or of a payload that is not read.
     Rest,
     Settings,
+    Goaway,
     /// What a HEADERS frame has before its block.
     PadLength,
     Priority,
@@ -37,15 +44,19 @@ pub(super) struct Shared {
     pub editor: Editor,
     pub table: Table,
     pub call: Call,
-    /// The client has acknowledged settings, so it knows what it was told.
+    pub open: OpenStreams,
+    /// The client has sent its own settings, and has acknowledged the server's.
+    pub has_client_greeted: bool,
     pub has_client_heard: bool,
+    /// Its own settings say that it keeps no table, as nginx's do.
+    pub is_client_tableless: bool,
 }
 
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub(super) struct Reader {
     pub block: Block,
-    /// The latest bytes of a setting.
+    /// The latest bytes of a setting, or of a GOAWAY.
     setting: u64,
     pub frame: Frame,
     /// The sequence numbers of the next byte, and of the one that it began at.
@@ -53,6 +64,9 @@ pub(super) struct Reader {
     pub began: u32,
     /// Of the frame's payload.
     remaining: u32,
+    /// Where the block's first field begins, and its latest.
+    first_field: u32,
+    latest_field: u32,
     /// The stream whose header block has not ended; 0 between blocks.
     block_stream: u32,
     /// The highest stream that has had a block.
@@ -144,7 +158,7 @@ impl Reader {
         self.block_stream == 0
     }
 
-    /// Whether the block is one frame, and the receiver's table will be the same without it.
+    /// Whether the receiver's table will be the same without the block.
     /// `size_holds` unless the sender may have changed its size unseen.
     #[inline(always)]
     pub fn may_replace_block(&self, size_holds: bool) -> bool {
@@ -155,10 +169,7 @@ impl Reader {
         };
         let leaves_table =
             self.has_whole_block() && !block.has_insertions && block.size == Size::Unstated;
-        self.is_certain
-            && self.frame.kind == kind::HEADERS
-            && self.frame.has(flag::END_HEADERS)
-            && ((has_no_table && block.has_fields) || leaves_table)
+        self.is_certain && ((has_no_table && block.has_fields) || leaves_table)
     }
 
     /// [`Step::Done`] once it has come to the cursor's limit.
@@ -173,7 +184,7 @@ impl Reader {
         }
         let available = cursor.available(self.next);
         if available == 0 {
-            shared.editor.tell_client(cursor);
+            shared.editor.tell_in_setting(cursor);
             return Step::Done;
         }
         if self.state == State::Rest {
@@ -187,7 +198,7 @@ impl Reader {
             self.read_header(cursor, shared, byte);
         } else {
             self.advance(1);
-            self.read_payload(cursor, &mut shared.editor, byte);
+            self.read_payload(cursor, shared, byte);
         }
         Step::Next
     }
@@ -211,7 +222,7 @@ impl Reader {
         (self.next, self.position) = (self.next.wrapping_add(1), self.position.wrapping_add(1));
         // The flags may be in a later segment, when this byte has passed.
         let is_ack = position == KIND_AT && byte == kind::SETTINGS && self.frame.length == 0;
-        if is_ack && !self.is_at_greeting && !cursor.is_from_client() {
+        if is_ack && !self.is_at_greeting {
             shared.editor.hide_ack(cursor, &self.frame);
         }
         if position + 1 >= HEADER_BYTES {
@@ -235,25 +246,32 @@ impl Reader {
         (self.remaining, self.position, self.padding) = (frame.length, 0, 0);
         self.state = State::Rest;
         match frame.kind {
-            kind::HEADERS if self.frame.stream != 0 => self.begin_block(cursor, &mut shared.call),
-            kind::CONTINUATION => self.state = State::Block,
-            kind::SETTINGS if cursor.is_from_client() => {
-                shared.has_client_heard |= frame.has(flag::ACK);
+            kind::HEADERS if self.frame.stream != 0 => self.begin_block(cursor, shared),
+            kind::CONTINUATION => {
+                self.state = State::Block;
+                if cursor.is_from_client() && !cursor.is_ahead {
+                    shared.editor.continue_block(&self.frame);
+                }
             }
             kind::SETTINGS if frame.length.is_multiple_of(SETTING_BYTES) => {
                 self.state = State::Settings;
+                shared.has_client_greeted |= cursor.is_from_client();
+                shared.has_client_heard |= cursor.is_from_client() && frame.has(flag::ACK);
             }
+            kind::GOAWAY if cursor.is_from_client() => shared.editor.is_parting = true,
+            kind::GOAWAY => self.state = State::Goaway,
             kind::PUSH_PROMISE => {
                 // Its block is not read.
                 self.size = Size::More;
                 shared.table.forget();
+                shared.open.is_unsure = true;
             }
             _ => {}
         }
     }
 
     #[inline(always)]
-    fn begin_block(&mut self, cursor: &Cursor, call: &mut Call) {
+    fn begin_block(&mut self, cursor: &Cursor, shared: &mut Shared) {
         let (frame, stream) = (self.frame, self.frame.stream);
         self.block = Block::default();
         (self.block_stream, self.is_announced) = (stream, false);
@@ -266,7 +284,9 @@ impl Reader {
                 self.first_guessed = stream;
             }
             if cursor.is_from_client() {
-                call.begin(stream);
+                shared.call.begin(stream);
+                shared.call.frame = frame;
+                shared.open.open(stream);
             }
         }
         self.state = if frame.has(flag::PADDED) {
@@ -286,7 +306,7 @@ impl Reader {
     }
 
     #[inline(always)]
-    fn read_payload(&mut self, cursor: &mut Cursor, editor: &mut Editor, byte: u8) {
+    fn read_payload(&mut self, cursor: &mut Cursor, shared: &mut Shared, byte: u8) {
         if self.state == State::PadLength {
             return (self.padding, self.state) = (byte, self.after_pad_length());
         }
@@ -298,7 +318,21 @@ impl Reader {
             return;
         }
         self.setting = self.setting << 8 | u64::from(byte);
-        if self.position == 2 && self.setting as u16 == HEADER_TABLE_SIZE {
+        let editor = &mut shared.editor;
+        if self.state == State::Goaway {
+            if self.position >= GOAWAY_FIELDS_BYTES {
+                self.state = State::Rest;
+                editor.is_parting |= self.setting as u32 == 0;
+                editor.note_ending(cursor);
+            }
+        } else if cursor.is_from_client() {
+            if u32::from(self.position) >= SETTING_BYTES {
+                self.position = 0;
+                if (self.setting >> 32) as u16 == HEADER_TABLE_SIZE {
+                    shared.is_client_tableless = self.setting as u32 == 0;
+                }
+            }
+        } else if self.position == 2 && self.setting as u16 == HEADER_TABLE_SIZE {
             if self.is_certain && (self.is_at_greeting || editor.is_client_told) {
                 editor.zero_table_size(cursor, self.next);
             } else {
@@ -306,8 +340,9 @@ impl Reader {
             }
         } else if u32::from(self.position) >= SETTING_BYTES {
             self.position = 0;
+            let (id, value) = ((self.setting >> 32) as u16, self.setting as u32);
+            editor.is_table_small |= id == HEADER_TABLE_SIZE && value < DEFAULT_TABLE_BYTES;
             if self.is_at_greeting {
-                let (id, value) = ((self.setting >> 32) as u16, self.setting as u32);
                 editor.consider_setting(cursor, self.next.wrapping_sub(SETTING_BYTES), id, value);
             }
         }
@@ -341,6 +376,12 @@ impl Reader {
             let Some(byte) = cursor.byte(self.next) else {
                 return Step::Load;
             };
+            if self.block.is_between_fields() {
+                self.latest_field = self.next;
+                if !self.block.has_fields {
+                    self.first_field = self.next;
+                }
+            }
             self.advance(1);
             letter = self.block.read(&mut context, byte);
         }
@@ -361,65 +402,112 @@ impl Reader {
     #[inline(always)]
     fn pause_block(
         &mut self,
-        cursor: &Cursor,
+        cursor: &mut Cursor,
         shared: &mut Shared,
         source: &impl Source,
         ends_frame: bool,
     ) -> Step {
-        let (stream, is_request) = (self.frame.stream, cursor.is_from_client());
-        let mut step = Step::Done;
         if ends_frame {
-            (self.state, step) = (State::Rest, Step::Next);
-            if !self.frame.has(flag::END_HEADERS) {
-                return step;
-            }
-            self.block.end(&mut shared.table, is_request);
+            self.state = State::Rest;
+        }
+        if ends_frame && self.frame.has(flag::END_HEADERS) {
+            self.block.end(&mut shared.table, cursor.is_from_client());
             self.block_stream = 0;
             if self.block.size != Size::Unstated {
                 self.size = self.block.size;
             }
         }
-        if self.is_announced {
-            return step;
+        if !cursor.is_from_client() {
+            self.pause_response(cursor, shared);
+        } else if self.pause_request(cursor, shared, source) {
+            return Step::Call;
         }
-        if is_request {
-            let is_proxied = cursor.facts.believes_forwarded;
-            self.is_announced =
-                self.opens_stream && (ends_frame || !shared.call.lacks_fields(source, is_proxied));
-            return if self.is_announced { Step::Call } else { step };
+        if ends_frame { Step::Next } else { Step::Done }
+    }
+
+    /// True if the call is to be judged now.
+    #[inline(always)]
+    fn pause_request(
+        &mut self,
+        cursor: &Cursor,
+        shared: &mut Shared,
+        source: &impl Source,
+    ) -> bool {
+        let (call, is_whole) = (&mut shared.call, self.has_whole_block());
+        let is_followed = self.opens_stream && call.stream == self.frame.stream;
+        // The segment may hold the next frame, but it is not waited for if it is cut short.
+        let is_cut =
+            !is_whole && cursor.available(self.next) <= HEADER_BYTES + u32::from(self.padding);
+        if is_followed && is_whole {
+            call.end(self.block.is_partial);
+            shared.editor.note_kind(call);
         }
-        let is_final = !self.block.is_interim && (ends_frame || self.block.has_fields);
-        if is_final && shared.editor.is_diverted(stream) {
-            self.is_announced = true;
-            let may_be_replaced = self.may_replace_block(true);
-            (shared.editor).answer(cursor, &self.frame, &self.block, may_be_replaced);
+        call.is_cut |= is_followed && is_cut;
+        let is_proxied = cursor.facts.believes_forwarded;
+        let is_due = is_whole
+            || (is_followed && !call.lacks_fields(source, is_proxied))
+            || (is_followed && is_cut && call.can_be_guessed(source, is_proxied));
+        let is_announced = self.opens_stream && !self.is_announced && is_due;
+        self.is_announced |= is_announced;
+        is_announced
+    }
+
+    #[inline(always)]
+    fn pause_response(&mut self, cursor: &mut Cursor, shared: &mut Shared) {
+        let (frame, block, editor) = (&self.frame, &self.block, &mut shared.editor);
+        let stage = editor.diverted.get(frame.stream).stage();
+        let is_one_frame = frame.kind == kind::HEADERS && frame.has(flag::END_HEADERS);
+        if stage == Stage::Unanswered && block.has_fields && !block.is_interim() {
+            let answer = Answer {
+                frame,
+                block,
+                first_field: self.first_field,
+                may_be_replaced: is_one_frame && self.may_replace_block(true),
+            };
+            editor.answer(cursor, &answer);
         }
-        step
+        if !self.has_whole_block() {
+            return;
+        }
+        if stage != Stage::Free {
+            return editor.assess(cursor, frame.stream, block, self.block_ends_stream);
+        }
+        let may_tell = editor.is_client_told != cursor.facts.needs_headers
+            && cursor.facts.may_begin
+            && (self.is_certain && cursor.is_client_in_step && shared.has_client_greeted)
+            && (is_one_frame && !frame.has(flag::PADDED))
+            && (block.field == Field::Date && !block.is_partial);
+        if may_tell && editor.tell_in_date(cursor, frame, self.latest_field, block.is_inserted) {
+            shared.has_client_heard = false;
+        }
     }
 
     #[inline(always)]
     fn end_frame(&mut self, cursor: &mut Cursor, shared: &mut Shared) -> Step {
-        let (frame, editor) = (&self.frame, &mut shared.editor);
         (self.state, self.position, self.is_at_greeting) = (State::Header, 0, false);
-        editor.tell_client(cursor);
+        let (frame, editor) = (&self.frame, &mut shared.editor);
+        editor.tell_in_setting(cursor);
         let is_of_call = matches!(frame.kind, kind::DATA | kind::RST_STREAM);
         if frame.stream == 0 || !(is_of_call || self.is_in_block_frame()) {
             return Step::Next;
         }
-        if editor.is_diverted(frame.stream) {
-            if frame.kind == kind::RST_STREAM {
-                editor.forget(frame.stream);
-            }
-            return Step::Next;
+        let is_of_server = !cursor.is_from_client();
+        let is_over = frame.kind == kind::RST_STREAM || (is_of_server && self.ends_stream());
+        if is_over {
+            shared.open.close(frame.stream);
         }
-        if !cursor.is_from_client() {
-            if self.is_in_block_frame() && self.is_announced {
-                return Step::Next;
-            }
-            if frame.kind == kind::DATA && frame.length == 0 && frame.has(flag::END_STREAM) {
-                editor.move_end(cursor, frame);
-            }
+        if is_of_server {
+            shared.open.note_answer(self.next);
         }
-        Step::Frame
+        if editor.diverted.get(frame.stream).stage() == Stage::Free {
+            return Step::Frame;
+        }
+        if is_of_server && frame.kind == kind::DATA {
+            editor.take_data(cursor, frame);
+        }
+        if is_over {
+            editor.diverted.advance(frame.stream, Stage::Free);
+        }
+        Step::Next
     }
 }

@@ -15,7 +15,7 @@ use throttle_common::admission::credential::digest;
 use throttle_common::admission::layout::budgets::WHOLE_PPM;
 use throttle_common::admission::layout::rules::{
     ClassRules, CredentialKey, MAX_HEADER_NAME_BYTES, Origin, OriginKey, RouteKey, ServiceKey,
-    ServiceRules, TenantRules, port_kind, priority,
+    ServiceRules, TenantRules, port_kind, priority, spared_syns,
 };
 use throttle_common::admission::layout::settings::HostRules;
 use throttle_common::admission::protocol::http2::static_index;
@@ -142,7 +142,11 @@ fn service_rules(service: &Service, policy: &Policy, ids: &Ids) -> ServiceRules 
         uses_forwarded: (policy.forwarded_header == ForwardedHeader::Forwarded).into(),
         cors: service.cors.into(),
         tenant_header_is_host: (header == "host").into(),
-        spares_syns: (!service.reset_syns).into(),
+        spares_syns: match service.reset_syns {
+            Some(true) => spared_syns::NOBODY,
+            None => spared_syns::PROXIES,
+            Some(false) => spared_syns::EVERYONE,
+        },
         is_probably_web: service.is_probably_web().into(),
         tenant_header_index: static_index(header.as_bytes()),
     }

@@ -180,3 +180,17 @@ fn a_fair_share_is_used_up_by_work_and_not_by_requests() {
     assert_eq!([(); 10].map(|()| ask(&rig, "GET /page")), [200; 10]);
     assert_eq!([(); 2].map(|()| ask(&rig, "GET /report")), [200, 503]);
 }
+
+#[test]
+fn the_assets_under_one_first_segment_are_one_class() {
+    let rig = Rig::serving("http", "");
+    let assets = "/a/x.css /a/b/Y.JS?v=1 /a/b/c/d/e/f/g.min.woff2 /a/7.jpeg /x.ico";
+    for path in assets
+        .split(' ')
+        .chain(["/a/x.php", "/a/jpeg", "/a/x.css/y", "/a/x.json"])
+    {
+        ask(&rig, &format!("GET {path}"));
+    }
+    let completed = |name| class(&rig, name).words.completed.load();
+    assert_eq!([completed("GET /a/*.*"), completed("GET /*.*")], [4, 1]);
+}

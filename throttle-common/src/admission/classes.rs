@@ -49,6 +49,7 @@ pub fn classify(maps: &impl Maps, query: &Query, path: &mut Path, class: &mut Cl
         }
         match_route(maps, query.method, path, class);
     }
+    path.shape.merge_assets();
     let mut entry = learn(maps, query, &mut path.shape);
     if entry == 0 {
         path.shape.widen();

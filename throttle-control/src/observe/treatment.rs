@@ -21,6 +21,8 @@ pub(crate) const FINDING_S: f64 = 600.0;
 /// enough for health checks from a few dozen balancers.
 const SPARED_SHARE: f64 = 0.05;
 const SPARED_PER_SECOND: f64 = 30.0;
+/// A server sends a file that is in memory sooner than this.
+const FILE_S: f64 = 0.002;
 /// A lease goes by the last window, and two more may pass before the next is set.
 pub(crate) const LEASE_LAG_S: f64 = 0.1;
 /// By then most clients have given up.
@@ -44,7 +46,10 @@ impl Traffic {
         let (now_s, quickest_s) = (self.now_s, self.quickest_s());
         let work = |class: &Class| class.offered.mean() * class.duration.mean();
         let all_work: f64 = self.classes.values().map(work).sum();
-        let cost_s = baselines.mix(self).map(|it| it.mean_s());
+        let mix = baselines.mix(self);
+        let cost_s = mix.map(|it| it.mean_s());
+        let busy =
+            self.work().map(|(_, it)| it.offered.mean()).sum::<f64>() * cost_s.unwrap_or_default();
         let spared = self.spared_per_second(baselines, workers);
         for (&id, class) in &mut self.classes {
             let baseline = baselines.own(id);
@@ -67,9 +72,17 @@ impl Traffic {
             let is_cheap = baseline.zip(cost_s).is_some_and(|(own, cost_s)| {
                 own.typical_s() < leeway * NEGLIGIBLE * cost_s && own.mean_s() < HALF * cost_s
             });
-            class.treatment = if class.is_long && is_crowd || now_s < class.passes_until_s {
+            let is_spared = is_cheap && class.offered.mean() < leeway * HALF * spared;
+            // It is as quick as a file, is little of the work, and has never been seen to wait.
+            let is_aside = class.queues_until_s <= now_s
+                && (class.latency.get().zip(mix))
+                    .is_some_and(|(it, mix)| it < NEGLIGIBLE * mix.horizon_s())
+                && baseline.unwrap_or(&class.inside).typical_s() < FILE_S
+                && work(class) < if has_queue { HALF } else { NEGLIGIBLE } * busy;
+            let passes = now_s < class.passes_until_s || is_aside && (has_queue || !is_spared);
+            class.treatment = if class.is_long && is_crowd || passes {
                 Treatment::Waits
-            } else if is_cheap && class.offered.mean() < leeway * HALF * spared {
+            } else if is_spared {
                 Treatment::Cheap
             } else {
                 Treatment::Queues

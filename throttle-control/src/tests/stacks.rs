@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use super::*;
-use crate::{Confidence, simulation::Discipline};
+use crate::{
+    Confidence,
+    simulation::{Arrivals, Discipline},
+};
 
 const PAGES: u32 = 0;
 const OTHER: u32 = 1;
@@ -324,16 +327,26 @@ fn long_answers_are_limited_once_they_queue() {
 
 /// As a web server's static files are, beside an application.
 #[test]
-fn a_class_that_stays_prompt_is_not_refused() {
-    let files = Stream::new(OTHER, Work::Waits(ServiceTime::millis(1)), 300.0, 0.0..16.0);
-    let streams = [files, pages(20.0, 0.0..6.0), pages(120.0, 6.0..16.0)];
-    let bounds = [("files refused", 0.0..=0.0), ("goodput", 0.9..=ANY)];
-    assert_figures(&served_by(4, 3.0, streams), bounds, |trace| {
-        [
-            refused(&of_class(trace, OTHER, 0.0..16.0)),
-            served(&of_class(trace, PAGES, 10.0..16.0), 0.5) / 240.0,
-        ]
-    });
+fn a_class_that_stays_prompt_is_not_refused_at_any_rate() {
+    let work = Work::Waits(ServiceTime::millis(1));
+    // Visits a second, their requests, and when they begin. Those that begin under the limit must be seen once.
+    for (rate, clump, start_s) in [
+        (1.0, 1, 0.0),
+        (3.0, 30, 0.0),
+        (300.0, 1, 0.0),
+        (5000.0, 1, 0.0),
+        (50.0, 1, 10.0),
+    ] {
+        let files = Stream::new(OTHER, work, rate, start_s..16.0).arriving(Arrivals::Clumps(clump));
+        let streams = [files, pages(20.0, 0.0..6.0), pages(120.0, 6.0..16.0)];
+        let bounds = [("files refused", 0.0..=0.0), ("goodput", 0.9..=ANY)];
+        assert_figures(&served_by(4, 3.0, streams), bounds, |trace| {
+            [
+                refused(&of_class(trace, OTHER, start_s + 1.0..16.0)),
+                served(&of_class(trace, PAGES, 10.0..16.0), 0.5) / 240.0,
+            ]
+        });
+    }
 }
 
 #[test]

@@ -65,7 +65,8 @@ fn split_extension(segment: &str) -> (&str, &str) {
 fn is_plain(stem: &str, may_be_rare: bool) -> bool {
     let may_be_rare = may_be_rare && !stem.contains(|it: char| it == '.' || it.is_uppercase());
     let is_word = |word| words::is_common(word) || (may_be_rare && words::is_pronounceable(word));
-    stem == "**" || (words::split(stem).count() <= MAX_WORDS && words::split(stem).all(is_word))
+    ["**", "*.*"].contains(&stem)
+        || (words::split(stem).count() <= MAX_WORDS && words::split(stem).all(is_word))
 }
 
 /// `/package.Service/Method`, as gRPC, Connect and Twirp write it.

@@ -12,6 +12,14 @@ const DIGITS_OF_IDENTIFIER: u8 = 3;
 /// FNV-1a's.
 const PRIME: u64 = 0x0100_0000_01b3;
 
+/// The last four bytes of the names of a page's assets, but for `.js`.
+#[rustfmt::skip]
+const ASSET_ENDINGS: [[u8; 4]; 18] = [
+    *b".css", *b".mjs", *b".map", *b"wasm", *b".png", *b".jpg", *b"jpeg", *b".gif", *b"webp", *b"avif", *b".svg",
+    *b".ico", *b"woff", *b"off2", *b".ttf", *b".otf", *b".mp4", *b"webm",
+];
+const LOWER_CASE: u8 = 0x20;
+
 /// A start of the shape.
 #[derive(Clone, Copy, Default, Zeroable)]
 #[repr(C)]
@@ -28,6 +36,8 @@ pub struct Shape {
     before_segment: Prefix,
     /// The first segment, if there are more.
     family: Prefix,
+    /// The last bytes of the segment in hand, once it has had a dot.
+    ending: u32,
     segments: u8,
     digits: u8,
 }
@@ -54,21 +64,40 @@ impl Shape {
     /// Becomes the shape of its whole family, such as `/users/**`.
     #[inline(always)]
     pub fn widen(&mut self) {
-        self.whole = self.family;
-        self.append(b'/');
-        self.append(b'*');
-        self.append(b'*');
+        self.end_family_with(*b"/**");
         self.family = self.whole;
+    }
+
+    /// A site has more assets than there are classes, and most are asked for too seldom to be judged by themselves.
+    /// So those under one first segment are one class, such as `/static/*.*`.
+    #[inline(always)]
+    pub fn merge_assets(&mut self) {
+        let is_script = self.ending << 8 == u32::from_be_bytes(*b".js\0");
+        if is_script || ASSET_ENDINGS.map(u32::from_be_bytes).contains(&self.ending) {
+            self.end_family_with(*b"/*.*");
+        }
+    }
+
+    #[inline(always)]
+    fn end_family_with<const N: usize>(&mut self, text: [u8; N]) {
+        self.whole = self.family;
+        for byte in text {
+            self.append(byte);
+        }
     }
 
     #[inline(always)]
     pub(super) fn begin(&mut self) {
         (self.whole, self.family, self.segments) = (Prefix::default(), Prefix::default(), 0);
+        self.ending = 0;
         self.begin_segment();
     }
 
     #[inline(always)]
     pub(super) fn push(&mut self, byte: u8) {
+        if byte == b'.' || self.ending != 0 {
+            self.ending = self.ending << 8 | u32::from(byte | LOWER_CASE);
+        }
         if self.segments >= MAX_SEGMENTS {
             return;
         }
@@ -84,6 +113,7 @@ impl Shape {
     /// At a slash.
     #[inline(always)]
     pub(super) fn next_segment(&mut self) {
+        self.ending = 0;
         self.end_segment();
         if self.segments == 1 {
             self.family = self.whole;

@@ -52,7 +52,7 @@ impl Processor {
             self.background.add(used_s, elapsed_s, USUAL_S);
         }
         let own_s = used_s - self.background.mean() * elapsed_s;
-        let answered = seen.work().count() as f64 * seen.weight;
+        let answered = seen.answered();
         self.cost.add(own_s, answered, MANY);
         if self.busy(self.cores) < HALF {
             let inside_s = seen.work().map(|it| it.work_s() * seen.weight).sum::<f64>();

@@ -72,6 +72,7 @@ pub(crate) struct Estimate {
     pub(crate) may_be_pause: bool,
     /// The mean baseline of the requests on offer.
     pub(crate) cost_s: Option<f64>,
+
     /// How many requests it works on at once, and how many in flight it takes to keep it at that.
     pub(crate) workers: Option<f64>,
     pub(crate) knee: f64,
@@ -143,7 +144,7 @@ impl Estimator {
             let is_pure = self.estimate.signal == Signal::Socket && phase != Phase::Open;
             self.baselines.follow(seen, traffic, is_pure);
         }
-        self.estimate.cost_s = self.baselines.mix(traffic).as_ref().map(Moments::mean_s);
+        self.refresh_cost(traffic);
         let work_s = seen
             .work()
             .map(|it| self.baselines.cost(it.class).0)
@@ -165,7 +166,7 @@ impl Estimator {
             .update(seen, self.estimate.cost_s.unwrap_or_default());
         self.cpu.update(seen, traffic);
         self.baselines.learn(seen, traffic);
-        self.estimate.cost_s = self.baselines.mix(traffic).as_ref().map(Moments::mean_s);
+        self.refresh_cost(traffic);
         self.overloaded = None;
         self.in_calm(seen);
     }
@@ -258,7 +259,7 @@ impl Estimator {
         } else if phase == Phase::Widening {
             self.knee.restart(seen.now_s);
         }
-        self.estimate.cost_s = self.baselines.mix(traffic).as_ref().map(Moments::mean_s);
+        self.refresh_cost(traffic);
         let workers = self.knee.most.workers;
         self.overloaded = Some(workers);
         self.estimate.knee = self.knee.in_flight;
@@ -303,6 +304,10 @@ impl Estimator {
                 self.estimate.confidence = Confidence::AtMost;
             }
         }
+    }
+
+    fn refresh_cost(&mut self, traffic: &Traffic) {
+        self.estimate.cost_s = self.baselines.mix(traffic).as_ref().map(Moments::mean_s);
     }
 
     fn set_workers(&mut self, workers: Option<(f64, Confidence)>) {

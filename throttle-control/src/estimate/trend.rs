@@ -103,7 +103,7 @@ impl Trend {
     /// On shared cores the answers that nothing overtakes are the lucky ones, and hide the rise. The backlog
     /// for each answer does not. Once work has become slower, that only falls.
     fn follow_backlog(&mut self, seen: &Observation, backlog: &Backlog, patience_s: f64) {
-        let answers = seen.work().count() as f64 * seen.weight;
+        let answers = seen.answered();
         self.latency
             .add(backlog.length * seen.elapsed_s, answers, f64::INFINITY);
         self.seconds += seen.elapsed_s;

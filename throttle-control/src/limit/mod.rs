@@ -8,8 +8,8 @@
 //!       it was a pause              demand fits in the capacity            nothing is refused
 //! ```
 //!
-//! In `Draining` and `Holding` the limit is the knee and a queue. The queue grows while workers idle
-//! and requests are refused, and shrinks while they do not.
+//! In `Draining` and `Holding` the limit is the knee and a queue. The queue grows while workers idle,
+//! and shrinks while they do not.
 
 mod release;
 mod widening;
@@ -94,8 +94,8 @@ impl Limit {
                 // What was answered slower than it came was no pause.
                 *may_be_pause &= estimate.harm.is_none()
                     || estimate.may_be_pause
-                    || seen.work().count() as f64 * seen.weight >= seen.admitted + seen.refused;
-                let has_room = seen.in_flight <= SLOW * limit + MIN_LIMIT;
+                    || seen.answered() >= seen.admitted + seen.refused;
+                let has_room = !is_far_over(seen, limit);
                 let is_answering = seen
                     .work()
                     .any(|it| it.arrived_s > *since_s || *may_be_pause);
@@ -219,7 +219,7 @@ impl Limit {
     /// A backlog that halves is on its way to relief.
     fn follow_overrun(&mut self, seen: &Observation, estimate: &Estimate, limit: f64) {
         let (most, seconds) = self.overrun;
-        let is_overrun = seen.in_flight > SLOW * limit + MIN_LIMIT && seen.in_flight > HALF * most;
+        let is_overrun = is_far_over(seen, limit) && seen.in_flight > HALF * most;
         self.overrun = match self.state {
             State::Draining { .. } | State::Holding if is_overrun || is_stalled(estimate) => {
                 (most.max(seen.in_flight), seconds + seen.elapsed_s)
@@ -227,6 +227,10 @@ impl Limit {
             _ => (0.0, 0.0),
         };
     }
+}
+
+fn is_far_over(seen: &Observation, limit: f64) -> bool {
+    seen.in_flight > SLOW * limit + MIN_LIMIT
 }
 
 fn harmless_limit(estimate: &Estimate) -> f64 {

@@ -118,7 +118,7 @@ impl Widening {
     ) -> Step {
         if self.has_failed {
             // A sudden cut would shut everyone out until the queue has drained.
-            self.limit -= HALF * seen.work().count() as f64 * seen.weight + seen.elapsed_s;
+            self.limit -= HALF * seen.answered() + seen.elapsed_s;
             return if self.limit > limits.start {
                 Step::GoOn
             } else {

@@ -89,6 +89,11 @@ impl Observation {
     pub(crate) fn work(&self) -> impl Iterator<Item = &Ended> {
         self.answers.iter().filter(|it| it.is_work)
     }
+
+    /// How many requests those stand for.
+    pub(crate) fn answered(&self) -> f64 {
+        self.work().count() as f64 * self.weight
+    }
 }
 
 /// What the clients have been asking for, and getting.

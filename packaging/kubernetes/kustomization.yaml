@@ -1,7 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: throttle
-resources: [namespace.yaml, rbac.yaml, daemonset.yaml]
+resources: [namespace.yaml, quota.yaml, rbac.yaml, daemonset.yaml]
 images:
   - name: throttle
     newName: registry.example.com/throttle # where you pushed the image

@@ -30,6 +30,11 @@ runtime = "crun"
 network_backend = "netavark"
 default_subnet = "198.18.88.0/24"
 "#;
+/// Nothing is pulled, but what was built here may be saved.
+const POLICY: &str = r#"{
+    "default": [{"type": "reject"}],
+    "transports": {"containers-storage": {"": [{"type": "insecureAcceptAnything"}]}}
+}"#;
 
 pub struct Podman<'a> {
     host: &'a Host,
@@ -41,7 +46,7 @@ pub struct Podman<'a> {
 impl<'a> Podman<'a> {
     pub fn on(host: &'a Host) -> Self {
         host.write("containers.conf", CONFIG);
-        host.write("policy.json", r#"{"default": [{"type": "reject"}]}"#);
+        host.write("policy.json", POLICY);
         require("podman", "podman");
         let mut unshare = host.command(require("unshare", "util-linux"));
         unshare.args([

@@ -147,6 +147,7 @@ impl Controller {
             confidence,
             demand_per_second: self.gauge.demand(),
             load: capacity.map_or(0.0, |it| traffic.demand.mean() / it),
+            share_of_peak: Some(self.estimator.share_of_peak()),
         }
     }
 

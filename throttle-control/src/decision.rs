@@ -49,12 +49,19 @@ pub struct Decision {
     pub demand_per_second: f64,
     /// Demand over capacity: above 1 is overload. Zero while the capacity is unknown.
     pub load: f64,
+    /// The requests at work, over the most that the server has lately had with no queue.
+    pub(crate) share_of_peak: Option<f64>,
 }
 
 impl Decision {
-    /// The share of the capacity that is in use, from 0 to 1.
+    /// The share of the capacity that is in use, from 0 to 1. Until the capacity is known it errs on the high
+    /// side, so that whoever scales by it keeps enough servers.
     pub fn utilisation(&self) -> Option<f64> {
-        self.capacity_per_second.map(|_| self.load.min(1.0))
+        let share = match (self.confidence, self.share_of_peak) {
+            (Confidence::Unknown | Confidence::AtMost, Some(share)) => Some(share.max(self.load)),
+            _ => self.capacity_per_second.map(|_| self.load),
+        };
+        share.map(|it| it.min(1.0))
     }
 }
 

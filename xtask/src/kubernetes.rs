@@ -1,4 +1,4 @@
-//! The API server and `kubectl`, from conda-forge, for the test that needs them.
+//! Kubernetes and Helm, from conda-forge, for the test that needs them.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -12,7 +12,7 @@ const VERSION: &str = "1.34.3";
 /// Returns the folder of the programs.
 pub fn fetch() -> Result<PathBuf> {
     let prefix = cache_dir()?.join(format!("kubernetes-{VERSION}"));
-    if !prefix.join("bin/kubectl").exists() {
+    if !prefix.join("bin/helm").exists() {
         Command::new("micromamba")
             .args([
                 "create",
@@ -22,7 +22,8 @@ pub fn fetch() -> Result<PathBuf> {
                 "--prefix",
             ])
             .arg(&prefix)
-            .args(["server", "client"].map(|part| format!("kubernetes-{part}={VERSION}")))
+            .args(["server", "node", "client"].map(|part| format!("kubernetes-{part}={VERSION}")))
+            .arg("kubernetes-helm=3")
             .run()
             .context("micromamba cannot fetch Kubernetes from conda-forge")?;
     }

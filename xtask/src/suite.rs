@@ -52,6 +52,7 @@ const STACK_PACKAGES: &[&str] = &[
     "php-fpm",
     "python3-django",
 ];
+const NODE_PACKAGES: &[&str] = &["containerd", "containernetworking-plugins", "runc"];
 /// Runs for ten minutes, so only when asked for by name.
 pub const SOAK: &str = "soak";
 /// Needs programs that Debian lacks, so likewise.
@@ -123,7 +124,10 @@ pub fn bench(names: &[String], args: &[String]) -> Result<()> {
     build_binary()?;
     let mut cargo = cargo_running_as_root("bench")?;
     if chosen.iter().any(|name| name == KUBERNETES) {
+        system::install(NODE_PACKAGES)?;
         cargo.env("KUBERNETES_PROGRAMS", kubernetes::fetch()?);
+        // The image holds nothing but the static binary.
+        cargo.env("THROTTLE_BINARY", package::build(package::Args::default())?);
     }
     if chosen.iter().any(|name| name == grpc::BENCH) {
         cargo.env("HTTPWG", grpc::fetch()?);

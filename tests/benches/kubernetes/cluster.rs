@@ -1,4 +1,4 @@
-//! A real API server, with the kustomization applied, on the testbed's client.
+//! A real control plane on the testbed's client.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -8,20 +8,32 @@ use reqwest::Method;
 use reqwest::blocking::Client;
 use serde_json::{Value, json};
 use throttle_tests::{
-    CLIENT4, EtcdMember, Host, Process, repository, require, succeed, wait_until,
+    CLIENT4, EtcdMember, Host, Process, SERVER4, Testbed, repository, require, succeed, wait_until,
 };
 
 const ADMIN_TOKEN: &str = "admin";
+/// The first address of the services' range, at which pods look for the API server. It listens there itself,
+/// since kube-proxy would change settings of the whole machine.
+pub const API_ADDRESS: &str = "198.18.96.1";
+
+pub const PODS: &str = "198.18.5.0/24";
 
 pub struct Cluster<'a> {
     host: &'a Host,
     client: Client,
     api_server: Option<Process>,
+    controllers: Vec<Process>,
     etcd: Vec<EtcdMember>,
 }
 
 impl<'a> Cluster<'a> {
-    pub fn start(host: &'a Host) -> Self {
+    pub fn start(bed: &'a Testbed) -> Self {
+        let host = &bed.client;
+        host.ip(&format!(
+            "address add {API_ADDRESS}/32 dev lo\nroute add {PODS} via {SERVER4}"
+        ));
+        bed.server
+            .ip(&format!("route add {API_ADDRESS} via {CLIENT4}"));
         host.write(
             "tokens.csv",
             format!("{ADMIN_TOKEN},admin,admin,system:masters\n"),
@@ -43,25 +55,46 @@ impl<'a> Cluster<'a> {
             host,
             client: client.unwrap(),
             api_server: None,
+            controllers: Vec::new(),
             etcd: EtcdMember::start_cluster(host, 1, &[]),
         };
         cluster.start_api_server();
         cluster.write_kubeconfig();
-        let kustomization = repository().join("packaging/kubernetes");
-        cluster.kubectl(&format!(
-            "apply --validate=strict --kustomize {}",
-            kustomization.display()
-        ));
+        cluster.kubectl("create serviceaccount default");
         cluster
+    }
+
+    /// The scheduler and the controller manager.
+    pub fn start_controllers(&mut self) {
+        let authority = format!("--root-ca-file={}", self.authority().display());
+        for (name, more) in [
+            ("kube-scheduler", None),
+            ("kube-controller-manager", Some(authority)),
+        ] {
+            let mut command = self.host.command(program(name));
+            command
+                .args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"])
+                .arg(self.kubeconfig())
+                .args(more);
+            let log = File::create(self.host.dir().join(format!("{name}.log"))).unwrap();
+            self.controllers.push(Process::spawn(command.stderr(log)));
+        }
+    }
+
+    /// As it is shipped.
+    pub fn apply_kustomization(&self) {
+        self.kubectl(&format!(
+            "apply --validate=strict --kustomize {}",
+            manifests().display()
+        ));
     }
 
     pub fn start_api_server(&mut self) {
         let options = format!(
-            "--etcd-servers={} --bind-address={CLIENT4} --advertise-address={CLIENT4} --cert-dir=certificates
+            "--etcd-servers={} --bind-address={API_ADDRESS} --secure-port=443 --advertise-address={CLIENT4} --cert-dir=certificates
              --authorization-mode=RBAC --token-auth-file=tokens.csv --service-cluster-ip-range=198.18.96.0/24
              --service-account-issuer=test --service-account-key-file=accounts.key
-             --service-account-signing-key-file=accounts.key --allow-privileged
-             --disable-admission-plugins=ServiceAccount",
+             --service-account-signing-key-file=accounts.key --allow-privileged",
             self.etcd[0].url
         );
         let mut server = self.host.command(program("kube-apiserver"));
@@ -86,13 +119,21 @@ impl<'a> Cluster<'a> {
 
     /// As the administrator.
     pub fn kubectl(&self, args: &str) -> String {
-        let mut kubectl = self.host.command(program("kubectl"));
-        kubectl
-            .env("KUBECONFIG", self.host.dir().join("admin"))
+        self.run("kubectl", args)
+    }
+
+    pub fn run(&self, tool: &str, args: &str) -> String {
+        let mut command = self.host.command(program(tool));
+        command
+            .env("KUBECONFIG", self.kubeconfig())
             .env("HOME", self.host.dir());
-        succeed(kubectl.args(args.split_whitespace()))
+        succeed(command.args(args.split_whitespace()))
             .trim()
             .to_owned()
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.host.dir().join("admin")
     }
 
     /// The file that vouches for the API server.
@@ -134,10 +175,14 @@ impl<'a> Cluster<'a> {
 }
 
 fn url(path: &str) -> String {
-    format!("https://{CLIENT4}:6443{path}")
+    format!("https://{API_ADDRESS}{path}")
 }
 
-fn program(name: &str) -> PathBuf {
+pub fn manifests() -> PathBuf {
+    repository().join("packaging/kubernetes")
+}
+
+pub fn program(name: &str) -> PathBuf {
     let folder = std::env::var_os("KUBERNETES_PROGRAMS").expect("use `cargo xtask kubernetes`");
     PathBuf::from(folder).join(name)
 }

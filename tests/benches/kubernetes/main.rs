@@ -1,8 +1,9 @@
-//! `cargo xtask kubernetes`: the DaemonSet's daemon against a real API server. No kubelet runs,
-//! since it would change settings of the whole machine.
+//! `cargo xtask kubernetes`: the DaemonSet on a real node, and then its daemon beside a crowd of pods.
 
 mod cluster;
 mod node;
+mod real;
+mod stand_in;
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
@@ -17,13 +18,20 @@ use throttle_tests::recipe::{assert_sheds, burst};
 use throttle_tests::{PATIENCE, Recipe, Report, Testbed, require, succeed, wait_until};
 
 use self::cluster::Cluster;
-use self::node::Pod;
+use self::stand_in::Pod;
 
 fn main() -> ExitCode {
     let mut report = Report::new("Kubernetes");
+    real::run(&mut report);
+    with_a_stand_in(&mut report);
+    report.finish()
+}
+
+fn with_a_stand_in(report: &mut Report) {
     let bed = Testbed::new();
-    node::prepare(&bed);
-    let mut cluster = Cluster::start(&bed.client);
+    stand_in::prepare(&bed);
+    let mut cluster = Cluster::start(&bed);
+    cluster.apply_kustomization();
     let manual = include_str!("../../../docs/kubernetes.md").split("```");
     let autoscaler = manual.filter_map(|it| it.strip_prefix("yaml\n")).last();
     let autoscaler = bed.client.write("autoscaler.yaml", autoscaler.unwrap());
@@ -36,7 +44,7 @@ fn main() -> ExitCode {
     spares_a_tcp_probe(&bed, &cluster);
 
     let add = |number| {
-        node::run_pod(
+        stand_in::run_pod(
             &bed,
             &cluster,
             number + 10,
@@ -44,9 +52,8 @@ fn main() -> ExitCode {
         )
     };
     let _pods: Vec<Pod> = (0..CROWD).map(add).collect();
-    let daemon = node::run_daemon(&bed.server, &cluster);
-    crowd::measure(&mut report, "pod", &bed.server, &daemon, add);
-    report.finish()
+    let daemon = stand_in::run_daemon(&bed.server, &cluster);
+    crowd::measure(report, "pod", &bed.server, &daemon, add);
 }
 
 fn status(bed: &Testbed) -> Status {
@@ -64,7 +71,7 @@ fn wait_for_pools(bed: &Testbed, expected: &[&str]) {
 
 fn limited_pod(bed: &Testbed, cluster: &Cluster, number: usize) -> Pod {
     let annotations = json!({"throttle/protect": "web/http", "throttle/limit": "2"});
-    node::run_pod(bed, cluster, number, &annotations)
+    stand_in::run_pod(bed, cluster, number, &annotations)
 }
 
 fn delete(cluster: &Cluster, number: usize) {
@@ -73,10 +80,10 @@ fn delete(cluster: &Cluster, number: usize) {
 }
 
 fn follows_annotations(bed: &Testbed, cluster: &mut Cluster) {
-    let daemon = node::run_daemon(&bed.server, cluster);
+    let daemon = stand_in::run_daemon(&bed.server, cluster);
     let (pod, plain) = (
         limited_pod(bed, cluster, 0),
-        node::run_pod(bed, cluster, 1, &json!({})),
+        stand_in::run_pod(bed, cluster, 1, &json!({})),
     );
     let _apps = [&pod, &plain].map(|it| Recipe::serve(&it.network));
     wait_for_pools(bed, &["default/pod-0"]);
@@ -136,13 +143,13 @@ fn leaves_no_gap_in_an_update(bed: &Testbed, cluster: &Cluster) {
     let pod = limited_pod(bed, cluster, 2);
     let (app, old) = (
         Recipe::serve(&pod.network),
-        node::run_daemon(&bed.server, cluster),
+        stand_in::run_daemon(&bed.server, cluster),
     );
     let load = Load::new((pod.address, 8000), [Stream::new(400.0, 0.0..60.0)]);
     let load = load.timeout(PATIENCE).start(&bed.client).unwrap();
     wait_until("the first requests", || app.requests_read() > 2);
     old.stop();
-    let new = node::run_daemon(&bed.server, cluster);
+    let new = stand_in::run_daemon(&bed.server, cluster);
     let read = app.requests_read();
     wait_until("more requests", || app.requests_read() > read + 10);
     assert_eq!(app.peak_concurrency(), 2, "{}", load.so_far());
@@ -159,10 +166,10 @@ fn spares_a_tcp_probe(bed: &Testbed, cluster: &Cluster) {
         "throttle/limit": "1",
         "throttle/strict": "true",
     });
-    let pod = node::run_pod(bed, cluster, 3, &annotations);
+    let pod = stand_in::run_pod(bed, cluster, 3, &annotations);
     let listen = |port| TcpListener::bind((pod.address, port)).unwrap();
     let _silent = pod.network.enter(|| [6379, 6380].map(listen));
-    let daemon = node::run_daemon(&bed.server, cluster);
+    let daemon = stand_in::run_daemon(&bed.server, cluster);
     let connect = |port| bed.server.enter(|| TcpStream::connect((pod.address, port)));
     let mut holder = connect(6379).unwrap();
     holder.write_all(b"PING\r\n").unwrap();

@@ -34,7 +34,7 @@ use self::{
 };
 use crate::{
     Confidence, Harm, Settings, Signal,
-    observe::{Observation, Traffic},
+    observe::{FINDING_S, Observation, Traffic},
     stats::{ALIKE, Average, Moments, RECENT_SAMPLES, SLOW},
 };
 
@@ -103,6 +103,9 @@ pub(crate) struct Estimator {
     /// Busy workers of late.
     #[serde(skip)]
     busy: Average,
+    /// The most in flight of late, while no queue showed.
+    #[serde(skip)]
+    peak: f64,
     #[serde(skip)]
     drain: Drain,
 }
@@ -169,6 +172,10 @@ impl Estimator {
         self.refresh_cost(traffic);
         self.overloaded = None;
         self.in_calm(seen);
+    }
+
+    pub(crate) fn share_of_peak(&self) -> f64 {
+        self.busy.mean() / self.peak.max(1.0)
     }
 
     /// The processor time of a request: of the average one, or of a class's that takes `inside_s`.
@@ -274,6 +281,11 @@ impl Estimator {
 
     fn in_calm(&mut self, seen: &Observation) {
         self.cpu.forget_ceiling();
+        let found = seen
+            .work()
+            .filter(|it| !it.was_paused && self.estimate.wait_s == 0.0)
+            .map(|it| it.found);
+        self.peak = found.fold(self.peak * (-seen.elapsed_s / FINDING_S).exp(), f64::max);
         if let Some(cost_s) = self.estimate.cost_s {
             self.bend.update(seen, &self.baselines, cost_s);
         }

@@ -565,3 +565,16 @@ fn an_event_loop_that_answers_out_of_turn_is_counted_as_one_worker() {
         });
     }
 }
+
+/// An autoscaler needs the figure to scale in, and must not scale in too far.
+#[test]
+fn a_server_that_never_queues_has_a_utilisation_that_errs_high() {
+    for per_second in [0.0, 1.0, 50.0, 1000.0] {
+        let stage = Stage::new(30.0, 200, TWENTY_MS, per_second);
+        let bounds = [("utilisation", per_second / stage.capacity()..=0.7)];
+        assert_figures(&Workload::new([stage]), bounds, |trace| {
+            let last = trace.between(29.0..30.0).moments[0].decision;
+            [last.utilisation().unwrap()]
+        });
+    }
+}

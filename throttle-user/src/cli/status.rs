@@ -177,14 +177,14 @@ pub(super) fn queueing(pool: &Pool) -> String {
 
 /// What is known of the pool's capacity, in a sentence.
 pub(super) fn capacity(pool: &Pool) -> Option<String> {
-    let (most, least, ground) = match pool.confidence {
-        Confidence::AtMost => ("at most ", "at least ", "what its CPU would allow".into()),
-        confidence => ("", "", format!("confidence: {confidence}")),
+    let (most, ground) = match pool.confidence {
+        Confidence::AtMost => ("at most ", "what its CPU would allow".into()),
+        confidence => ("", format!("confidence: {confidence}")),
     };
     let parts = [
         Some(format!("capacity {most}{:.1}/s", pool.capacity_per_second?)),
         pool.workers.map(|count| format!("{count} at once")),
-        (pool.utilisation).map(|share| format!("{least}{:.0}% in use", share * 100.0)),
+        (pool.utilisation).map(|share| format!("{most}{:.0}% in use", share * 100.0)),
     ];
     let parts: Vec<_> = parts.into_iter().flatten().collect();
     Some(format!("{} ({ground})", parts.join(", ")))

@@ -211,7 +211,7 @@ mod tests {
             "draining the first backlog",
             "accept 1.0 s",
             "queue 1120.0ms, work 470.0ms, CPU 12.5ms; load is measured in the socket",
-            "capacity at most 800.0/s, at least 25% in use",
+            "capacity at most 800.0/s, at most 25% in use",
             "1120ms  47.0ms  1.25ms",
             "TREATMENT",
             "TENANT",

@@ -6,7 +6,8 @@ mod sheet;
 mod tenants;
 
 use std::collections::HashSet;
-use std::net::SocketAddr;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -67,8 +68,8 @@ impl Metrics {
         let Some(address) = wanted.filter(|it| Some(*it) != self.address()) else {
             return Ok(Staged(None));
         };
-        let listener = std::net::TcpListener::bind(address)
-            .with_context(|| format!("cannot serve metrics on {address}"))?;
+        let listener =
+            bind(address).with_context(|| format!("cannot serve metrics on {address}"))?;
         listener.set_nonblocking(true)?;
         Ok(Staged(Some((address, TcpListener::from_std(listener)?))))
     }
@@ -91,6 +92,16 @@ impl Drop for Serving {
     fn drop(&mut self) {
         self.task.abort();
     }
+}
+
+/// One config serves a whole cluster, in which some kernels may have no IPv6.
+fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    std::net::TcpListener::bind(address).or_else(|error| match error.raw_os_error() {
+        Some(libc::EAFNOSUPPORT) if address.ip().is_unspecified() => {
+            std::net::TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port()))
+        }
+        _ => Err(error),
+    })
 }
 
 async fn serve(listener: TcpListener, status: Latest) {

@@ -6,11 +6,12 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use toml::{Table, Value};
 
-use super::probes;
+use super::probes::{self, Check};
 use crate::discovery::at_each;
-use crate::policy::{self, Policy, Pool, Route, Service, parse};
+use crate::policy::{self, Policy, Pool, Service, parse};
 use crate::text::excerpt;
 
 const PREFIX: &str = "throttle/";
@@ -31,7 +32,12 @@ pub struct Protection {
     pub addresses: Vec<IpAddr>,
     /// All in one pool: a pod has one capacity.
     pub services: Vec<(Service, Pool)>,
+    pub checks: Vec<Check>,
     pub warnings: Vec<String>,
+    /// Of two pods with one address, the greater has it: it is not being deleted, or else is the newer.
+    pub claim: (bool, Option<Time>),
+    /// They change as a container restarts, which may be the only process in the pod's namespace.
+    container_ids: Vec<String>,
 }
 
 pub fn full_name(pod: &Pod) -> String {
@@ -57,6 +63,13 @@ impl Protection {
         let addresses = status.pod_ips.iter().flatten();
         let mut protection = Self {
             addresses: addresses.filter_map(|it| it.ip.parse().ok()).collect(),
+            claim: (
+                pod.metadata.deletion_timestamp.is_none(),
+                pod.metadata.creation_timestamp.clone(),
+            ),
+            container_ids: (status.container_statuses.iter().flatten())
+                .filter_map(|it| it.container_id.clone())
+                .collect(),
             ..Self::default()
         };
         // The address of a pod that has ended is given to the next.
@@ -82,38 +95,21 @@ impl Protection {
         let addresses: Vec<_> = self.addresses.iter().copied().map(Some).collect();
         for mut service in policy.services {
             let port = service.port;
-            match spare_probes(&mut service, spec) {
-                Ok(()) => {
+            let spared = probes::of_port(spec, port, service.protocol).and_then(|probed| {
+                service.reset_syns = probed.connects.then_some(false);
+                probes::spare(&mut service, probed.paths).map(|()| probed.checks)
+            });
+            match spared {
+                Ok(checks) => {
                     service.name = format!("{}:{port}", pool.name);
                     service.pod = Some(identity(pod));
                     self.services.extend(at_each(&addresses, &service, &pool));
+                    self.checks.extend(checks);
                 }
-                Err(reason) => self.warnings.push(format!(
-                    "port {port} is not protected, so that kubelet is never refused: {reason}; \
-                     give the probe a path or a port of its own"
-                )),
+                Err(reason) => self.warnings.push(probes::warning(port, reason)),
             }
         }
     }
-}
-
-fn spare_probes(service: &mut Service, spec: &PodSpec) -> Result<(), &'static str> {
-    let probed = probes::of_port(spec, service.port, service.protocol)?;
-    service.reset_syns = probed.connects.then_some(false);
-    for path in probed.paths {
-        let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"%;".contains(&byte);
-        if path.len() >= policy::limits::MAX_ROUTE_PATH_BYTES || !path.bytes().all(is_plain) {
-            return Err("the path of its probe is too long, or has escapes or parameters");
-        }
-        service.routes.retain(|route| route.path != path);
-        service.routes.push(Route {
-            name: format!("probe {path}"),
-            path,
-            exempt: true,
-            ..Route::default()
-        });
-    }
-    Ok(())
 }
 
 fn read(settings: &BTreeMap<&str, &str>, spec: &PodSpec) -> Result<Policy> {
@@ -246,6 +242,25 @@ mod tests {
                 (protocol, expected)
             );
         }
+    }
+
+    #[test]
+    fn hooks_are_spared_and_never_repeated() {
+        let get = |path| json!({"httpGet": {"port": 8080, "path": path}});
+        let container = json!({
+            "name": "app",
+            "lifecycle": {"postStart": get("/warm"), "preStop": get("/drain?now")},
+            "startupProbe": get("up?full"),
+        });
+        let pod = json!({
+            "metadata": {"annotations": {"throttle/protect": "8080"}},
+            "spec": {"containers": [container]},
+            "status": {"podIPs": [{"ip": "198.18.5.2"}]},
+        });
+        let found = Protection::of(&serde_json::from_value(pod).unwrap()).unwrap();
+        let exempt = found.services[0].0.routes.iter().filter(|it| it.exempt);
+        assert!(exempt.map(|it| &it.path).eq(["/drain", "/up", "/warm"]));
+        assert!(found.checks.iter().map(|it| &it.target).eq(["/up?full"]));
     }
 
     #[test]

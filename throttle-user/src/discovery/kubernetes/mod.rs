@@ -2,12 +2,17 @@
 
 mod annotations;
 mod probes;
+mod redirects;
 mod watch;
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use anyhow::Result;
 use tokio::sync::watch::Receiver;
 
 use self::annotations::Protection;
+use self::redirects::Redirects;
 use self::watch::View;
 use super::containers::Containers;
 use super::{Feedback, Finder};
@@ -18,6 +23,7 @@ pub struct Pods {
     view: Receiver<View>,
     watch: TopologyWatch,
     containers: Containers,
+    redirects: Redirects,
 }
 
 impl Pods {
@@ -28,10 +34,11 @@ impl Pods {
             view: watch::start(node).await?,
             watch: TopologyWatch::open()?,
             containers: Containers::default(),
+            redirects: Redirects::new()?,
         })
     }
 
-    fn add(&self, name: &str, pod: &Protection, layer: &mut Discovered) {
+    fn add(&mut self, name: &str, pod: &Protection, layer: &mut Discovered) {
         let warnings = pod.warnings.iter();
         (layer.warnings).extend(warnings.map(|it| format!("pod {name}: {it}")));
         if pod.services.is_empty() {
@@ -45,7 +52,19 @@ impl Pods {
         });
         if let Some(interface) = interface {
             layer.interfaces.push(interface);
-            layer.services.extend_from_slice(&pod.services);
+            for (service, pool) in &pod.services {
+                let (mut service, port) = (service.clone(), service.port);
+                // Kubelet probes the first address.
+                let server = (pod.addresses[0], port).into();
+                let checks = pod.checks.iter().filter(|it| it.port == port);
+                let paths = checks
+                    .flat_map(|it| self.redirects.paths((name.to_owned(), server, it.clone())));
+                match probes::spare(&mut service, paths) {
+                    Ok(()) => layer.services.push((service, pool.clone())),
+                    Err(reason) => (layer.warnings)
+                        .push(format!("pod {name}: {}", probes::warning(port, reason))),
+                }
+            }
         } else {
             layer.warnings.push(format!(
                 "pod {name}: not protected, since no veth of this node leads to a process with its \
@@ -62,9 +81,17 @@ impl Finder for Pods {
         let view = self.view.borrow_and_update().clone();
         (self.containers).refresh(self.watch.topology(), has_changed)?;
         let mut layer = Discovered::default();
-        for (name, pod) in &view.pods {
+        // A deleted pod's status may still name an address that has gone to another.
+        let (mut pods, mut taken) = (Vec::from_iter(&view.pods), HashSet::new());
+        pods.sort_by_key(|(_, pod)| Reverse(&pod.claim));
+        pods.retain(|(_, pod)| {
+            pod.services.is_empty() || pod.addresses.iter().all(|it| taken.insert(it))
+        });
+        pods.sort_by_key(|(name, _)| *name);
+        for (name, pod) in pods {
             self.add(name, pod, &mut layer);
         }
+        self.redirects.sweep();
         let failure = view
             .failure
             .map(|it| format!("new pods are not protected: {it}"));

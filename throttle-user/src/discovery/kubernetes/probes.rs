@@ -1,16 +1,29 @@
-//! Keeps kubelet's probes from being refused. A refused liveness probe would kill a busy pod.
+//! Keeps kubelet's probes and hooks from being refused. A refused liveness probe would kill a busy pod, and a
+//! refused `preStop` would stop it undrained.
 
-use k8s_openapi::api::core::v1::{Container, PodSpec, Probe};
+use k8s_openapi::api::core::v1::{Container, HTTPGetAction, PodSpec, Probe};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use crate::policy::Protocol;
+use crate::policy::limits::MAX_ROUTE_PATH_BYTES;
+use crate::policy::{Protocol, Route, Service};
 
 /// What the probes of one port ask for.
 #[derive(Default)]
 pub struct Probed {
     pub paths: Vec<String>,
+    /// Those that may be repeated, to see where they lead. A hook may not.
+    pub checks: Vec<Check>,
     /// Whether any probe connects to it.
     pub connects: bool,
+}
+
+/// A probe's request.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Check {
+    pub port: u16,
+    /// With its query.
+    pub target: String,
+    pub headers: Vec<(String, String)>,
 }
 
 /// What to spare on `port`, or why a probe of it could be refused all the same.
@@ -22,12 +35,37 @@ pub fn of_port(spec: &PodSpec, port: u16, protocol: Protocol) -> Result<Probed, 
             &container.readiness_probe,
             &container.startup_probe,
         ];
-        for probe in declared.into_iter().flatten() {
+        let hooks = container
+            .lifecycle
+            .iter()
+            .flat_map(|it| [&it.post_start, &it.pre_stop])
+            .flatten();
+        let hooks = hooks.map(|hook| {
+            (
+                Probe {
+                    http_get: hook.http_get.clone(),
+                    ..Probe::default()
+                },
+                false,
+            )
+        });
+        for (probe, may_repeat) in declared
+            .into_iter()
+            .flatten()
+            .map(|it| (it.clone(), true))
+            .chain(hooks)
+        {
             let is_ours = |target: &IntOrString| match target {
                 IntOrString::Int(number) => *number == i32::from(port),
                 IntOrString::String(name) => port_named(container, name) == Some(port),
             };
-            probed.paths.extend(path(probe, is_ours, protocol)?);
+            let path = path(&probe, is_ours, protocol)?;
+            let get = probe
+                .http_get
+                .as_ref()
+                .filter(|_| may_repeat && path.is_some());
+            probed.checks.extend(get.map(|it| Check::new(port, it)));
+            probed.paths.extend(path);
             probed.connects |= (probe.tcp_socket.as_ref()).is_some_and(|it| is_ours(&it.port));
         }
     }
@@ -62,16 +100,59 @@ fn path(
         return Ok(None);
     };
     if !protocol.has_headers() || get.scheme.as_deref() == Some("HTTPS") {
-        return Err("the path of its probe can be read only in plain HTTP");
+        return Err("the path of a probe or hook can be read only in plain HTTP");
     }
     let target = get.path.as_deref().unwrap_or_default();
-    match target
-        .split(['?', '#'])
-        .next()
-        .map(|it| it.trim_start_matches('/'))
-    {
-        None | Some("") => Err("its probe asks for `/`, which every path begins with"),
-        Some(path) => Ok(Some(format!("/{path}"))),
+    let path = target.split(['?', '#']).next().unwrap_or_default();
+    Ok(Some(format!("/{}", path.trim_start_matches('/'))))
+}
+
+/// Exempts each of `paths`, or says why it cannot.
+pub fn spare(
+    service: &mut Service,
+    paths: impl IntoIterator<Item = String>,
+) -> Result<(), &'static str> {
+    for path in paths {
+        if path == "/" {
+            return Err("a probe or hook leads to `/`, which every path begins with");
+        }
+        let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"%;".contains(&byte);
+        if path.len() >= MAX_ROUTE_PATH_BYTES || !path.bytes().all(is_plain) {
+            return Err("the path of a probe or hook is too long, or has escapes or parameters");
+        }
+        service.routes.retain(|route| route.path != path);
+        service.routes.push(Route {
+            name: format!("probe {path}"),
+            path,
+            exempt: true,
+            ..Route::default()
+        });
+    }
+    Ok(())
+}
+
+pub fn warning(port: u16, reason: &str) -> String {
+    format!(
+        "port {port} is not protected, so that kubelet is never refused: {reason}; give it a path or a port of its own"
+    )
+}
+
+impl Check {
+    fn new(port: u16, get: &HTTPGetAction) -> Self {
+        let headers = get.http_headers.iter().flatten();
+        Self {
+            port,
+            target: format!(
+                "/{}",
+                get.path
+                    .as_deref()
+                    .unwrap_or_default()
+                    .trim_start_matches('/')
+            ),
+            headers: headers
+                .map(|it| (it.name.clone(), it.value.clone()))
+                .collect(),
+        }
     }
 }
 

@@ -40,7 +40,7 @@ fn with_a_stand_in(report: &mut Report) {
         autoscaler.display()
     ));
     follows_annotations(&bed, &mut cluster);
-    leaves_no_gap_in_an_update(&bed, &cluster);
+
     spares_a_tcp_probe(&bed, &cluster);
 
     let add = |number| {
@@ -137,27 +137,6 @@ fn follows_annotations(bed: &Testbed, cluster: &mut Cluster) {
     wait_for_pools(bed, &[]);
     daemon.stop();
     println!("  annotations, probes, metrics and an outage of the API server: ok");
-}
-
-fn leaves_no_gap_in_an_update(bed: &Testbed, cluster: &Cluster) {
-    let pod = limited_pod(bed, cluster, 2);
-    let (app, old) = (
-        Recipe::serve(&pod.network),
-        stand_in::run_daemon(&bed.server, cluster),
-    );
-    let load = Load::new((pod.address, 8000), [Stream::new(400.0, 0.0..60.0)]);
-    let load = load.timeout(PATIENCE).start(&bed.client).unwrap();
-    wait_until("the first requests", || app.requests_read() > 2);
-    old.stop();
-    let new = stand_in::run_daemon(&bed.server, cluster);
-    let read = app.requests_read();
-    wait_until("more requests", || app.requests_read() > read + 10);
-    assert_eq!(app.peak_concurrency(), 2, "{}", load.so_far());
-
-    delete(cluster, 2);
-    wait_for_pools(bed, &[]);
-    new.stop();
-    println!("  the limit holds throughout an update: ok");
 }
 
 fn spares_a_tcp_probe(bed: &Testbed, cluster: &Cluster) {

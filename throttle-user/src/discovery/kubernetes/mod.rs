@@ -28,14 +28,17 @@ pub struct Pods {
 
 impl Pods {
     /// Returns once the node's pods are listed: a daemon that began with none would take the
-    /// programs of its predecessor off them.
+    /// programs of its predecessor off them. Likewise it must know where their probes lead.
     pub async fn on_node(node: &str) -> Result<Self> {
-        Ok(Self {
+        let mut pods = Self {
             view: watch::start(node).await?,
             watch: TopologyWatch::open()?,
             containers: Containers::default(),
             redirects: Redirects::new()?,
-        })
+        };
+        pods.find()?;
+        pods.redirects.first_answers().await;
+        Ok(pods)
     }
 
     fn add(&mut self, name: &str, pod: &Protection, layer: &mut Discovered) {
@@ -72,10 +75,9 @@ impl Pods {
             ));
         }
     }
-}
 
-impl Finder for Pods {
-    fn look(&mut self, _: &Feedback) -> Result<Discovered> {
+    fn find(&mut self) -> Result<Discovered> {
+        self.redirects.sweep();
         let has_changed = self.watch.refresh()? | self.view.has_changed()?;
         // A copy, so that the watch never waits for a look.
         let view = self.view.borrow_and_update().clone();
@@ -91,12 +93,17 @@ impl Finder for Pods {
         for (name, pod) in pods {
             self.add(name, pod, &mut layer);
         }
-        self.redirects.sweep();
         let failure = view
             .failure
             .map(|it| format!("new pods are not protected: {it}"));
         layer.warnings.extend(failure);
         layer.warnings.extend(self.containers.warning());
         Ok(layer)
+    }
+}
+
+impl Finder for Pods {
+    fn look(&mut self, _: &Feedback) -> Result<Discovered> {
+        self.find()
     }
 }

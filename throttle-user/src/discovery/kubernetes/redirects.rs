@@ -5,17 +5,20 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::future::join_all;
 use reqwest::header::{LOCATION, USER_AGENT};
 use reqwest::{Client, Url, redirect};
 use tokio::runtime::Handle;
 use tokio::sync::watch::{self, Receiver, Sender};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::probes::Check;
 
 /// Kubelet gives up after as many.
 const MAX_REDIRECTS: usize = 10;
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// Within the time for which a predecessor's limits stay as they were.
+const FIRST_ANSWERS: Duration = Duration::from_secs(2);
 /// The pause between two checks doubles from the first to the second, since a new pod may not listen yet.
 const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_mins(1)];
 
@@ -58,6 +61,12 @@ impl Redirects {
         paths.borrow().clone()
     }
 
+    /// Waits until each has been sent once, or it is clear that a pod is slow to answer.
+    pub async fn first_answers(&mut self) {
+        let answers = self.followed.values_mut().map(Receiver::changed);
+        timeout(FIRST_ANSWERS, join_all(answers)).await.ok();
+    }
+
     /// Stops following those that have not been asked for since the last call.
     pub fn sweep(&mut self) {
         self.unused = std::mem::take(&mut self.followed);
@@ -70,9 +79,11 @@ async fn follow(client: Client, (_, server, check): Key, found: Sender<Vec<Strin
         let mut paths = Vec::new();
         let is_whole = trace(&client, server, &check, &mut paths).await.is_ok();
         // A pod that fails in a surge keeps what is known of it.
-        if is_whole || paths.len() > found.borrow().len() {
-            found.send_replace(paths);
-        }
+        found.send_modify(|known| {
+            if is_whole || paths.len() > known.len() {
+                *known = paths;
+            }
+        });
         sleep(pause).await;
         pause = (2 * pause).min(longest);
     }

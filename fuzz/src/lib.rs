@@ -1,5 +1,6 @@
 //! What the fuzz targets share with the property tests: drivers for the in-memory kernel.
 
+pub mod cgi;
 pub mod channel;
 pub mod conversation;
 pub mod cuts;

@@ -31,7 +31,7 @@ pub fn wait_for_listener(host: &Host, port: u16) {
 }
 
 #[track_caller]
-fn start(host: &Host, command: &mut Command, port: u16) -> Process {
+pub fn start(host: &Host, command: &mut Command, port: u16) -> Process {
     let process = Process::spawn(command.current_dir(host.dir()).stdout(Stdio::null()));
     wait_for_listener(host, port);
     process

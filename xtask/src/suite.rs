@@ -29,6 +29,7 @@ const TEST_PACKAGES: &[&str] = &[
     "nodejs",
     "openssh-server",
     "openssl",
+    "php-fpm",
     "podman",
     "postgresql",
     "procps",
@@ -49,7 +50,6 @@ const STACK_PACKAGES: &[&str] = &[
     "libtomcat10-embed-java",
     "libtomcat10-java",
     "node-express",
-    "php-fpm",
     "python3-django",
 ];
 const NODE_PACKAGES: &[&str] = &["containerd", "containernetworking-plugins", "runc"];

@@ -45,6 +45,7 @@ pub struct Written {
     pub to: IpAddr,
     pub tcp: TcpHeader,
     pub text: String,
+    pub bytes: Vec<u8>,
 }
 
 #[derive(Debug)]
@@ -261,8 +262,13 @@ impl Written {
         };
         // 0 and 0xffff are one number in a checksum.
         assert_eq!(tcp.checksum % 0xffff, checksum.unwrap() % 0xffff);
-        let text = String::from_utf8(text.to_vec()).unwrap();
-        Self { to, tcp, text }
+        let (text, bytes) = (String::from_utf8_lossy(text).into(), text.to_vec());
+        Self {
+            to,
+            tcp,
+            text,
+            bytes,
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use throttle_tests::recipe::{assert_sheds, assert_tells_clients_apart};
-use throttle_tests::{Host, Process, Recipe, SERVER4, Testbed, servers};
+use throttle_tests::{Host, Process, Recipe, SERVER4, Testbed, require, servers};
 
 fn recipe() -> Recipe {
     Recipe::titled("nginx on the same host")
@@ -67,6 +67,35 @@ fn caddy_passes_refusals_on_and_keeps_its_upstream() {
         );
         servers::caddy(host, &site, 80)
     });
+}
+
+#[test]
+fn nginx_passes_refusals_in_fastcgi_on_and_keeps_php_fpm() {
+    let (bed, recipe) = (Testbed::new(), Recipe::titled("PHP-FPM or uWSGI over TCP"));
+    let host = &bed.server;
+    host.write(
+        "index.php",
+        "<?php usleep(100000); header('Content-Length: 2'); echo 'ok';",
+    );
+    let pool = "[global]\nerror_log = /dev/null\n[www]\nlisten = 127.0.0.1:9000\npm = static\npm.max_children = 4\n";
+    let mut fpm = host.command(require("php-fpm8.2", "php-fpm"));
+    fpm.args(["--nodaemonize", "--allow-to-run-as-root", "--fpm-config"]);
+    let _fpm = servers::start(host, fpm.arg(host.write("fpm.conf", pool)), 9000);
+    let _daemon = recipe.start(host);
+    for keeps in ["off", "on"] {
+        let server = "server 127.0.0.1:9000 max_fails=1 fail_timeout=1h;";
+        let site = (recipe.block("nginx"))
+            .replace("/var/www/html", host.dir().to_str().unwrap())
+            .replace("127.0.0.1:9000", &format!("app; fastcgi_keep_conn {keeps}"))
+            + &format!("upstream app {{ {server} {server} keepalive 2; }}");
+        let _nginx = servers::nginx(host, &site, 80);
+        for _ in 0..3 {
+            assert_sheds(&bed.client, (SERVER4, 80), |stream| stream);
+        }
+        if keeps == "on" {
+            assert_tells_clients_apart(&bed.client, (SERVER4, 80), host);
+        }
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::reply::{Text, Wording};
 use crate::admission::flow::{Connection, Link};
+use crate::admission::protocol::Envelope;
 use crate::admission::tcp::options::{MULTIPATH, multipath};
 use crate::packet::tcp_flags::{ACK, RST};
 
@@ -35,6 +36,8 @@ pub struct Draft {
     pub(super) for_server: Header,
     /// Follows the header for the client.
     pub(super) text: Text,
+    /// Around the text and the page.
+    pub(super) envelope: Envelope,
     /// Where a frame for the client goes if it `has_detour`.
     pub(super) detour: Link,
     pub(super) text_length: u32,
@@ -53,13 +56,24 @@ impl Draft {
     #[inline(always)]
     pub(super) fn set(&mut self, sequence: u32, acknowledgment: u32, flags: u8) {
         self.for_client.set(sequence, acknowledgment, flags);
-        (self.text_length, self.page_length) = (0, 0);
+        (self.text_length, self.page_length, self.envelope.is_used) = (0, 0, false);
     }
 
     /// Of the segment for the client.
     #[inline(always)]
     pub(super) fn payload_length(&self) -> u32 {
-        self.text_length + self.page_length
+        self.page_end() + self.envelope.bytes_after()
+    }
+
+    /// Offsets into that payload.
+    #[inline(always)]
+    pub(super) fn text_end(&self) -> u32 {
+        self.envelope.bytes_before() + self.text_length
+    }
+
+    #[inline(always)]
+    pub(super) fn page_end(&self) -> u32 {
+        self.text_end() + self.page_length
     }
 
     #[inline(always)]

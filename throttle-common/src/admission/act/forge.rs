@@ -11,7 +11,7 @@ use super::reply::Text;
 use crate::admission::flow::Connection;
 use crate::admission::layout::rules::PAGE_BYTES;
 use crate::admission::memory::{Kernel, Verdict, Way};
-use crate::admission::protocol::Side;
+use crate::admission::protocol::{Envelope, Side};
 use crate::admission::segment::{MIN_TCP_HEADER_BYTES, Segment};
 use crate::admission::tcp::options::{CHECKSUM_OFFSET, TIMESTAMPS};
 use crate::packet::{protocol, tcp_flags};
@@ -112,14 +112,21 @@ fn rewrite(
     };
     let (start, length) = (segment.transport_offset, header.length() + payload_length);
     // The change of length also voids a sum that the receiving device made of the old bytes.
-    kernel.resize(start + (size_of::<Header>() + size_of::<Text>()) as u32)?;
+    kernel
+        .resize(start + (size_of::<Header>() + size_of::<Envelope>() + size_of::<Text>()) as u32)?;
     kernel.write(start, header)?;
     let mut content_sum = sum(header);
     if payload_length != 0 {
-        kernel.write(start + header.length(), &draft.text)?;
+        kernel.write(
+            start + header.length() + draft.envelope.bytes_before(),
+            &draft.text,
+        )?;
         content_sum += sum(&draft.text);
         if draft.page_length != 0 {
             content_sum += u32::from(write_page(kernel, segment, draft)?);
+        }
+        if draft.envelope.is_used {
+            content_sum += u32::from(write_envelope(kernel, segment, draft)?);
         }
     }
     kernel.resize(start + length)?;
@@ -132,11 +139,30 @@ fn rewrite(
 #[inline(never)]
 fn write_page(kernel: &impl Kernel, segment: &Segment, draft: &Draft) -> Option<u16> {
     let page = draft.wording.page(kernel, &segment.at)?;
-    let start = segment.transport_offset + draft.for_client.length() + draft.text_length;
+    let start = segment.transport_offset + draft.for_client.length() + draft.text_end();
     kernel.resize(start + PAGE_BYTES as u32)?;
     kernel.write(start, &page.bytes)?;
-    // At an odd offset, the bytes of each word change places.
-    Some(fold(u64::from(page.sum) << (draft.text_length % 2 * 8)))
+    Some(fold(sum_at(page.sum, draft.text_end())))
+}
+
+/// Likewise, once the text and the page are in place.
+#[inline(never)]
+fn write_envelope(kernel: &impl Kernel, segment: &Segment, draft: &Draft) -> Option<u16> {
+    let (start, envelope) = (
+        segment.transport_offset + draft.for_client.length(),
+        &draft.envelope,
+    );
+    kernel.resize(start + draft.payload_length())?;
+    kernel.write(start, &envelope.before)?;
+    kernel.write(start + draft.page_end(), &envelope.after)?;
+    let after = sum_at(sum(&envelope.after), draft.page_end());
+    Some(fold(u64::from(sum(&envelope.before)) + after))
+}
+
+/// At an odd offset, the bytes of each word change places.
+#[inline(always)]
+fn sum_at(sum: u32, offset: u32) -> u64 {
+    u64::from(sum) << (offset % 2 * 8)
 }
 
 #[inline(never)]

@@ -7,7 +7,7 @@ pub mod farewell;
 mod forge;
 pub mod patch;
 pub mod queue;
-mod reply;
+pub mod reply;
 pub mod tombstone;
 
 use bytemuck::Zeroable;

@@ -243,6 +243,13 @@ fn draft_reply(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow, draft: 
         _ => reply::compose(tombstone.refusal, draft.wording, &mut draft.text),
     };
     draft.page_length = (draft.wording.page(kernel, &segment.at)).map_or(0, |page| page.length);
+    let (conversation, length) = (&flow.conversation, draft.payload_length());
+    (conversation.speaks).wrap(
+        &conversation.client,
+        length,
+        &mut draft.text[0],
+        &mut draft.envelope,
+    );
     let end = sequence.wrapping_add(draft.payload_length() + 1);
     // A longer reply that was sent before may still arrive.
     if is_after(end, tombstone.reply_end) {

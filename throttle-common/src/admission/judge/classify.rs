@@ -120,7 +120,8 @@ fn connection_need(maps: &impl Maps, at: &Moment, service: u16) -> Option<Need> 
             let spoken = &maps.service(service)?.spoken;
             let of = |protocol| spoken.of(protocol).load();
             // TLS that is only watched has been counted both as TLS and as unknown.
-            let others = of(Declared::Http) + of(Declared::Http2) + 2 * spoken.unknown.load();
+            let answerable = (Declared::ALL.iter()).filter(|it| it.has_headers());
+            let others = answerable.map(|it| of(*it)).sum::<u64>() + 2 * spoken.unknown.load();
             (of(Declared::Tls) > others).then_some(Need::Room)
         }
         Refuses::Requests => None,
@@ -163,7 +164,7 @@ fn by_head(
     (request.class, request.learned) = (head.class.rules, head.class.learned);
     let has_whole_head = request.billed != 0;
     if has_whole_head && head.is_forwarded {
-        request.client = head.forwarded;
+        (request.client, request.is_proxied) = (head.forwarded, true);
         request.source = request.at.host(maps)?.source_of(head.forwarded);
         request.is_proxy = head.forwarded_origin.proxy != proxy::NONE;
         if head.forwarded_origin.tenant != 0 {

@@ -4,10 +4,12 @@
 //! a line in [`table`].
 
 mod address_text;
+mod cgi;
 mod client_hello;
 mod conversation;
 mod detect;
 mod events;
+mod fastcgi;
 mod http1;
 pub mod http2;
 mod plain;
@@ -18,6 +20,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod uwsgi;
 mod word;
 
 use bytemuck::Zeroable;
@@ -76,6 +79,27 @@ pub enum Manner {
     Unrefusable,
 }
 
+/// What a protocol puts around a reply of HTTP/1, in memory order.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Envelope {
+    pub before: u64,
+    pub after: [u64; 3],
+    pub is_used: bool,
+}
+
+impl Envelope {
+    #[inline(always)]
+    pub fn bytes_before(&self) -> u32 {
+        u32::from(self.is_used) * size_of_val(&self.before) as u32
+    }
+
+    #[inline(always)]
+    pub fn bytes_after(&self) -> u32 {
+        u32::from(self.is_used) * size_of_val(&self.after) as u32
+    }
+}
+
 /// What a protocol keeps in each direction's [`Reader`], beside what all of them do.
 trait Progress {
     #[inline(always)]
@@ -111,6 +135,12 @@ trait Protocol {
         false
     }
 
+    /// The protocol whose steps read the server's bytes, if that is another.
+    #[inline(always)]
+    fn answers_in() -> Option<Speaks> {
+        None
+    }
+
     /// Before the first byte of a batch.
     #[inline(always)]
     fn prepare(_scan: &mut Scan) {}
@@ -141,4 +171,8 @@ trait Protocol {
     fn manner(_conversation: &Conversation, _scan: &Scan) -> Manner {
         Manner::Defer
     }
+
+    /// Words a refusal, from the `length` bytes of HTTP/1's. Those begin with `first_word`.
+    #[inline(always)]
+    fn wrap(_client: &Reader, _length: u32, _first_word: &mut u64, _envelope: &mut Envelope) {}
 }

@@ -65,6 +65,14 @@ pub(super) struct Found {
     pub was_past_tickets: bool,
 }
 
+impl Found {
+    /// Whether the response says that the server is in trouble.
+    #[inline(always)]
+    pub fn has_failed(&self) -> bool {
+        self.status == 429 || self.status >= 500
+    }
+}
+
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub struct Scan {
@@ -86,6 +94,8 @@ pub struct Scan {
     pub speaks: Speaks,
     /// Of a call that a channel has read.
     pub manner: Manner,
+    /// What the batch is read as.
+    pub(super) grammar: Speaks,
     /// What it is to speak when this batch is done.
     next_speaks: Speaks,
     has_switched: bool,
@@ -124,7 +134,8 @@ impl Scan {
         (self.start, self.is_batch_over) = (self.at, false);
         (self.is_pushed, self.believes_forwarded) = (is_pushed, believes_forwarded);
         self.next_speaks = self.speaks;
-        self.speaks.prepare(self);
+        self.grammar = self.speaks.on(self.side);
+        self.grammar.prepare(self);
     }
 
     /// The most steps that the batch can take.
@@ -153,21 +164,21 @@ impl Scan {
             self.skip_rest();
             return false;
         }
-        let length = self.speaks.read_word(self, source);
+        let length = self.grammar.read_word(self, source);
         if length != 0 {
             self.at += length;
             return true;
         }
         let byte = self.byte_at(self.at);
         self.at += 1;
-        self.speaks.read(self, source, byte);
+        self.grammar.read(self, source, byte);
         true
     }
 
     /// As [`Self::step`], but it reads nothing except the `Accept` of an HTTP/1 request.
     #[inline(always)]
     pub fn step_to_accept(&mut self, source: &impl Source) -> bool {
-        if self.at >= self.end || self.head.accept.is_known() {
+        if self.at >= self.end || self.head.accept.is_known() || self.speaks != Speaks::Http1 {
             return false;
         }
         if self.at >= self.window_end && self.slide_window(source).is_none() {
@@ -181,7 +192,7 @@ impl Scan {
     /// Leaves the batch's [`Self::events`].
     #[inline(always)]
     pub fn end_batch(&mut self, source: &impl Source) {
-        self.speaks.finish(self, source);
+        self.grammar.finish(self, source);
         if self.found.wants_class {
             source.classify(self.reader.code, &mut self.path, &mut self.head.class);
         }

@@ -5,8 +5,8 @@ use core::fmt;
 use bytemuck::Zeroable;
 
 use super::{
-    Conversation, Manner, Progress, Protocol, Reader, Scan, Source, detect, http1, http2, plain,
-    proxy, tls,
+    Conversation, Envelope, Manner, Progress, Protocol, Reader, Scan, Side, Source, detect,
+    fastcgi, http1, http2, plain, proxy, tls, uwsgi,
 };
 use crate::admission::layout::records::{MAX_PROTOCOLS, Spoken};
 use crate::admission::layout::rules::ServiceRules;
@@ -153,6 +153,8 @@ protocols! {
     Http = "http", Requests, http1::Http1;
     /// HTTP/2 without TLS, and so gRPC.
     Http2 = "http2" | "grpc", Requests, http2::Http2;
+    FastCgi = "fastcgi", Requests, fastcgi::FastCgi;
+    Uwsgi = "uwsgi", Requests, uwsgi::Uwsgi;
     Tls = "tls", Connections, tls::Tls;
     Tcp = "tcp", Connections, plain::Plain;
     /// Whatever each connection turns out to speak.
@@ -173,6 +175,7 @@ impl Declared {
     }
 
     /// Whether paths and headers can be read, as routes and `tenant_header` need.
+    #[inline(always)]
     pub const fn has_headers(self) -> bool {
         matches!(self.refuses(), Refuses::Requests)
     }
@@ -224,6 +227,21 @@ impl Speaks {
     #[inline(always)]
     pub fn is_scanned(self) -> bool {
         self != Self::Opaque && !dispatch!(self, has_channel())
+    }
+
+    /// The protocol in which the bytes of `side` are read.
+    #[inline(always)]
+    pub(super) fn on(self, side: Side) -> Self {
+        match dispatch!(self, answers_in()) {
+            Some(other) if side == Side::Server => other,
+            _ => self,
+        }
+    }
+
+    /// Makes a reply in this protocol of one in HTTP/1, which has `length` bytes.
+    #[inline(always)]
+    pub fn wrap(self, client: &Reader, length: u32, first_word: &mut u64, envelope: &mut Envelope) {
+        dispatch!(self, wrap(client, length, first_word, envelope));
     }
 
     #[inline(always)]

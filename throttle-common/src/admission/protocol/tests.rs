@@ -81,7 +81,7 @@ fn feed(scan: &mut Scan, grammar: Grammar, uses_forwarded: bool, bytes: &[u8]) {
     conversation.head = scan.head;
     scan.begin(&conversation, side, 0, bytes.len() as u32);
     scan.begin_batch(true, true);
-    scan.speaks = speaks;
+    scan.grammar = speaks;
     scan.path.forget();
     let rules = ServiceRules {
         tenant_header: crate::padded(b"x-api-key"),

@@ -28,10 +28,15 @@ impl Word {
         }
     }
 
+    #[inline(always)]
+    pub fn repeat(byte: u8) -> Self {
+        Self::new(ONES * u64::from(byte), Self::BYTES)
+    }
+
     /// `byte` is not zero.
     #[inline(always)]
     pub fn position(self, byte: u8) -> Option<u32> {
-        let differences = self.bits ^ (ONES * u64::from(byte));
+        let differences = self.bits ^ Self::repeat(byte).bits;
         // The lowest set bit marks the first zero byte; the product moves its index to the top.
         let zeros = differences.wrapping_sub(ONES) & !differences & HIGH_BITS;
         let first = (zeros & zeros.wrapping_neg()) >> 7;

@@ -26,7 +26,7 @@ fn check_service(service: &Service, policy: &Policy) -> Result<(), Flaw> {
         && !service.protocol.has_headers()
     {
         let message = format!(
-            "`{key}` needs plain HTTP (`http`, `http2` or `auto`), not `{}`; remove it",
+            "`{key}` needs plain HTTP (`http`, `http2`, `fastcgi`, `uwsgi` or `auto`), not `{}`; remove it",
             service.protocol
         );
         return Err(flaw(key, &message));

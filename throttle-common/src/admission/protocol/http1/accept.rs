@@ -57,8 +57,23 @@ impl Accept {
         index + 1
     }
 
+    /// For a protocol that finds the header for itself.
     #[inline(always)]
-    fn read_byte(&mut self, byte: u8) {
+    pub(in crate::admission::protocol) fn begin_value(&mut self) {
+        (self.state, self.matched) = (State::Matching, PAST_NAME);
+    }
+
+    /// No more of the head will be read for it.
+    #[inline(always)]
+    pub(in crate::admission::protocol) fn settle(&mut self) {
+        if !self.is_known() {
+            self.state = State::NoHtml;
+        }
+    }
+
+    /// In lower case.
+    #[inline(always)]
+    pub(in crate::admission::protocol) fn read_byte(&mut self, byte: u8) {
         let (matched, is_matching) = (self.matched, self.state == State::Matching);
         let is_next = matched < AT_WEIGHT && byte == SOUGHT[masked(matched.into(), SOUGHT.len())];
         match byte {

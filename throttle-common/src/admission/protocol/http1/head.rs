@@ -7,6 +7,7 @@ use crate::address::Address;
 use crate::admission::credential::Digest;
 use crate::admission::layout::rules::{Origin, proxy};
 use crate::admission::protocol::address_text::AddressText;
+use crate::admission::protocol::cgi::Variables;
 use crate::admission::protocol::{Classified, Source};
 
 const FOR: u64 = u32::from_be_bytes(*b"for=") as u64;
@@ -23,7 +24,8 @@ pub struct Head {
     /// Of the first value of the tenant header that is some tenant's, so a decoy hides nothing.
     pub tenant: u16,
     /// Read so far, while it is pending.
-    pub(super) bytes: u16,
+    pub(in crate::admission::protocol) bytes: u16,
+    pub(in crate::admission::protocol) variables: Variables,
     /// Read only if it is refused, or pending.
     pub accept: Accept,
     pub is_forwarded: bool,
@@ -60,7 +62,8 @@ impl Head {
         // A comma in quotes counts too, or a client's open quote could swallow the proxy's entry.
         if byte == b',' || byte == b'\n' {
             *recent = 0;
-            return self.end_entry(source);
+            self.end_entry(source);
+            return;
         }
         if source.rules().uses_forwarded != 0 {
             match byte {
@@ -75,11 +78,14 @@ impl Head {
         self.address.push(byte);
     }
 
+    /// True if the address that was read is a listed proxy's, which vouches for the one before.
     #[inline(always)]
-    fn end_entry(&mut self, source: &impl Source) {
+    pub(in crate::admission::protocol) fn end_entry(&mut self, source: &impl Source) -> bool {
+        let mut is_proxy = false;
         if let Some(address) = self.address.finish() {
             let origin = source.origin_of(address);
-            if origin.proxy != proxy::SETS_HEADERS {
+            is_proxy = origin.proxy == proxy::SETS_HEADERS;
+            if !is_proxy {
                 (self.forwarded, self.forwarded_origin) = (*address, origin);
                 self.is_forwarded = true;
             }
@@ -88,5 +94,6 @@ impl Head {
             self.is_forwarded = false;
         }
         self.address = AddressText::default();
+        is_proxy
     }
 }

@@ -219,7 +219,7 @@ fn finish_responses(scan: &mut Scan, source: &impl Source) {
     let is_responding = found.begun != 0 || found.was_inside_message;
     let has_ended = is_responding && (!server.is_inside_message() || is_tunnel);
     events.responses = found.begun;
-    events.has_failed = found.status == 429 || found.status >= 500;
+    events.has_failed = found.has_failed();
     events.emit_if(found.begun != 0, Event::FirstByte);
     events.emit_if(found.begun != 0 && is_followed, Event::Next);
     events.emit_if(is_responding, Event::Body);

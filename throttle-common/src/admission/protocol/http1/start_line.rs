@@ -3,7 +3,7 @@
 use super::Head;
 use crate::admission::layout::rules::{method_id, method_step};
 use crate::admission::protocol::word::Word;
-use crate::admission::protocol::{Scan, State};
+use crate::admission::protocol::{Reader, Scan, State};
 
 pub const CONNECT: u32 = method_id(b"CONNECT");
 pub const GET: u32 = method_id(b"GET");
@@ -108,9 +108,7 @@ impl Scan {
         }
         reader.is_counted = true;
         reader.count = reader.count.wrapping_add(1);
-        let place = reader.count % u32::BITS;
-        reader.own.http1.bodiless =
-            reader.own.http1.bodiless & !(1 << place) | u32::from(reader.code == HEAD) << place;
+        reader.note_method();
         self.found.begun += 1;
     }
 
@@ -151,6 +149,15 @@ impl Scan {
         if is_tunnel {
             reader.lose();
         }
+    }
+}
+
+impl Reader {
+    /// Of the request that was counted last, for the framing of its response.
+    #[inline(always)]
+    pub(in crate::admission::protocol) fn note_method(&mut self) {
+        let (place, bodiless) = (self.count % u32::BITS, &mut self.own.http1.bodiless);
+        *bodiless = *bodiless & !(1 << place) | u32::from(self.code == HEAD) << place;
     }
 }
 

@@ -5,4 +5,5 @@ pub mod channel;
 pub mod conversation;
 pub mod cuts;
 pub mod frames;
+pub mod hello;
 pub mod wire;

@@ -1,6 +1,7 @@
 //! `protocol = "auto"`: what a connection speaks is told from its first bytes.
 
 use throttle::policy::Protocol;
+use throttle_fuzz::hello::offering;
 use throttle_tests::CLIENT4;
 use throttle_tests::packet::SYN;
 
@@ -9,35 +10,6 @@ use crate::rig::{Connection, Fate, GET, OK, Rig};
 const CLIENT_HELLO: [u8; 6] = [22, 3, 1, 0, 1, 0];
 const SERVER_HELLO: [u8; 6] = [22, 3, 3, 0, 1, 0];
 const DATA: [u8; 6] = [23, 3, 3, 0, 1, 0];
-
-/// A hello that offers `protocols`. Its other fields hold what only looks like an offer of HTTP.
-fn offering(protocols: &[&str]) -> Vec<u8> {
-    let sized =
-        |width: usize, bytes: &[u8]| [&bytes.len().to_be_bytes()[8 - width..], bytes].concat();
-    let decoy = b"\0\x10\0\x0e\0\x0c\x02h2\x08http/1.1".repeat(20);
-    let names: Vec<_> = protocols
-        .iter()
-        .flat_map(|it| sized(1, it.as_bytes()))
-        .collect();
-    let mut extensions = vec![
-        (51, decoy.clone()),
-        (23, Vec::new()),
-        (21, decoy[..40].to_vec()),
-    ];
-    if !names.is_empty() {
-        extensions.insert(2, (16, sized(2, &names)));
-    }
-    let encode = |(kind, data): &(u8, Vec<u8>)| [vec![0, *kind], sized(2, data)].concat();
-    let fields = [
-        [&[3, 3], &decoy[..32]].concat(),
-        sized(1, &decoy[..32]),
-        sized(2, &decoy[..36]),
-        sized(1, &[0]),
-        sized(2, &extensions.iter().flat_map(encode).collect::<Vec<_>>()),
-    ];
-    let message = [vec![1], sized(3, &fields.concat())].concat();
-    [vec![22, 3, 1], sized(2, &message)].concat()
-}
 
 /// A session on `port`, whose hello came in segments of `cut` bytes.
 fn session<'a>(rig: &'a Rig, port: u16, protocols: &[&str], cut: usize) -> Connection<'a> {

@@ -5,7 +5,7 @@ use throttle_tests::{CLIENT4, Packet, SERVER4, wait_until};
 
 use crate::rig::{Connection, Fate, PORT, Rig};
 
-fn records(list: &[(u8, u16)]) -> Vec<u8> {
+pub fn records(list: &[(u8, u16)]) -> Vec<u8> {
     let record = |&(kind, length): &(u8, u16)| {
         [
             &[kind, 3, 3],
@@ -78,13 +78,7 @@ fn without_tickets_the_first_reply_is_known_in_hindsight() {
 }
 
 #[test]
-fn http_2_is_not_timed() {
-    let rig = Rig::serving("tls", "");
-    let mut connection = tls_13(&rig);
-    connection.send(records(&[(23, 53), (23, 81), (23, 60)]));
-    connection.send(records(&[(23, 26)]));
-    assert_eq!((rig.in_flight(), rig.service().foreign.load()), (0, 1));
-
+fn http_2_is_not_timed_as_plain_tcp() {
     let rig = Rig::serving("tcp", "");
     rig.connect().send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
     assert_eq!((rig.in_flight(), rig.service().foreign.load()), (0, 1));

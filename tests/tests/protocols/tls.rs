@@ -1,16 +1,18 @@
 //! nginx over TLS, with no keys given to the daemon.
 
 use std::io;
+use std::process::Stdio;
 use std::thread;
 
 use reqwest::blocking::{Client, ClientBuilder, Response};
 use reqwest::tls::Version;
+use throttle::api::protection::Reason;
 use throttle::demo::{Outcome, ServiceTime};
-use throttle_tests::{SERVER4, succeed, wait_for, wait_until};
+use throttle_tests::{Process, SERVER4, require, succeed, wait_for, wait_until};
 
-use crate::support::nginx::{Site, TLS_PORT};
+use crate::support::nginx::{HTTP2_TLS_PORT, Site, TLS_PORT};
 use crate::support::overload::{Capacity, TIMEOUT};
-use crate::support::{connect, curl, service, status};
+use crate::support::{connect, curl, gap, service, status};
 
 fn url() -> String {
     format!("https://{SERVER4}:{TLS_PORT}/model")
@@ -90,6 +92,41 @@ fn a_full_server_refuses_new_connections_and_closes_open_ones_after_a_short_defe
         wait_until("a deferral", || status(server).0.deferred > deferred_before);
         site.model.set_capacity(64, ServiceTime::millis(1));
         holder.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn http2_is_recognised_and_a_collapse_through_open_connections_is_told() {
+    let site = Site::new();
+    let _daemon = site.bed.start(&service(HTTP2_TLS_PORT, "auto", ""));
+    let (server, url) = (
+        &site.bed.server,
+        format!("https://{SERVER4}:{HTTP2_TLS_PORT}/model"),
+    );
+    for (opened, version) in (1..).zip(["1.2", "1.3"]) {
+        let mut curl = curl(&site.bed.client);
+        succeed(curl.args(["--insecure", "--http2", "--tls-max", version, &url]));
+        wait_until("it to be recognised", || {
+            status(server).0.connections.http2_in_tls == opened
+        });
+    }
+
+    let mut h2load = site.bed.client.command(require("h2load", "nghttp2-client"));
+    let _load = Process::spawn(
+        h2load
+            .args(["-c2", "-m100", "--rps=25", "-n100000", &url])
+            .stdout(Stdio::null()),
+    );
+    wait_until("some calm traffic", || status(server).0.admitted > 120);
+    assert!(!status(server).1.overload_unrelieved);
+    site.model.set_capacity(1, ServiceTime::millis(100));
+    wait_until("the status to say so", || {
+        gap(server) == Some(Reason::OverloadUnrelieved)
+    });
+    wait_until("an incident", || {
+        server
+            .throttle(&["incidents"])
+            .contains("no limit relieved it")
     });
 }
 

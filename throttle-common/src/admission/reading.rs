@@ -128,6 +128,11 @@ impl<K: Kernel> Source for Payload<'_, K> {
     }
 
     #[inline(always)]
+    fn now_ns(&self) -> u64 {
+        self.segment.at.now_ns
+    }
+
+    #[inline(always)]
     fn tenant_of(&self, digest: u64) -> u16 {
         let half = self.segment.at.half().into();
         let id = self.kernel.credential(&CredentialKey { digest, half });

@@ -361,8 +361,10 @@ pub struct Connections {
     #[serde(flatten)]
     pub spoken: Spoken,
     pub unknown: u64,
-    /// Those of `tls` that carry HTTP/2. They are `foreign` too.
+    /// Those of `tls` that carry HTTP/2, and the calls on those of them that have had over a thousand.
     pub http2_in_tls: u64,
+    #[serde(default)]
+    pub long_lived_tls_calls: u64,
 }
 
 /// Why work was refused.

@@ -198,6 +198,8 @@ pub(super) fn response_times(pool: &Pool) -> Option<String> {
 pub(super) fn state(pool: &Pool) -> &'static str {
     if pool.shedding {
         "shedding"
+    } else if pool.overload_unrelieved {
+        "overloaded"
     } else if pool.over_soft_limit {
         "busy"
     } else {

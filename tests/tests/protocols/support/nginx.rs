@@ -14,6 +14,7 @@ use super::{connect, service, wait_for_port};
 pub const HTTP_PORT: u16 = 8080;
 pub const HTTP2_PORT: u16 = 8081;
 pub const TLS_PORT: u16 = 8443;
+pub const HTTP2_TLS_PORT: u16 = 8444;
 const MODEL_PORT: u16 = 9000;
 const MANUAL_PORT: u16 = 9001;
 pub const WEBSOCKET_PORT: u16 = 9002;

@@ -66,6 +66,7 @@ pub fn events(
     }
     (request.begun, request.billed) = (events.begun, events.heads);
     (request.need, request.is_first) = (need, events.is_first);
+    request.is_unlimited = events.is_unrefusable;
     if flow.holding.since_ns != 0 {
         (request.is_repeat, request.was_held) = (true, true);
         request.rank = flow.head.parked_rank;

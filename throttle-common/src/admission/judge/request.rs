@@ -69,7 +69,7 @@ pub struct Request {
     /// Who sent it may be said in a later segment.
     pub is_anonymous: bool,
     pub is_cheap: bool,
-    /// The pool's limit is for other remote hosts than its own.
+    /// The pool's limit is for other remote hosts than its own, or it could not be refused.
     pub(super) is_unlimited: bool,
     /// Its connection's slot is in another tenant's name.
     pub changes_tenant: bool,

@@ -143,8 +143,11 @@ pub struct Service {
     pub replies: Word,
     /// Connections by what their first bytes showed, whatever is declared.
     pub spoken: Spoken,
-    /// Connections with HTTP/2 inside TLS. They are among the `foreign` too.
+    /// Connections with HTTP/2 inside TLS.
     pub multiplexed_tls: Word,
+    /// 1 while that is what the server was last seen to choose.
+    pub chooses_http2: Word,
+    pub kept_tls: KeptTls,
     /// HTTP/2 calls that could have been refused, and those that could not.
     pub covered_calls: Word,
     pub uncovered_calls: Word,
@@ -158,6 +161,18 @@ pub struct Service {
     pub has_proxy_headers: Word,
     /// Under direct server return: where the latest connection came in, and where replies left.
     pub detour: [[Word; 2]; 2],
+}
+
+/// Bursts of records on the connections of HTTP/2 inside TLS that are past their first few calls.
+#[derive(Debug, Default, Zeroable)]
+#[repr(C)]
+pub struct KeptTls {
+    /// The clients' that may be calls, and those of them on connections that have had very many.
+    pub calls: Word,
+    pub long_lived_calls: Word,
+    /// The server's, and their bytes.
+    pub answers: Word,
+    pub answer_bytes: Word,
 }
 
 /// A power of two.

@@ -63,6 +63,8 @@ pub struct Events {
     pub is_bodiless: bool,
     /// Its connection may end without a word of it, so only a lease is sure to free its slot.
     pub may_end_unseen: bool,
+    /// It counts against the limit, but is not held to it.
+    pub is_unrefusable: bool,
     /// It has a head, which [`Scan::head`](super::Scan::head) describes.
     pub has_head: bool,
 }

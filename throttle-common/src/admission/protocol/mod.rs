@@ -5,7 +5,6 @@
 
 mod address_text;
 mod cgi;
-mod client_hello;
 mod conversation;
 mod detect;
 mod events;

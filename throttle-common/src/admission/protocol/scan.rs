@@ -27,6 +27,7 @@ pub trait Source {
     fn rules(&self) -> &ServiceRules;
     fn service(&self) -> Option<&Service>;
     fn secret(&self) -> &Key;
+    fn now_ns(&self) -> u64;
     /// 0 if the digest is nobody's.
     fn tenant_of(&self, digest: u64) -> u16;
     fn origin_of(&self, address: &Address) -> Origin;
@@ -57,8 +58,9 @@ pub(super) struct Found {
     pub doubtful_length: u16,
     /// The request's method and path are as well known as they will be.
     pub wants_class: bool,
-    /// The start of HTTP/2 was seen inside TLS.
-    pub is_multiplexed: bool,
+    /// Of the TLS records that began: their bytes, and whether one is of an upload.
+    pub record_bytes: u32,
+    pub has_bulk: bool,
     /// What the protocol's `prepare` noted of the reader.
     pub was_inside_message: bool,
     pub was_inside_head: bool,

@@ -49,6 +49,10 @@ impl Source for Segment<'_> {
         &SECRET
     }
 
+    fn now_ns(&self) -> u64 {
+        0
+    }
+
     fn tenant_of(&self, found: u64) -> u16 {
         GOLD * u16::from(found == digest(&SECRET, false, b"gold-key"))
     }

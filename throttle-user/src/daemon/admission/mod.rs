@@ -302,7 +302,7 @@ impl Admission {
         self.measurer.gather_cpu(pools, now_ns);
         for service in &mut self.services {
             if let Some(pool) = pools.get_mut(&service.pool_id) {
-                service.observe(pool, now_ns);
+                service.observe(&self.budgets, pool, now_ns);
             }
         }
     }

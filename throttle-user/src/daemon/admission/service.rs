@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use throttle_common::admission::layout::records::{self, REASONS, Reason};
 use throttle_common::atomic::Word;
 
-use super::pool::Pool;
+use super::pool::{Calls, Pool};
 use super::probe::{Prober, Target};
 use crate::api::admission::{self as api, LatencyReport, Note, Refusals};
 use crate::api::spoken::Spoken;
@@ -43,6 +43,8 @@ pub struct Service {
 struct Seen {
     reported: Vec<Duration>,
     measured_until_ns: u64,
+    /// At the last tick.
+    calls_inside_tls: Option<Calls>,
 }
 
 impl Service {
@@ -89,8 +91,11 @@ impl Service {
         Ok(())
     }
 
-    /// Passes probed and reported latencies on to its pool.
-    pub fn observe(&mut self, pool: &mut Pool, now_ns: u64) {
+    /// Passes probed and reported latencies, and its calls inside TLS, on to its pool.
+    pub fn observe(&mut self, budgets: &Budgets, pool: &mut Pool, now_ns: u64) {
+        let calls = Calls::read(&self.counters(budgets).kept_tls);
+        let earlier = self.seen.calls_inside_tls.replace(calls).unwrap_or(calls);
+        pool.called_inside_tls(calls.plus(earlier, -1.0));
         if let Some(prober) = &self.prober {
             prober.pace(pool.request_capacity());
         }
@@ -136,6 +141,7 @@ impl Service {
                 spoken: Spoken::from_fn(|it| counters.spoken.of(it).load()),
                 unknown: counters.spoken.unknown.load(),
                 http2_in_tls: counters.multiplexed_tls.load(),
+                long_lived_tls_calls: counters.kept_tls.long_lived_calls.load(),
             },
             admitted: counters.admitted.load(),
             refused: refusals(&counters.refused),

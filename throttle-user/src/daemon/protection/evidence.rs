@@ -30,8 +30,9 @@ pub struct Evidence {
     pub answered: Share,
     /// Each is a kind of connection, among those and the requests that were judged.
     pub http2: Share,
-    pub http2_in_tls: Share,
     pub foreign: Share,
+    /// Calls on long-lived connections of HTTP/2 inside TLS, among all requests.
+    pub long_lived_tls: Share,
     /// The latest protocol that a foreign connection was seen to speak.
     pub spoken_instead: Option<Protocol>,
     /// Among HTTP/2 calls.
@@ -68,7 +69,7 @@ impl Evidence {
             awaits_latency: false,
             answered: Share::default(),
             http2: Share::default(),
-            http2_in_tls: Share::default(),
+            long_lived_tls: Share::default(),
             foreign: Share::default(),
             spoken_instead: None,
             uncovered: Share::default(),
@@ -100,18 +101,13 @@ impl Evidence {
             |it| now.connections.spoken[it].saturating_sub(then.connections.spoken[it]) as f64;
         let requests = new(|it| it.requests);
         let http2 = spoken(Protocol::Http2);
-        // Where HTTP/2 is declared, that is what TLS holds.
-        let http2_in_tls = if self.is(Protocol::Http2) {
-            spoken(Protocol::Tls)
-        } else {
-            new(|it| it.connections.http2_in_tls)
-        };
         (self.http2).displace(http2, requests / REQUESTS_PER_MULTIPLEXED);
-        (self.http2_in_tls).displace(http2_in_tls, requests / REQUESTS_PER_MULTIPLEXED);
+        let long_lived = new(|it| it.connections.long_lived_tls_calls);
+        (self.long_lived_tls).displace(long_lived, (requests - long_lived).max(0.0));
         let foreign = if self.is(Protocol::Auto) {
             new(|it| it.connections.unknown)
         } else {
-            (new(|it| it.connections.foreign) - http2_in_tls).max(0.0)
+            new(|it| it.connections.foreign)
         };
         self.foreign.displace(foreign, requests);
         // HTTP/2 has a finding of its own.

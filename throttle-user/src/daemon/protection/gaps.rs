@@ -155,11 +155,16 @@ fn speaks_http2(facts: &Facts<'_>) -> Option<Finding> {
     )))
 }
 
+const FIX_INSIDE_TLS: &str = "protect the cleartext hop behind the proxy or sidecar, or have the server limit its streams and the age of its connections";
+
+/// An overload that is under way says more.
 fn http2_in_tls(facts: &Facts<'_>) -> Option<Finding> {
-    Some(by_extent(facts.evidence.http2_in_tls)?(gap(
+    let finding =
+        by_extent(facts.evidence.long_lived_tls).filter(|_| !facts.pool.overload_unrelieved)?;
+    Some(finding(gap(
         Reason::Http2InTls,
-        "clients speak HTTP/2 inside TLS, whose calls can be neither timed nor refused",
-        "protect the cleartext hop behind the proxy or sidecar, or set protocol = \"opaque\" and report latency",
+        "calls come on long-lived connections of HTTP/2 inside TLS, where only new connections can be refused",
+        FIX_INSIDE_TLS,
     )))
 }
 
@@ -268,6 +273,13 @@ fn no_latency(facts: &Facts<'_>) -> Option<Finding> {
 
 fn overload_unrelieved(facts: &Facts<'_>) -> Option<Finding> {
     facts.pool.overload_unrelieved.then(|| {
+        if facts.service.connections.http2_in_tls != 0 {
+            return unprotected(
+                Reason::OverloadUnrelieved,
+                "it is overloaded through open connections of HTTP/2 inside TLS, whose calls cannot be refused",
+                FIX_INSIDE_TLS,
+            );
+        }
         unprotected(
             Reason::OverloadUnrelieved,
             "it is overloaded, and no limit relieves it",

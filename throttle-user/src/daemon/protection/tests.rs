@@ -169,6 +169,26 @@ fn open_channels_are_remembered_through_silence_and_health_checks() {
 }
 
 #[test]
+fn http2_inside_tls_is_protected_unless_long_lived_connections_carry_it() {
+    let mut rig = Rig::new("tls");
+    let visitors = |it: &mut Service| {
+        it.connections.http2_in_tls += 1;
+        it.admitted += 20;
+    };
+    assert_eq!(rig.run(5, visitors), FINE);
+    let channels = |it: &mut Service| {
+        it.connections.long_lived_tls_calls += 50;
+        it.admitted += 20;
+    };
+    assert_eq!(rig.run(5, channels), unprotected(Reason::Http2InTls));
+    rig.pool.overload_unrelieved = true;
+    assert_eq!(
+        rig.run(2, channels),
+        unprotected(Reason::OverloadUnrelieved)
+    );
+}
+
+#[test]
 fn the_share_of_calls_that_is_covered_decides_the_state() {
     let calls = |covered: u64| {
         move |it: &mut Service| {

@@ -69,8 +69,8 @@ pub(super) fn protocol(text: &str) -> Result<Protocol, Error> {
         return Ok(*protocol);
     }
     let ours = match word.as_str() {
-        "https" | "ssl" => "`tls`, or `opaque` if clients speak HTTP/2",
-        "http/2" | "h2" | "h2c" => "`http2`, or `opaque` inside TLS",
+        "https" | "ssl" => "`tls`",
+        "http/2" | "h2" | "h2c" => "`http2`, or `tls` inside TLS",
         "quic" | "http3" | "http/3" | "dns" => "`udp`",
         "redis" | "postgres" | "postgresql" | "mysql" => "`tcp`",
         _ => return Err(unknown(text, &suggestion(text, all.map(|it| it.as_str())))),

@@ -5,6 +5,7 @@ mod classes;
 mod counts;
 mod enforce;
 mod logins;
+mod pileup;
 mod report;
 
 use std::cmp::Reverse;
@@ -21,6 +22,8 @@ use self::classes::{Classes, Keys};
 use self::counts::{Counts, RecentMean, Traffic};
 pub use self::enforce::open_wide;
 use self::logins::Logins;
+pub use self::pileup::Calls;
+use self::pileup::Pileup;
 use super::limiter::Limiter;
 use super::retry_after;
 use crate::api::admission::Unit;
@@ -32,6 +35,9 @@ use crate::policy::{self, Direction, Policy};
 
 /// Early enough for an autoscaler to act before anything is refused.
 const DEFAULT_SOFT_LIMIT: f64 = 0.8;
+
+/// The controller's.
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// By id.
 pub type Pools = BTreeMap<u16, Pool>;
@@ -68,6 +74,7 @@ pub struct Pool {
     /// In the unit of the limiter. None is wide open.
     limit: Option<f64>,
     decision: Decision,
+    pileup: Pileup,
     /// Requests that finished before this belong to an earlier daemon.
     since_ns: u64,
     /// The kernel's counts at the last tick, and its time.
@@ -76,6 +83,7 @@ pub struct Pool {
     // Gathered for the next tick.
     window: Window,
     latencies: Vec<Duration>,
+    inside_tls: pileup::Seen,
 }
 
 impl Pool {
@@ -104,6 +112,8 @@ impl Pool {
             counted_ns: now_ns,
             window: Window::default(),
             latencies: Vec::new(),
+            pileup: Pileup::default(),
+            inside_tls: pileup::Seen::default(),
         }
     }
 
@@ -161,7 +171,14 @@ impl Pool {
     }
 
     pub fn still_waiting(&mut self, request: Pending) {
+        if request.is_unread {
+            self.inside_tls.longest_unread = self.inside_tls.longest_unread.max(request.age);
+        }
         self.window.pending.push(request);
+    }
+
+    pub fn called_inside_tls(&mut self, calls: Calls) {
+        self.inside_tls.calls = self.inside_tls.calls.plus(calls, 1.0);
     }
 
     pub fn computed(&mut self, cpu: Option<Cpu>) {
@@ -182,6 +199,7 @@ impl Pool {
 
         let offered = self.decide_limit(&new, has_news, budgets, elapsed);
         self.state.traffic.update(&new, offered, elapsed);
+        self.follow_pileup(&budgets.pools[self.id], elapsed);
         let (load, soft_limit) = (self.load(), self.soft_limit());
         let times_limit = self
             .limit
@@ -313,6 +331,14 @@ impl Pool {
         (self.limit, self.decision) = self.state.limiter.decision();
         self.latencies.clear();
         admitted + new.refused
+    }
+
+    fn follow_pileup(&mut self, budget: &Budget, elapsed: Duration) {
+        let is_held =
+            self.is_shedding() && self.limit.is_some_and(|it| (in_flight(budget) as f64) < it);
+        let patience =
+            (self.config.latency_target.or(self.config.patience)).unwrap_or(DEFAULT_PATIENCE);
+        (self.pileup).update(mem::take(&mut self.inside_tls), is_held, patience, elapsed);
     }
 
     /// In cost per second.

@@ -75,7 +75,8 @@ impl Pool {
                 Confidence::Measured => api::Confidence::Measured,
             },
             // A dry run relieves nothing, and says so already.
-            overload_unrelieved: self.decision.is_unrelieved && !self.is_dry_run,
+            overload_unrelieved: (self.decision.is_unrelieved || self.pileup.is_on())
+                && !self.is_dry_run,
             classes: self.classes.report(),
         }
     }

@@ -1,8 +1,12 @@
 //! Finds requests and replies in TLS from the types and lengths of records, without keys.
 
+mod hello;
+mod http2;
+
 use bytemuck::Zeroable;
 
-use super::client_hello::Hello;
+use self::hello::Hello;
+use self::http2::Carries;
 use super::word::Word;
 use super::{
     Conversation, Declared, Event, Manner, Progress, Protocol, Reader, Scan, Side, Source, State,
@@ -16,32 +20,46 @@ const APPLICATION_DATA: u8 = 23;
 /// RFC 5246, section 6.2.3.
 const MAX_RECORD_BYTES: u16 = (1 << 14) + 2048;
 
-/// TLS 1.3 disguises alerts and its handshake as application data; their lengths betray them.
-const ALERT_BYTES: u16 = 19;
-const FINISHED_SHA256_BYTES: u16 = 53;
-const FINISHED_SHA384_BYTES: u16 = 69;
-
-/// HTTP/2's first exchange ends with a bare nine-byte frame that acknowledges the settings. These
-/// are its lengths under TLS 1.2 with `ChaCha20`, TLS 1.3, and TLS 1.2 with AES-GCM.
-const SETTINGS_ACK_BYTES: [u16; 3] = [25, 26, 33];
-const SETTINGS_ACK_WITHIN_RECORDS: u8 = 6;
+/// What TLS 1.3 adds to a record's content, and what Java adds to that.
+const OVERHEAD_BYTES: u8 = 17;
+const PADDING_BYTES: u8 = 16;
+/// It disguises alerts and its handshake as application data; their lengths betray them.
+const ALERT_BYTES: u16 = 2;
+const FINISHED_SHA256_BYTES: u16 = 36 + OVERHEAD_BYTES as u16;
+const FINISHED_SHA384_BYTES: u16 = 52 + OVERHEAD_BYTES as u16;
+const FINISHED_PADDED_BYTES: u16 = FINISHED_SHA384_BYTES + PADDING_BYTES as u16;
+/// Before it is encrypted.
+const FINISHED_TLS_12_BYTES: u16 = 16;
+/// With any cipher. The second hello of TLS 1.3, which may come in the same place, is longer.
+const MAX_FINISHED_TLS_12_BYTES: u16 = 96;
 
 /// One direction's progress through the handshake.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 #[repr(C)]
 pub(super) struct Session {
+    /// When its latest call or answer of HTTP/2 was counted. It wraps.
+    counted_us: u32,
     /// A server's: of its first record after a TLS 1.3 handshake.
     ticket_length: u16,
     /// A server's: a record that may have been a ticket came after the client's first request.
     may_have_answered: bool,
-    /// Records of application data, up to 255.
-    records: u8,
+    /// Records of requests or of replies, up to the most that it holds.
+    messages: u16,
     has_spoken: bool,
     /// It sent part of its handshake as application data: this is TLS 1.3.
     has_disguised: bool,
     is_established: bool,
-    /// A client's, and read only for `auto`.
-    pub hello: Hello,
+    has_changed_cipher: bool,
+    /// A client's: it has ended a handshake of TLS 1.2.
+    has_finished: bool,
+    hello: Hello,
+    /// A client's: what each of its records adds to the content; 0 if that is not known.
+    overhead: u8,
+    /// A client's.
+    carries: Carries,
+    /// It seems to have sent HTTP/2's settings, and a server to have acknowledged the client's.
+    has_greeted: bool,
+    has_acknowledged: bool,
 }
 
 impl Progress for Session {
@@ -84,10 +102,10 @@ impl Protocol for Tls {
     }
 
     #[inline(always)]
-    fn read(scan: &mut Scan, _source: &impl Source, byte: u8) {
+    fn read(scan: &mut Scan, source: &impl Source, byte: u8) {
         match scan.reader.state {
             State::Head => scan.read_hello(byte),
-            _ => scan.read_record_header(byte),
+            _ => scan.read_record_header(source, byte),
         }
     }
 
@@ -102,19 +120,19 @@ impl Protocol for Tls {
             && source.rules().is_probably_web == 0;
         if is_unknown && scan.found.begun != 0 {
             scan.give_up_as_unknown(service);
-        } else if scan.found.is_multiplexed {
-            service.multiplexed_tls.add(1);
-            scan.give_up(service);
         } else if scan.is_from_client() {
             finish_requests(scan);
         } else {
             finish_replies(scan, service);
         }
+        scan.count_calls(service, source.now_ns());
     }
 
     #[inline(always)]
-    fn manner(conversation: &Conversation, _scan: &Scan) -> Manner {
-        if is_unnamed(conversation.declared, &conversation.client) {
+    fn manner(conversation: &Conversation, scan: &Scan) -> Manner {
+        if scan.events.is_unrefusable {
+            Manner::Unrefusable
+        } else if is_unnamed(conversation.declared, &conversation.client) {
             Manner::Defer
         } else {
             Manner::Close
@@ -125,7 +143,8 @@ impl Protocol for Tls {
 /// Whether neither the config nor the client has said what the connection carries.
 #[inline(always)]
 fn is_unnamed(declared: Declared, client: &Reader) -> bool {
-    declared == Declared::Auto && client.own.tls.hello != Hello::OffersHttp
+    let hello = &client.own.tls.hello;
+    declared == Declared::Auto && !hello.names_http1 && !hello.names_http2
 }
 
 /// A request is whatever the client sends before the server replies.
@@ -139,8 +158,18 @@ fn finish_requests(scan: &mut Scan) {
         client.count = client.count.wrapping_add(1);
         events.begin_turn(client.count == 1);
     }
+    // To hold up or close it could cut other calls, unless this is its first.
+    let is_new = client.count == 1 && server.own.tls.messages == 0 && !client.is_late;
+    events.is_unrefusable = client.own.tls.carries != Carries::Turns && !is_new;
     if has_records || scan.found.was_inside_message {
-        events.emit(Event::Again);
+        // A further call does not shorten the wait of the one that began the turn.
+        let is_other_call = client.own.tls.carries == Carries::Http2
+            && !(scan.found.was_inside_message || scan.found.has_bulk);
+        events.emit(if is_other_call {
+            Event::More
+        } else {
+            Event::Again
+        });
         events.emit_if(!client.is_inside_message(), Event::Complete);
     }
 }
@@ -152,7 +181,11 @@ fn finish_replies(scan: &mut Scan, service: &Service) {
     // What came before any request, or before a record of another length, was a ticket.
     let saw_ticket = match found.begun {
         0 => found.doubtful_length != 0 && !is_due,
-        _ => !found.was_past_tickets && server.own.tls.ticket_length != 0,
+        _ => {
+            !found.was_past_tickets
+                && server.own.tls.ticket_length != 0
+                && !server.own.tls.has_greeted
+        }
     };
     if saw_ticket {
         (service.ticket_length).store(server.own.tls.ticket_length.into());
@@ -170,7 +203,7 @@ fn finish_replies(scan: &mut Scan, service: &Service) {
 
 impl Scan {
     #[inline(always)]
-    fn read_record_header(&mut self, byte: u8) {
+    fn read_record_header(&mut self, source: &impl Source, byte: u8) {
         let reader = &mut self.reader;
         let fits = match reader.position {
             0 => (CHANGE_CIPHER_SPEC..=APPLICATION_DATA).contains(&byte),
@@ -189,16 +222,19 @@ impl Scan {
         }
         let (kind, length) = ((reader.recent >> 32) as u8, reader.recent as u16);
         let is_first = !core::mem::replace(&mut reader.own.tls.has_spoken, true);
-        if kind == APPLICATION_DATA && length != ALERT_BYTES {
-            self.reader.is_counted = match self.side {
-                Side::Client => self.is_request(length),
-                Side::Server => self.is_reply(length),
-            };
-            self.found.begun += u32::from(self.reader.is_counted);
+        if kind == APPLICATION_DATA
+            && let Some(service) = source.service()
+        {
+            self.read_data_header(service, length);
+        } else if kind == HANDSHAKE && !is_first && self.is_from_client() {
+            // Under TLS 1.2 the last of them is the first that is encrypted.
+            let client = &mut self.reader.own.tls;
+            client.overhead = length.wrapping_sub(FINISHED_TLS_12_BYTES) as u8;
+            client.has_finished = client.has_changed_cipher && length <= MAX_FINISHED_TLS_12_BYTES;
         }
+        self.reader.own.tls.has_changed_cipher |= kind == CHANGE_CIPHER_SPEC;
         self.reader.remaining = length.into();
-        let is_hello = is_first && kind == HANDSHAKE && length != 0 && self.is_from_client();
-        if is_hello && self.declared == Declared::Auto {
+        if is_first && kind == HANDSHAKE && length != 0 && !self.reader.is_late {
             self.begin_hello();
         } else {
             self.reader.expect_body();
@@ -206,42 +242,73 @@ impl Scan {
     }
 
     #[inline(always)]
-    fn is_request(&mut self, length: u16) -> bool {
-        let (client, server) = (&mut self.reader.own.tls, &self.peer.own.tls);
-        if !client.is_established && !server.is_established {
-            if server.has_disguised {
-                client.has_disguised = true;
-                client.is_established =
-                    length == FINISHED_SHA256_BYTES || length == FINISHED_SHA384_BYTES;
-                return false;
+    fn read_data_header(&mut self, service: &Service, length: u16) {
+        let session = &self.reader.own.tls;
+        let overhead = if session.has_disguised {
+            session.overhead.max(OVERHEAD_BYTES)
+        } else {
+            OVERHEAD_BYTES
+        };
+        if length == ALERT_BYTES + u16::from(overhead) {
+            return;
+        }
+        self.reader.is_counted = match self.side {
+            Side::Client => self.is_past_handshake(length) && self.may_be_call(service, length),
+            Side::Server => {
+                !self.is_in_handshake()
+                    && !self.is_greeting(service, length)
+                    && self.is_reply(length)
             }
+        };
+        if !self.reader.is_counted {
+            return;
+        }
+        let session = &mut self.reader.own.tls;
+        if self.side == Side::Server && session.messages == 0 {
+            http2::note_first_reply(service, &self.peer.own.tls, session);
+        }
+        session.messages = session.messages.saturating_add(1);
+        self.found.begun += 1;
+        self.found.record_bytes += u32::from(length);
+    }
+
+    /// Of a client's record.
+    #[inline(always)]
+    fn is_past_handshake(&mut self, length: u16) -> bool {
+        let (client, server) = (&mut self.reader.own.tls, &self.peer.own.tls);
+        if client.is_established || server.is_established {
+            return true;
+        }
+        if !server.has_disguised {
             // Before the server has spoken, it is early data.
             client.is_established = server.has_spoken;
-            if !client.is_established {
-                return false;
-            }
+            return client.is_established;
         }
-        client.records = client.records.saturating_add(1);
-        let [chacha, tls_13, gcm] = SETTINGS_ACK_BYTES;
-        self.found.is_multiplexed |= (2..=SETTINGS_ACK_WITHIN_RECORDS).contains(&client.records)
-            && if server.has_disguised {
-                length == tls_13
-            } else {
-                length == chacha || length == gcm
-            };
-        true
+        let is_padded = length == FINISHED_PADDED_BYTES
+            || (length == FINISHED_SHA384_BYTES && server.hello.has_chosen_sha256);
+        client.has_disguised = true;
+        client.overhead = OVERHEAD_BYTES + u8::from(is_padded) * PADDING_BYTES;
+        client.is_established =
+            is_padded || length == FINISHED_SHA256_BYTES || length == FINISHED_SHA384_BYTES;
+        false
+    }
+
+    /// Of a server's. A client whose last handshake record has an unusual length is done all the same.
+    #[inline(always)]
+    fn is_in_handshake(&mut self) -> bool {
+        let (server, client) = (&mut self.reader.own.tls, &self.peer.own.tls);
+        // Under TLS 1.2 a server may speak first. The client's `Finished` has then been seen.
+        let has_finished = client.is_established || client.has_disguised || client.has_finished;
+        let is_early = !server.is_established && !has_finished;
+        server.has_disguised |= is_early;
+        is_early
     }
 
     #[inline(always)]
     fn is_reply(&mut self, length: u16) -> bool {
-        let (server, client) = (&mut self.reader.own.tls, &self.peer.own.tls);
+        let server = &mut self.reader.own.tls;
         if server.is_established {
             return true;
-        }
-        // A client whose last handshake record has an unusual length is done all the same.
-        if !client.is_established && !client.has_disguised {
-            server.has_disguised = true;
-            return false;
         }
         // Tickets come on both sides of the first request, and all have one length.
         let may_be_ticket = server.has_disguised

@@ -56,6 +56,22 @@ fn the_client_gets_a_503_and_the_server_a_reset_whatever_the_headers() {
     );
 }
 
+#[test]
+fn a_reply_is_no_older_than_what_the_server_has_sent_meanwhile() {
+    let rig = Rig::serving("http", "");
+    let _other = rig.fill();
+    // The client echoes 9, and drops a timestamp that is older than the server's latest.
+    for (latest, expected) in [(12_u32, 12_u32), (u32::MAX, 9)] {
+        let mut connection = rig.connect();
+        assert!(connection.send("PROXY UNKNOWN\r\n").is_passed());
+        let options = [&TIMESTAMPS[..4], &latest.to_be_bytes(), &[0; 4]].concat();
+        connection.run_server(&connection.server_packet(ACK).tcp_options(&options));
+        let request = connection.client_packet(ACK).tcp_options(&TIMESTAMPS);
+        let reply = connection.run_client(&request.payload(GET)).answer();
+        assert_eq!(reply.tcp.options.as_slice()[4..8], expected.to_be_bytes());
+    }
+}
+
 fn refused(rig: &Rig) -> (Connection<'_>, String) {
     let mut connection = rig.connect();
     let reply = connection.send("PUT / HTTP/1.1\r\nContent-Length: 99999\r\n\r\n");

@@ -54,6 +54,8 @@ pub(super) struct Connection {
     pub first_sequence: u32,
     /// The server's, or its first after an upgrade to HTTP/2.
     pub server_start: u32,
+    /// Of the server's latest segment; 0 if it had none.
+    pub server_timestamp: u32,
 }
 
 impl Connection {

@@ -40,6 +40,8 @@ pub struct Draft {
     pub(super) envelope: Envelope,
     /// Where a frame for the client goes if it `has_detour`.
     pub(super) detour: Link,
+    /// Of the latest segment that the client may have from the server; 0 if none is known.
+    pub(super) server_timestamp: u32,
     pub(super) text_length: u32,
     /// Of a text that was [composed](super::farewell::compose) for HTTP/2.
     pub(super) farewell_length: u32,

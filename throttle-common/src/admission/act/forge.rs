@@ -12,8 +12,9 @@ use crate::admission::flow::Connection;
 use crate::admission::layout::rules::PAGE_BYTES;
 use crate::admission::memory::{Kernel, Verdict, Way};
 use crate::admission::protocol::{Envelope, Side};
-use crate::admission::segment::{MIN_TCP_HEADER_BYTES, Segment};
-use crate::admission::tcp::options::{CHECKSUM_OFFSET, TIMESTAMPS};
+use crate::admission::segment::Segment;
+use crate::admission::sequence::is_after;
+use crate::admission::tcp::options::{self, CHECKSUM_OFFSET, TIMESTAMPS};
 use crate::packet::{protocol, tcp_flags};
 
 const IPV6_HEADER_BYTES: u32 = 40;
@@ -83,12 +84,12 @@ fn address(kernel: &impl Kernel, segment: &Segment, draft: &mut Draft) -> bool {
     );
     (draft.for_client.ports, draft.for_server.ports) = ([server, client], [client, server]);
     // A peer that has agreed on timestamps may drop a segment without them.
-    let options = segment.transport_offset + MIN_TCP_HEADER_BYTES;
-    let [kind, value, echo] = match kernel.read::<[u32; 3]>(options) {
-        Some(found @ [TIMESTAMPS, _, _]) if options + 12 <= segment.payload_start => found,
-        _ => [NO_OPS; 3],
-    };
-    draft.for_client.timestamps = [kind, echo, value];
+    let [kind, value, echo] = options::timestamps(kernel, segment).unwrap_or([NO_OPS; 3]);
+    // It also drops one that is older than the last that it has (RFC 7323, section 5), and the server
+    // may have acknowledged the start of a request since this was sent.
+    let latest = core::mem::take(&mut draft.server_timestamp);
+    let is_stale = kind == TIMESTAMPS && latest != 0 && is_after(latest, u32::from_be(echo));
+    draft.for_client.timestamps = [kind, if is_stale { latest.to_be() } else { echo }, value];
     draft.for_server.timestamps = [kind, value, echo];
     core::mem::take(&mut draft.is_turned)
 }

@@ -116,7 +116,7 @@ pub fn answer(
 
 #[inline(always)]
 pub(super) fn route(kernel: &impl Kernel, segment: &Segment, flow: &Flow, draft: &mut Draft) {
-    draft.detour = flow.tcp.way_back;
+    (draft.detour, draft.server_timestamp) = (flow.tcp.way_back, flow.tcp.server_timestamp);
     draft.has_detour = detour::is_needed(kernel, segment, &draft.detour);
 }
 

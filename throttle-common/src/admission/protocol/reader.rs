@@ -16,6 +16,8 @@ pub enum State {
 
     Method,
     TargetStart,
+    Scheme,
+    Authority,
     Path,
     RestOfTarget,
     Version,

@@ -317,10 +317,18 @@ fn a_response_whose_end_cannot_be_known_is_never_complete() {
 
 #[test]
 fn a_path_has_one_spelling_or_none() {
-    for target in ["/a/b", "//a///b?c/../d", "/%61%2Fb", "/a/b#x"] {
+    for target in [
+        "/a/b",
+        "//a///b?c/../d",
+        "/%61%2Fb",
+        "/a/b#x",
+        "http://host/a/b",
+        "HTTPS://[::1]:80/a/b?c",
+    ] {
         assert_eq!(path_of(target).unwrap(), "/a/b", "{target}");
     }
     assert_eq!(path_of("/.well-known/...").unwrap(), "/.well-known/...");
+    assert_eq!(path_of("http://host").unwrap(), "/");
     let long = format!("/{}", "a".repeat(300));
     assert_eq!(path_of(&long).unwrap(), long[..96]);
     for target in [
@@ -332,10 +340,15 @@ fn a_path_has_one_spelling_or_none() {
         "/%zz",
         "/%2",
         "*",
+        "host:443",
+        "ftp://host/a",
+        "xhttp://host/a",
+        "http://host?/a",
+        "http://host\\/a",
+        "http://host/a/../b",
     ] {
         assert_eq!(path_of(target), None, "{target}");
     }
-    assert_eq!(path_of("http://host/a"), None);
     assert_eq!(path_of(&format!("{long}/../b")), None);
 }
 

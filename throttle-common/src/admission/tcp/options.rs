@@ -29,6 +29,16 @@ pub mod multipath {
     pub const DATA_FIN: u8 = 0x10;
 }
 
+/// The option with its padding, its value and its echo, in network order, where stacks put it: first.
+#[inline(always)]
+pub fn timestamps(kernel: &impl Kernel, segment: &Segment) -> Option<[u32; 3]> {
+    let start = segment.transport_offset + MIN_TCP_HEADER_BYTES;
+    if start + size_of::<[u32; 3]>() as u32 > segment.payload_start {
+        return None;
+    }
+    (kernel.read::<[u32; 3]>(start)).filter(|it| it[0] == TIMESTAMPS)
+}
+
 /// The start of a Multipath option.
 #[derive(Clone, Copy)]
 pub struct Multipath {

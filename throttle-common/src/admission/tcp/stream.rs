@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 
+use super::options;
 use crate::admission::flow::{Connection, Flow, Half};
 use crate::admission::memory::Kernel;
 use crate::admission::protocol::Side;
@@ -64,6 +65,11 @@ pub fn follow(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow, fresh: &
     }
 
     flow.head.last_seen_ns = segment.at.now_ns;
+    if !segment.is_from_client()
+        && let Some([_, value, _]) = options::timestamps(kernel, segment)
+    {
+        flow.tcp.server_timestamp = u32::from_be(value);
+    }
     if !segment.is_local {
         flow.head.had_socket = 0;
     } else if is_repeated {

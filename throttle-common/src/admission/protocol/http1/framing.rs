@@ -35,7 +35,11 @@ impl Scan {
                 self.read_status_line(byte);
             }
             State::Idle | State::Method => self.read_method(byte),
-            State::TargetStart | State::Path | State::RestOfTarget => self.read_target(byte),
+            State::TargetStart
+            | State::Scheme
+            | State::Authority
+            | State::Path
+            | State::RestOfTarget => self.read_target(byte),
             State::Version => self.read_version(byte),
             State::LineStart if byte == b'\r' => {}
             State::LineStart if byte == b'\n' => self.end_head(),

@@ -11,6 +11,9 @@ pub const HEAD: u32 = method_id(b"HEAD");
 
 /// `UPDATEREDIRECTREF`, the longest registered method, has 17.
 const MAX_METHOD_BYTES: u8 = 24;
+const HTTP_SCHEME: u64 = u64::from_be_bytes(*b"\0http://");
+const HTTPS_SCHEME: u64 = u64::from_be_bytes(*b"https://");
+const MAX_SCHEME_BYTES: u8 = 8;
 const VERSION: u64 = u64::from_le_bytes(*b"HTTP/1.\0");
 const VERSION_BYTES: u8 = 7;
 
@@ -42,11 +45,23 @@ impl Scan {
         match (reader.state, byte) {
             (_, b'\r' | b'\n') => reader.lose(),
             (State::TargetStart, b' ') => {}
-            (State::TargetStart, b'/') => {
+            (State::TargetStart | State::Authority, b'/') => {
                 (reader.state, reader.own.http1.is_rooted) = (State::Path, true);
                 self.path.begin();
             }
-            (State::TargetStart, _) => reader.state = State::RestOfTarget,
+            // A target may be a whole URL (RFC 9112, section 3.2.2).
+            (State::TargetStart | State::Scheme, b'!'..) if reader.position < MAX_SCHEME_BYTES => {
+                reader.remember(byte.to_ascii_lowercase());
+                reader.position += 1;
+                let is_url = reader.recent == HTTP_SCHEME || reader.recent == HTTPS_SCHEME;
+                reader.state = if is_url {
+                    State::Authority
+                } else {
+                    State::Scheme
+                };
+            }
+            // Servers disagree on the path that follows these.
+            (State::Authority, b'?' | b'#' | b'\\') => reader.state = State::RestOfTarget,
             (State::Path, b'?' | b'#') => {
                 self.path.end();
                 reader.state = State::RestOfTarget;
@@ -56,6 +71,11 @@ impl Scan {
                 reader.enter(State::Version);
             }
             (State::Path, _) => self.path.push(byte),
+            (State::Authority, b' ') => {
+                self.path.begin();
+                self.path.end();
+                reader.enter(State::Version);
+            }
             (_, b' ') => reader.enter(State::Version),
             _ => {}
         }

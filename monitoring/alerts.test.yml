@@ -45,11 +45,11 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: { instance: ill, service: api, state: unprotected, reason: wrong_interface, severity: warning }
-            exp_annotations: { summary: "api on ill is unprotected (wrong_interface); `throttle status` has the fix" }
+            exp_annotations: { summary: "api on ill is unprotected (wrong_interface); `throttle status` has the fix", runbook: "/usr/share/doc/throttle/runbook.md#throttleunprotected" }
       - alertname: ThrottleListFileFaulty
         eval_time: 30m
         exp_alerts:
           - exp_labels: { instance: ill, file: /etc/drop.txt, line: "7", severity: warning }
-            exp_annotations: { summary: "/etc/drop.txt:7 on ill is bad, cut, empty or missing; `throttle status` says what is in force" }
+            exp_annotations: { summary: "/etc/drop.txt:7 on ill is bad, cut, empty or missing; `throttle status` says what is in force", runbook: "/usr/share/doc/throttle/runbook.md#throttlelistfilefaulty" }
           - exp_labels: { instance: ill, file: /etc/gone.txt, severity: warning }
-            exp_annotations: { summary: "/etc/gone.txt on ill is bad, cut, empty or missing; `throttle status` says what is in force" }
+            exp_annotations: { summary: "/etc/gone.txt on ill is bad, cut, empty or missing; `throttle status` says what is in force", runbook: "/usr/share/doc/throttle/runbook.md#throttlelistfilefaulty" }

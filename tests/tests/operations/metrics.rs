@@ -134,3 +134,16 @@ fn the_alerts_fire_as_meant_and_the_dashboards_queries_parse() {
     let path = host.write("queries.yml", group.to_string());
     succeed(promtool().args(["check", "rules"]).arg(path));
 }
+
+#[test]
+fn each_alert_links_to_its_entry_in_the_runbook() {
+    let (alerts, runbook) = (file("monitoring/alerts.yml"), file("docs/runbook.md"));
+    for rule in alerts.split("- alert: ").skip(1) {
+        let name = rule.lines().next().unwrap();
+        assert!(
+            rule.contains(&format!("runbook.md#{}\"", name.to_lowercase())),
+            "{name}"
+        );
+        assert!(runbook.contains(&format!("\n### {name}\n")), "{name}");
+    }
+}

@@ -42,22 +42,6 @@ pub fn csv_cell(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// [`printable`], for the content of an HTML element or a quoted attribute.
-pub fn html(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in printable(text).chars() {
-        match character {
-            '&' => escaped.push_str("&amp;"),
-            '<' => escaped.push_str("&lt;"),
-            '>' => escaped.push_str("&gt;"),
-            '"' => escaped.push_str("&quot;"),
-            '\'' => escaped.push_str("&#39;"),
-            other => escaped.push(other),
-        }
-    }
-    escaped
-}
-
 /// Whether [`printable`] escapes `character`: controls, line separators and direction overrides.
 pub fn is_unprintable(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -85,14 +69,6 @@ mod tests {
         for formula in ["=1+1", "+1", "-1", "@SUM(A1)", " =1"] {
             assert_eq!(csv_cell(formula), format!("'{formula}"));
         }
-    }
-
-    #[test]
-    fn markup_is_shown_rather_than_run() {
-        assert_eq!(
-            html("<a b='&\"'>\n"),
-            r"&lt;a b=&#39;&amp;&quot;&#39;&gt;\n"
-        );
     }
 
     #[test]

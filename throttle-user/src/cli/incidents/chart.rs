@@ -1,177 +1,119 @@
-//! An incident's points as an SVG chart, whose colours come from the page's style sheet.
+//! An incident's points as a chart.
 
-use std::fmt::{self, Display, Formatter};
-use std::time::Duration;
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use maud::{Markup, PreEscaped, html};
+use plotters::prelude::*;
 
 use super::words;
 use crate::api::incident::{Incident, Point};
 
-/// Room for the axes' labels.
-const LEFT: f64 = 52.0;
-const RIGHT: f64 = 28.0;
-const TOP: f64 = 8.0;
-const BOTTOM: f64 = 24.0;
-/// The least room for a label of time.
-const TIME_LABEL_WIDTH: f64 = 85.0;
-const TIME_STEPS: [i64; 15] = [
-    1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 86_400,
-];
+/// The style sheet knows each by its value, and has another for a dark page.
+#[derive(Clone, Copy)]
+pub struct Ink {
+    class: &'static str,
+    colour: RGBColor,
+}
+
+#[rustfmt::skip]
+impl Ink {
+    pub const DEMAND: Self = Self { class: "demand", colour: RGBColor(0x25, 0x63, 0xc9) };
+    pub const ANSWERED: Self = Self { class: "answered", colour: RGBColor(0x0f, 0x8a, 0x6a) };
+    pub const REFUSED: Self = Self { class: "refused", colour: RGBColor(0xd9, 0x48, 0x0f) };
+    pub const LATENCY: Self = Self { class: "latency", colour: RGBColor(0x7a, 0x45, 0xc4) };
+    pub const LIMIT: Self = Self { class: "limit", colour: RGBColor(0xb7, 0x79, 0x1f) };
+    pub const REFERENCE: Self = Self { class: "reference", colour: RGBColor(0x1b, 0x21, 0x29) };
+}
+
+const RULE: RGBColor = RGBColor(0xe1, 0xe5, 0xea);
+/// The room for a label of time, in pixels.
+const TIME_LABEL_WIDTH: u32 = 85;
+const DAY_S: f64 = 86_400.0;
 
 pub struct Series {
     pub name: &'static str,
-    /// Classes of the style sheet.
-    pub style: &'static str,
+    pub ink: Ink,
     pub value: fn(&Point) -> Option<f64>,
 }
 
-pub struct Chart<'a> {
-    pub incident: &'a Incident,
-    pub title: &'static str,
-    /// Later ones are drawn over earlier ones.
-    pub series: &'a [Series],
-    pub width: f64,
-    pub height: f64,
+/// Later series are drawn over earlier ones, and one with no value is left out.
+pub fn figure(
+    incident: &Incident,
+    title: &str,
+    series: &[Series],
+    size: (u32, u32),
+) -> Result<Markup> {
+    let has_value = |it: &&Series| {
+        incident
+            .points
+            .iter()
+            .any(|point| (it.value)(point).is_some())
+    };
+    let series: Vec<_> = series.iter().filter(has_value).collect();
+    // It holds only numbers and times.
+    let svg = PreEscaped(draw(incident, &series, size)?);
+    Ok(html! {
+        figure role="img" aria-label=(title) {
+            figcaption { h2 { (title) } ul { @for it in &series { li class=(it.ink.class) { (it.name) } } } }
+            (svg)
+        }
+    })
 }
 
-/// From values to the picture's coordinates.
-struct Scale {
-    seconds: (f64, f64),
-    /// Between lines of the grid, and how many of those there are above zero.
-    step: f64,
-    steps: u32,
-    right: f64,
-    bottom: f64,
-}
+fn draw(incident: &Incident, series: &[&Series], size: (u32, u32)) -> Result<String> {
+    let (points, summary) = (&incident.points, &incident.summary);
+    // In seconds since midnight, so that the marks fall on whole times.
+    let started_s = summary.started.as_millisecond() as f64 / 1e3;
+    let (midnight_s, start) = (started_s - started_s % DAY_S, started_s % DAY_S);
+    let first = start + points.first().map_or(0.0, |it| it.second);
+    let last = (start + points.last().map_or(0.0, |it| it.second + it.seconds)).max(first + 1.0);
+    let format = if last - first < DAY_S {
+        "%T"
+    } else {
+        "%b %d %R"
+    };
+    let time = |x: &f64| {
+        let time =
+            Timestamp::from_duration(SignedDuration::from_secs((midnight_s + x).round() as i64));
+        time.unwrap_or_default().strftime(format).to_string()
+    };
+    let values = series
+        .iter()
+        .flat_map(|it| points.iter().filter_map(it.value));
+    let top = Some(values.fold(0.0, f64::max))
+        .filter(|it| *it > 0.0)
+        .unwrap_or(1.0);
 
-impl Display for Chart<'_> {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let (title, width, height) = (self.title, self.width, self.height);
-        write!(out, "<figure><figcaption><h2>{title}</h2><ul>")?;
-        for Series { name, style, .. } in self.drawn() {
-            write!(out, r#"<li class="{style}">{name}</li>"#)?;
+    let mut svg = String::new();
+    {
+        let canvas = SVGBackend::with_string(&mut svg, size).into_drawing_area();
+        let mut chart = (ChartBuilder::on(&canvas).margin_top(8).margin_right(28))
+            .x_label_area_size(24)
+            .y_label_area_size(52)
+            .build_cartesian_2d(first..last, 0.0..top * 1.05)?;
+        let overload = [
+            (start.max(first), 0.0),
+            ((start + summary.seconds).min(last), top * 1.05),
+        ];
+        chart.draw_series([Rectangle::new(overload, RULE.mix(0.35).filled())])?;
+        (chart.configure_mesh().disable_x_mesh().max_light_lines(0))
+            .axis_style(RULE)
+            .bold_line_style(RULE)
+            .x_labels((size.0 / TIME_LABEL_WIDTH).min((last - first) as u32 + 1) as usize)
+            .x_label_formatter(&time)
+            .y_labels(6)
+            .y_label_formatter(&|value| words::number(*value))
+            .draw()?;
+        for Series { ink, value, .. } in series {
+            // A line breaks where it has no value, as an open limit has none.
+            for run in points.split(|it| value(it).is_none()) {
+                let corners = run
+                    .iter()
+                    .filter_map(|it| Some((start + it.second + it.seconds / 2.0, value(it)?)));
+                chart.draw_series(LineSeries::new(corners, ink.colour.stroke_width(2)))?;
+            }
         }
-        write!(
-            out,
-            r#"</ul></figcaption><svg viewBox="0 0 {width} {height}" role="img" aria-label="{title}">"#
-        )?;
-        let scale = self.scale();
-        let (from, to) = (scale.x(0.0), scale.x(self.incident.summary.seconds));
-        write!(
-            out,
-            r#"<rect class="overload" x="{from:.1}" y="{TOP}" width="{:.1}" height="{:.1}"/>"#,
-            to - from,
-            scale.bottom - TOP
-        )?;
-        scale.grid(out)?;
-        self.time_axis(out, &scale)?;
-        for series in self.drawn() {
-            self.line(out, &scale, series)?;
-        }
-        writeln!(out, "</svg></figure>")
+        canvas.present()?;
     }
-}
-
-impl Chart<'_> {
-    fn drawn(&self) -> impl Iterator<Item = &Series> {
-        (self.series.iter())
-            .filter(|it| self.incident.points.iter().any(|p| (it.value)(p).is_some()))
-    }
-
-    fn scale(&self) -> Scale {
-        let points = &self.incident.points;
-        let values = (self.series.iter()).flat_map(|it| points.iter().filter_map(it.value));
-        let highest = Some(values.fold(0.0, f64::max)).filter(|it| *it > 0.0);
-        let highest = highest.unwrap_or(1.0);
-        let power = 10_f64.powf((highest / 5.0).log10().floor());
-        let mut round_steps = [1.0, 2.0, 5.0].into_iter().map(|it| it * power);
-        let step = (round_steps.find(|it| highest / it <= 5.0)).unwrap_or(10.0 * power);
-        let first = points.first().map_or(0.0, |it| it.second);
-        let last = points.last().map_or(0.0, |it| it.second + it.seconds);
-        Scale {
-            seconds: (first, last.max(first + 1.0)),
-            step,
-            steps: (highest / step).ceil() as u32,
-            right: self.width - RIGHT,
-            bottom: self.height - BOTTOM,
-        }
-    }
-
-    fn time_axis(&self, out: &mut Formatter<'_>, scale: &Scale) -> fmt::Result {
-        let (first, last) = scale.seconds;
-        let shortest = ((last - first) * TIME_LABEL_WIDTH / (scale.right - LEFT)).ceil() as i64;
-        let step = (TIME_STEPS.into_iter().find(|it| *it >= shortest)).unwrap_or(shortest);
-        let format = match step {
-            ..60 => "%T",
-            60..21_600 => "%R",
-            _ => "%b %d %R",
-        };
-        let started = self.incident.summary.started.as_millisecond() as f64 / 1e3;
-        let ticks =
-            ((started + first) / step as f64).ceil() as i64..=(started + last) as i64 / step;
-        for unix in ticks.map(|tick| tick * step) {
-            let since_epoch = Duration::from_secs(unix.max(0) as u64);
-            let Ok(time) = jiff::Timestamp::UNIX_EPOCH.checked_add(since_epoch) else {
-                break;
-            };
-            let (x, y) = (scale.x(unix as f64 - started), scale.bottom);
-            write!(
-                out,
-                r#"<path class="grid" d="M{x:.1} {y}v4"/><text x="{x:.1}" y="{}" text-anchor="middle">{}</text>"#,
-                y + 17.0,
-                time.strftime(format)
-            )?;
-        }
-        Ok(())
-    }
-
-    /// It breaks where the series has no value, as an open limit has none.
-    fn line(&self, out: &mut Formatter<'_>, scale: &Scale, series: &Series) -> fmt::Result {
-        let runs = (self.incident.points).split(|point| (series.value)(point).is_none());
-        for run in runs {
-            let (Some(first), Some(last)) = (run.first(), run.last()) else {
-                continue;
-            };
-            let at = |second: f64, point: &Point| {
-                let y = scale.y((series.value)(point).unwrap_or_default());
-                format!("{:.1},{y:.1}", scale.x(second))
-            };
-            let (from, to) = (first.second, last.second + last.seconds);
-            let mut corners = vec![at(from, first)];
-            corners.extend(run.iter().map(|it| at(it.second + it.seconds / 2.0, it)));
-            corners.push(at(to, last));
-            let (style, corners, zero) = (series.style, corners.join(" "), scale.bottom);
-            let (from, to) = (scale.x(from), scale.x(to));
-            write!(
-                out,
-                r#"<g class="{style}"><polygon points="{from:.1},{zero} {corners} {to:.1},{zero}"/><polyline points="{corners}"/></g>"#
-            )?;
-        }
-        Ok(())
-    }
-}
-
-impl Scale {
-    fn x(&self, second: f64) -> f64 {
-        let (first, last) = self.seconds;
-        LEFT + (self.right - LEFT) * (second - first) / (last - first)
-    }
-
-    fn y(&self, value: f64) -> f64 {
-        self.bottom - (self.bottom - TOP) * value / (self.step * f64::from(self.steps))
-    }
-
-    fn grid(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        (0..=self.steps).try_for_each(|line| {
-            let value = self.step * f64::from(line);
-            let y = self.y(value);
-            write!(
-                out,
-                r#"<path class="grid" d="M{LEFT} {y:.1}H{}"/><text x="{}" y="{:.1}" text-anchor="end">{}</text>"#,
-                self.right,
-                LEFT - 8.0,
-                y + 4.0,
-                words::number(value)
-            )
-        })
-    }
+    Ok(svg)
 }

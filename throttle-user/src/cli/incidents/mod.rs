@@ -44,7 +44,7 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     let path = format!("/v1/incidents/{id}");
     let incident = fetch(args, global, &path, |files| files.read(id))?;
     match &args.html {
-        Some(file) => fs::write(file, page::render(&incident))
+        Some(file) => fs::write(file, page::render(&incident)?)
             .with_context(|| format!("cannot write {}", file.display())),
         None if args.json => output::json(&incident),
         None => output::line(describe(&incident)),

@@ -1,85 +1,68 @@
 //! An incident as one web page, with no script and nothing to fetch.
 
-use std::fmt::{self, Display, Formatter};
+use anyhow::Result;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::chart::{Chart, Series};
+use super::chart::{Ink, Series, figure};
 use super::words;
 use crate::api::admission::Unit;
 use crate::api::incident::{Incident, Party, Summary};
-use crate::text::html;
+use crate::text::printable;
 
 const STYLE: &str = include_str!("page.css");
 
-/// The page's width, and that of each of two columns, in the style sheet's pixels.
-const WIDE: f64 = 1006.0;
-const NARROW: f64 = 478.0;
+/// A chart as wide as the page, and one in each of two columns, in the style sheet's pixels.
+const WIDE: (u32, u32) = (1006, 230);
+const NARROW: (u32, u32) = (478, 170);
 
 #[rustfmt::skip]
 const LATENCY: [Series; 4] = [
-    Series { name: "without a queue", style: "reference", value: |it| it.baseline_ms },
-    Series { name: "admitted", style: "latency", value: |it| it.latency_ms },
-    Series { name: "queue", style: "refused", value: |it| it.times.queue_ms },
-    Series { name: "CPU", style: "demand", value: |it| it.times.cpu_ms },
+    Series { name: "without a queue", ink: Ink::REFERENCE, value: |it| it.baseline_ms },
+    Series { name: "admitted", ink: Ink::LATENCY, value: |it| it.latency_ms },
+    Series { name: "queue", ink: Ink::REFUSED, value: |it| it.times.queue_ms },
+    Series { name: "CPU", ink: Ink::DEMAND, value: |it| it.times.cpu_ms },
 ];
 #[rustfmt::skip]
 const IN_FLIGHT: [Series; 2] = [
-    Series { name: "in flight", style: "demand", value: |it| Some(it.in_flight) },
-    Series { name: "limit", style: "limit", value: |it| it.limit },
+    Series { name: "in flight", ink: Ink::DEMAND, value: |it| Some(it.in_flight) },
+    Series { name: "limit", ink: Ink::LIMIT, value: |it| it.limit },
 ];
 #[rustfmt::skip]
 const PER_SECOND: [Series; 2] = [
-    Series { name: "admitted", style: "demand", value: |it| Some(it.goodput_per_second) },
-    Series { name: "limit", style: "limit", value: |it| it.limit },
+    Series { name: "admitted", ink: Ink::DEMAND, value: |it| Some(it.goodput_per_second) },
+    Series { name: "limit", ink: Ink::LIMIT, value: |it| it.limit },
 ];
 
-pub fn render(incident: &Incident) -> String {
-    Page(incident).to_string()
-}
-
-struct Page<'a>(&'a Incident);
-
-impl Display for Page<'_> {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let summary = &self.0.summary;
-        let (title, when) = (html(&words::title(summary)), html(&words::when(summary)));
-        let badge = if summary.dry_run {
-            " <mark>dry run</mark>"
-        } else {
-            ""
-        };
-        writeln!(
-            out,
-            r#"<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{title}</title>
-<style>
-{STYLE}</style>
-<header><h1>{title}{badge}</h1><p>{when}</p></header>
-<p class="findings">{}</p>"#,
-            html(&words::findings(summary).join(" "))
-        )?;
-        headline_figures(out, summary)?;
-        charts(out, self.0)?;
-        writeln!(out, r#"<div class="tables">"#)?;
-        for (kind, parties) in words::parties(self.0) {
-            table(out, kind, parties, summary)?;
+pub fn render(incident: &Incident) -> Result<String> {
+    let summary = &incident.summary;
+    let title = printable(&words::title(summary)).into_owned();
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            meta charset="utf-8";
+            meta name="viewport" content="width=device-width, initial-scale=1";
+            meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+            title { (title) }
+            style { (PreEscaped(STYLE)) }
+            header {
+                h1 { (title) @if summary.dry_run { " " mark { "dry run" } } }
+                p { (printable(&words::when(summary))) }
+            }
+            p.findings { (printable(&words::findings(summary).join(" "))) }
+            (headline_figures(summary))
+            (charts(incident)?)
+            .tables { @for (kind, parties) in words::parties(incident) { (table(kind, parties, summary)) } }
+            footer {
+                "Times are UTC, and the overload is shaded. Demand, answers and capacity count a request for its route's cost. "
+                "The tables list what grew the most and what was refused the most; clients and tenants are those of the whole host. "
+                "Made by throttle " (env!("CARGO_PKG_VERSION")) "."
+            }
         }
-        writeln!(
-            out,
-            "</div>
-<footer>Times are UTC, and the overload is shaded. Demand, answers and capacity count a request for its route's cost.
-The tables list what grew the most and what was refused the most; clients and tenants are those of the whole host.
-Made by throttle {}.</footer>
-</html>",
-            env!("CARGO_PKG_VERSION")
-        )
-    }
+    };
+    Ok(page.into_string())
 }
 
-fn headline_figures(out: &mut Formatter<'_>, it: &Summary) -> fmt::Result {
+fn headline_figures(it: &Summary) -> Markup {
     let unknown = || "unknown".to_owned();
     let figures = [
         (
@@ -103,18 +86,16 @@ fn headline_figures(out: &mut Formatter<'_>, it: &Summary) -> fmt::Result {
             (it.capacity_per_second).map(|rate| format!("of {} each", words::rate(Some(rate)))),
         ),
     ];
-    write!(out, "<dl>")?;
-    for (name, value, context) in figures {
-        let context = context.unwrap_or_default();
-        write!(
-            out,
-            "<div><dt>{name}</dt><dd>{value}<small>{context}</small></dd></div>"
-        )?;
+    html! {
+        dl {
+            @for (name, value, context) in figures {
+                div { dt { (name) } dd { (value) small { (context.unwrap_or_default()) } } }
+            }
+        }
     }
-    writeln!(out, "</dl>")
 }
 
-fn charts(out: &mut Formatter<'_>, incident: &Incident) -> fmt::Result {
+fn charts(incident: &Incident) -> Result<Markup> {
     let refused = if incident.summary.dry_run {
         "would refuse"
     } else {
@@ -122,73 +103,58 @@ fn charts(out: &mut Formatter<'_>, incident: &Incident) -> fmt::Result {
     };
     #[rustfmt::skip]
     let work = [
-        Series { name: "demand", style: "demand", value: |it| Some(it.offered_per_second) },
-        Series { name: refused, style: "refused", value: |it| Some(it.refused_per_second) },
-        Series { name: "answered", style: "answered", value: |it| Some(it.goodput_per_second) },
-        Series { name: "capacity", style: "reference", value: |it| it.capacity_per_second },
+        Series { name: "demand", ink: Ink::DEMAND, value: |it| Some(it.offered_per_second) },
+        Series { name: refused, ink: Ink::REFUSED, value: |it| Some(it.refused_per_second) },
+        Series { name: "answered", ink: Ink::ANSWERED, value: |it| Some(it.goodput_per_second) },
+        Series { name: "capacity", ink: Ink::REFERENCE, value: |it| it.capacity_per_second },
     ];
-    let chart = |title, series, width, height| Chart {
-        incident,
-        title,
-        series,
-        width,
-        height,
+    let (limit_title, limit) = match incident.unit {
+        Unit::InFlight => ("Requests in flight", &IN_FLIGHT),
+        Unit::PerSecond => ("Limit, per second", &PER_SECOND),
     };
-    let limit = match incident.unit {
-        Unit::InFlight => chart("Requests in flight", &IN_FLIGHT[..], NARROW, 170.0),
-        Unit::PerSecond => chart("Limit, per second", &PER_SECOND[..], NARROW, 170.0),
-    };
-    writeln!(
-        out,
-        r#"{}<div class="columns">{}{limit}</div>"#,
-        chart(
-            "Demand against capacity, per second",
-            &work[..],
-            WIDE,
-            230.0
-        ),
-        chart("Latency, ms", &LATENCY[..], NARROW, 170.0),
-    )
+    Ok(html! {
+        (figure(incident, "Demand against capacity, per second", &work, WIDE)?)
+        .columns {
+            (figure(incident, "Latency, ms", &LATENCY, NARROW)?)
+            (figure(incident, limit_title, limit, NARROW)?)
+        }
+    })
 }
 
-fn table(out: &mut Formatter<'_>, kind: &str, parties: &[Party], summary: &Summary) -> fmt::Result {
+fn table(kind: &str, parties: &[Party], summary: &Summary) -> Markup {
     let times = words::time_columns(parties);
     let header = [
         &[kind, "Before", "During"],
         times,
-        &[words::refused(summary)],
+        &[words::refused(summary), ""],
     ]
     .concat();
-    let width = if times.is_empty() {
-        ""
-    } else {
-        r#" class="wide""#
-    };
-    writeln!(
-        out,
-        "<section{width}><table><tr><th>{}<th>",
-        header.join("<th>")
-    )?;
     let most = parties.iter().map(|it| it.requests).fold(1, u64::max) as f64;
-    for party in parties {
-        let width = |requests: u64| 100.0 * requests as f64 / most;
-        let has_doubled =
-            (party.before_per_second).is_some_and(|before| party.during_per_second > 2.0 * before);
-        let emphasis = if has_doubled { r#" class="grew""# } else { "" };
-        let cells = [words::rate(Some(party.during_per_second))].into_iter();
-        let cells = cells.chain(words::time_cells(party.times, times));
-        writeln!(
-            out,
-            r#"<tr><td><bdi>{}</bdi><td>{}<td{emphasis}>{}<td title="{} of {}">{}<td class="bar"><i class="answered" style="width:{:.1}%"></i><i class="refused" style="width:{:.1}%"></i>"#,
-            html(&party.name),
-            words::rate(party.before_per_second),
-            cells.collect::<Vec<_>>().join("<td>"),
-            words::count(party.refused),
-            words::count(party.requests),
-            words::percent(party.refused as f64 / party.requests.max(1) as f64),
-            width(party.requests.saturating_sub(party.refused)),
-            width(party.refused),
-        )?;
+    let width = |requests: u64| format!("width:{:.1}%", 100.0 * requests as f64 / most);
+    let has_doubled = |it: &Party| {
+        it.before_per_second
+            .is_some_and(|before| it.during_per_second > 2.0 * before)
+    };
+    html! {
+        section.wide[!times.is_empty()] {
+            table {
+                tr { @for name in header { th { (name) } } }
+                @for party in parties {
+                    tr {
+                        td { bdi { (printable(&party.name)) } }
+                        td { (words::rate(party.before_per_second)) }
+                        td.grew[has_doubled(party)] { (words::rate(Some(party.during_per_second))) }
+                        @for cell in words::time_cells(party.times, times) { td { (cell) } }
+                        td title={ (words::count(party.refused)) " of " (words::count(party.requests)) } {
+                            (words::percent(party.refused as f64 / party.requests.max(1) as f64))
+                        }
+                        td.bar {
+                            i.answered style=(width(party.requests.saturating_sub(party.refused))) {}
+                            i.refused style=(width(party.refused)) {}
+                        }
+                    }
+                }
+            }
+        }
     }
-    writeln!(out, "</table></section>")
 }

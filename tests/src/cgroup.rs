@@ -5,13 +5,14 @@ use std::fs;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 use throttle::kernel::cgroup;
 
-use crate::wait_until;
+use crate::{Host, wait_until};
 
 /// A new cgroup. Dropping it ends its processes.
 pub struct Cgroup {
@@ -51,6 +52,14 @@ impl Cgroup {
         let join = |dir: &PathBuf| format!("echo $$ >{}/cgroup.procs; ", dir.display());
         let joins: String = self.dirs.iter().map(join).collect();
         format!("{joins}exec taskset -c {}", chosen.join(","))
+    }
+
+    /// A command that will run inside, on `host`.
+    pub fn command(&self, host: &Host, program: &Path) -> Command {
+        let mut shell = host.command("/bin/sh");
+        shell.args(["-ec", r#"echo $$ >"$0"; exec "$@""#]);
+        shell.arg(self.dirs[0].join("cgroup.procs")).arg(program);
+        shell
     }
 
     /// Takes in the processes of a network namespace.

@@ -18,6 +18,7 @@ pub mod recipe;
 mod report;
 pub mod rig;
 pub mod servers;
+pub mod site;
 mod small_disk;
 mod support;
 mod wire;

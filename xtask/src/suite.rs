@@ -10,6 +10,7 @@ use crate::{cross, grpc, guest, kubernetes, package, system};
 
 /// Servers, clients and peers that the tests and benches run.
 const TEST_PACKAGES: &[&str] = &[
+    "apache2",
     "caddy",
     "chromium",
     "cpio",
@@ -41,6 +42,8 @@ const TEST_PACKAGES: &[&str] = &[
     "systemd",
     "tmux",
     "util-linux",
+    "uwsgi",
+    "uwsgi-plugin-python3",
     "xdp-tools",
 ];
 /// The servers of `bench stacks`, which are too large to fetch for every run of the tests.

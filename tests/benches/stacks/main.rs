@@ -3,6 +3,7 @@
 
 mod routes;
 mod servers;
+mod site;
 
 use std::{env, fs, net::SocketAddr, ops::Range, process::ExitCode, thread, time::Duration};
 
@@ -36,13 +37,13 @@ fn main() -> ExitCode {
         .collect();
     for name in &names {
         assert!(
-            ALL.iter().any(|it| it.name == name),
+            ALL.iter().any(|it| it.name == name) || site::ROWS.iter().any(|it| it.0 == name),
             "no stack is named {name}"
         );
     }
     let mut report = Report::new("stacks");
-    let is_chosen = |stack: &&Stack| names.is_empty() || names.iter().any(|it| it == stack.name);
-    for stack in ALL.iter().filter(is_chosen) {
+    let is_chosen = |name: &str| names.is_empty() || names.iter().any(|it| it == name);
+    for stack in ALL.iter().filter(|it| is_chosen(it.name)) {
         let (bare, protected) = if stack.computes {
             (run(stack, false), run(stack, true))
         } else {
@@ -53,6 +54,9 @@ fn main() -> ExitCode {
             })
         };
         judge(&mut report, stack, &bare, &protected);
+    }
+    for (name, config) in site::ROWS.into_iter().filter(|it| is_chosen(it.0)) {
+        site::judge(&mut report, name, config);
     }
     report.finish()
 }

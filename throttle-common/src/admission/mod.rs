@@ -41,3 +41,6 @@ mod act;
 mod requests;
 
 pub mod hook;
+pub mod unix;
+
+pub use self::act::reply;

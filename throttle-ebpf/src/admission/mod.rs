@@ -6,6 +6,7 @@ mod reads;
 mod stack;
 mod stages;
 mod trace;
+mod unix;
 
 use aya_ebpf::bindings::{__sk_buff, TC_ACT_REDIRECT, TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns, bpf_loop};

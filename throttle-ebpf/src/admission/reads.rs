@@ -18,7 +18,7 @@ pub fn socket_read(context: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn note(socket: u64) -> Option<()> {
+pub fn note(socket: u64) -> Option<()> {
     // SAFETY: the helper takes nothing.
     let now_ns = || unsafe { bpf_ktime_get_ns() };
     let ticket = Ticket(READS.get(Read::index(socket))?.note(socket, now_ns)?);

@@ -10,6 +10,7 @@ use throttle_common::admission::layout::diversions::Obstacle;
 
 use super::protection::Protection;
 use super::spoken::Spoken;
+use super::unix::Socket;
 use crate::control;
 use crate::policy::Pod;
 
@@ -297,7 +298,10 @@ pub struct Service {
     pub name: Arc<str>,
     /// Its limit and latency are this pool's.
     pub pool: Arc<str>,
+    /// 0 on a Unix socket.
     pub port: u16,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub socket: Option<Arc<Socket>>,
     pub protocol: Arc<str>,
     pub outbound: bool,
     /// By `--auto`, and not named in the config.

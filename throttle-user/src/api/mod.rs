@@ -23,6 +23,7 @@ pub mod protection;
 mod senders;
 pub mod spoken;
 mod status;
+pub mod unix;
 pub mod usage;
 
 pub use change::{Outcome, RecordedChange};

@@ -62,7 +62,7 @@ fn read(args: &Args, name: &str, networks: &OwnNetworks) -> Result<Policy> {
         .on_host(networks)
         .sound_policy()?;
     ensure!(
-        args.auto || !policy.interfaces.is_empty(),
+        args.auto || !policy.lacks_interfaces(),
         "{name}:1:1: `interfaces` is missing; add interfaces = [\"eth0\"] at the top, or check with --interface, --auto or --fleet"
     );
     Ok(policy)

@@ -42,7 +42,10 @@ fn config(layer: &Discovered) -> String {
 fn table(service: &Service) -> String {
     let mut lines = vec![
         format!("\n[[service]]\nname = \"{}\"", service.name),
-        format!("port = {}", service.port),
+        match &service.socket {
+            Some(path) => format!("socket = {}", Value::from(path.display().to_string())),
+            None => format!("port = {}", service.port),
+        },
         format!("protocol = \"{}\"", service.protocol),
     ];
     lines.extend(service.address.map(|it| format!("address = \"{it}\"")));

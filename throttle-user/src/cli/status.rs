@@ -63,6 +63,9 @@ pub(super) fn headline(status: &Status) -> String {
 }
 
 fn interfaces(status: &Status) -> String {
+    if status.interfaces.is_empty() {
+        return String::new();
+    }
     let rows = status.interfaces.iter().map(|interface| {
         vec![
             printable(&interface.name).into_owned(),
@@ -99,7 +102,10 @@ fn services(status: &Status) -> String {
         let pool = report.pool(&service.pool)?;
         Some(vec![
             printable(&service.name).into_owned(),
-            format!("{}/{}", service.port, service.protocol),
+            match &service.socket {
+                Some(socket) => printable(&socket.path).into_owned(),
+                None => format!("{}/{}", service.port, service.protocol),
+            },
             state(pool).to_owned(),
             limit(pool),
             pool.in_flight.to_string(),

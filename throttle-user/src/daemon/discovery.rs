@@ -14,7 +14,7 @@ use super::policy_manager::PolicyManager;
 use crate::api::Status;
 use crate::api::admission::Service;
 use crate::api::protection::State;
-use crate::discovery::{Feedback, Finder, Host, Pods};
+use crate::discovery::{Feedback, Finder, Host, Pods, SocketCall};
 use crate::policy::{Discovered, Why};
 
 /// A new port is protected within about this time.
@@ -103,8 +103,17 @@ fn feedback(status: &Status) -> Feedback {
         (service.protection.as_ref())
             .is_some_and(|it| it.state == State::Watched || it.fault().is_some())
     };
+    let socket_calls = status.admission.services.iter().flat_map(|service| {
+        let clients = service.socket.iter().flat_map(|it| &it.clients);
+        clients.map(move |client| SocketCall {
+            cgroup: client.cgroup_id,
+            service: service.name.to_string(),
+            is_protected: client.obstacle.is_none() && !has_gap(service),
+        })
+    });
     let left_alone = status.left_alone.iter();
     Feedback {
+        socket_calls: socket_calls.collect(),
         used: ports(Service::has_had_traffic).collect(),
         unprotected: (ports(has_gap).chain(
             left_alone

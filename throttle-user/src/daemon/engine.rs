@@ -18,6 +18,7 @@ use super::metrics::{self, Metrics};
 use super::protection::Assessor;
 use super::queue::Queue;
 use super::supervisor;
+use super::unix::Sockets;
 use crate::api::admission::{ClientRequests, LatencyReport, QuotaPart};
 use crate::api::gate::Sources;
 use crate::api::{Event, EventKind, Explanation, Status, fleet};
@@ -69,6 +70,7 @@ impl Stager {
 pub struct Engine {
     /// First, so that it is dropped while the rest still answers its waiting requests.
     queue: Queue,
+    sockets: Sockets,
     gate: Gate,
     admission: Admission,
     metering: Metering,
@@ -98,6 +100,7 @@ impl Engine {
     ) -> Result<Self> {
         let mut engine = Self {
             queue: Queue::new(&kernel, events.clone())?,
+            sockets: Sockets::start(&kernel)?,
             gate: Gate::open(&kernel)?,
             admission: Admission::open(&kernel, run_dir, events.clone())?.recording_to(recorder),
             metering: Metering::start(&kernel, run_dir, state_dir, events.clone())?,
@@ -194,7 +197,7 @@ impl Engine {
             list_faults: policy.lists.file_faults.clone(),
             spared: spared.take(SPARED_SHOWN).collect(),
             left_alone: policy.left_alone.clone(),
-            admission: self.protection.fill(self.admission.report()),
+            admission: (self.protection).fill(self.sockets.fill(self.admission.report())),
             fleet: self.fleet.as_ref().map(|it| it.at(Timestamp::now())),
             changes: self.change_count,
             warnings: (self.policy_warnings.iter().cloned())
@@ -293,6 +296,7 @@ impl Engine {
     fn flip(&mut self, policy: Arc<Policy>, metrics: metrics::Staged) {
         self.gate.flip();
         self.admission.flip();
+        self.sockets.follow(&policy, &self.admission.ids());
         (self.metering).follow(Arc::clone(&policy), self.admission.ids());
         (self.metrics).flip(&policy, metrics, self.status.subscribe());
         self.policy.send_replace(policy);

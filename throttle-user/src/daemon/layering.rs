@@ -57,7 +57,7 @@ impl Stack {
             ));
         }
         ensure!(
-            !policy.interfaces.is_empty() || layers.discovers(),
+            !policy.lacks_interfaces() || layers.discovers(),
             "no interface is named: pass --interface, or set `interfaces` in the config"
         );
         Ok(Self::of(layers, changes, policy, passed_over))

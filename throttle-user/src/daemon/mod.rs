@@ -24,6 +24,7 @@ mod restart;
 mod server;
 mod signals;
 mod supervisor;
+mod unix;
 
 use std::env;
 use std::net::IpAddr;

@@ -14,6 +14,7 @@ use super::listeners::{Listener, plain_name};
 use super::processes::Owners;
 use super::proxies::Evidence;
 use super::site::Site;
+use super::unix::Applications;
 use super::{Feedback, Finder};
 use crate::kernel::sockets::{self, Socket, State};
 use crate::kernel::{self, TopologyWatch};
@@ -38,6 +39,7 @@ pub struct Host {
     listening: BTreeMap<SocketAddr, (Socket, Instant)>,
     owners: Owners,
     evidence: Evidence,
+    applications: Applications,
     /// The ports of services that have had clients.
     used: HashSet<u16>,
 }
@@ -52,6 +54,7 @@ impl Host {
             listening: BTreeMap::new(),
             owners: Owners::default(),
             evidence: Evidence::default(),
+            applications: Applications::default(),
             used: HashSet::new(),
         })
     }
@@ -152,6 +155,7 @@ impl Finder for Host {
     fn look(&mut self, feedback: &Feedback) -> Result<Discovered> {
         let inventory = self.inventory()?;
         let mut layer = inventory.layer(feedback);
+        (self.applications).add_to(&mut layer, inventory.proxies().next().is_some());
         let used = inventory
             .ports_in_use()
             .chain(feedback.used.iter().copied());

@@ -131,6 +131,12 @@ impl Inventory {
             (can_be_protected && !feedback.unprotected.contains(&application.port))
                 .then(|| site.name_of(application))
         });
+        let listens = |cgroup| {
+            (site.sockets.iter())
+                .any(|it| (it.local.port(), it.cgroup) == (proxy.port, Some(cgroup)))
+        };
+        let on_sockets = (feedback.socket_calls.iter()).filter(|it| listens(it.cgroup));
+        let names = names.chain(on_sockets.map(|it| it.is_protected.then(|| it.service.clone())));
         let names: BTreeSet<String> = names.collect::<Option<_>>()?;
         (!names.is_empty()).then(|| names.into_iter().collect())
     }

@@ -11,6 +11,7 @@ mod processes;
 mod programs;
 mod proxies;
 mod site;
+mod unix;
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -22,6 +23,7 @@ pub use self::inventory::Inventory;
 pub use self::kubernetes::Pods;
 pub use self::listeners::Listener;
 pub use self::processes::Owners;
+pub use self::programs::is_proxy;
 
 use crate::policy::{Discovered, Pool, Service};
 
@@ -34,6 +36,14 @@ pub struct Feedback {
     pub unprotected: HashSet<u16>,
     /// Whether some have found no place among the services.
     pub is_full: bool,
+    pub socket_calls: Vec<SocketCall>,
+}
+
+/// The processes of a cgroup connect to a service on a Unix socket.
+pub struct SocketCall {
+    pub cgroup: u64,
+    pub service: String,
+    pub is_protected: bool,
 }
 
 pub trait Finder: Send {

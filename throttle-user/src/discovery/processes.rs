@@ -90,6 +90,13 @@ pub fn is_in_pod(pid: u32) -> bool {
     open(pid).is_some_and(|it| cgroups(&it).any(|path| path.contains("kubepods")))
 }
 
+/// That of a process which holds this socket.
+pub fn working_directory(socket: u64) -> Option<PathBuf> {
+    let mut newest_first = pids().into_iter().rev().filter_map(open);
+    let holder = newest_first.find(|it| socket_inodes(it).any(|inode| inode == socket))?;
+    holder.cwd().ok()
+}
+
 fn open(pid: u32) -> Option<Process> {
     Process::new(pid as i32).ok()
 }

@@ -1,4 +1,4 @@
-//! A kernel link between a program and a device's hook.
+//! A kernel link between a program and a hook of a device or a cgroup.
 //!
 //! aya's links fall back to netlink in silence, do not say whether their device is gone, and
 //! cannot be detached at once while pinned. The life cycle needs all three.
@@ -21,6 +21,7 @@ pub(super) enum Point {
     Xdp = 37,
     TcxIngress = 46,
     TcxEgress = 47,
+    UnixConnect = 49,
 }
 
 #[repr(C)]
@@ -69,13 +70,14 @@ pub(super) fn programs_at(ifindex: u32, point: Point) -> io::Result<Vec<u32>> {
 pub(super) struct Link(OwnedFd);
 
 impl Link {
-    pub fn create(program: BorrowedFd, ifindex: u32, point: Point) -> io::Result<Self> {
-        let flags = if point == Point::Xdp {
-            XDP_FLAGS_DRV_MODE
-        } else {
-            BPF_F_BEFORE
+    /// `target` is the index of a device, or the descriptor of a cgroup.
+    pub fn create(program: BorrowedFd, target: u32, point: Point) -> io::Result<Self> {
+        let flags = match point {
+            Point::Xdp => XDP_FLAGS_DRV_MODE,
+            Point::TcxIngress | Point::TcxEgress => BPF_F_BEFORE,
+            Point::UnixConnect => 0,
         };
-        let mut attr = [program.as_raw_fd() as u32, ifindex, point as u32, flags];
+        let mut attr = [program.as_raw_fd() as u32, target, point as u32, flags];
         // SAFETY: the first four fields of `link_create`; the result is a new descriptor.
         Ok(Self(unsafe {
             OwnedFd::from_raw_fd(bpf(sys::LINK_CREATE, &mut attr)?)

@@ -25,6 +25,7 @@ mod sys;
 mod table;
 mod topology;
 mod trace;
+pub mod unix;
 
 use std::net::IpAddr;
 use std::path::Path;

@@ -9,7 +9,7 @@ use aya::{Ebpf, EbpfLoader};
 use super::identity::Identity;
 use super::{pins, support};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/throttle.o");
+pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/throttle.o");
 
 /// Names the layout of the maps. aya would reuse a pin of any shape, so pins are looked up only
 /// under this name.
@@ -21,7 +21,7 @@ pub(super) fn layout() -> &'static str {
 pub(super) fn load(maps_dir: Option<&Path>, is_tracing: bool) -> Result<Ebpf> {
     let pinned = maps_dir.map(pins::entries).transpose()?.unwrap_or_default();
     let mut loader = EbpfLoader::new();
-    // The programs read no kernel structure, so the kernel's own types are not needed.
+    // No program needs the kernel's own types to be relocated.
     loader.btf(None);
     // The verifier skips log lines that are off, which are most of its work otherwise.
     let log_level = u8::from(is_tracing) * aya_log::Level::Info as u8;

@@ -21,7 +21,12 @@ impl Programs {
     pub fn packet_programs(&self) -> Vec<String> {
         self.read()
             .programs()
-            .filter(|(_, it)| !matches!(it, programs::Program::BtfTracePoint(_)))
+            .filter(|(_, it)| {
+                matches!(
+                    it,
+                    programs::Program::Xdp(_) | programs::Program::SchedClassifier(_)
+                )
+            })
             .map(|(name, _)| name.to_owned())
             .collect()
     }

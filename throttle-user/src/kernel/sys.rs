@@ -5,6 +5,7 @@ use std::io;
 pub(super) const MAP_LOOKUP_ELEM: u32 = 1;
 pub(super) const MAP_UPDATE_ELEM: u32 = 2;
 pub(super) const MAP_DELETE_ELEM: u32 = 3;
+pub(super) const PROG_LOAD: u32 = 5;
 pub(super) const OBJ_PIN: u32 = 6;
 pub(super) const OBJ_GET: u32 = 7;
 pub(super) const OBJ_GET_INFO_BY_FD: u32 = 15;

@@ -97,6 +97,12 @@ impl Discovered {
     }
 }
 
+/// The config may name it by a link, as Debian's `php-fpm.sock` is one.
+fn is_same_socket(one: &Service, other: &Service) -> bool {
+    let file = |it: &Service| it.socket.as_ref()?.canonicalize().ok();
+    one.socket == other.socket || file(one).is_some_and(|it| Some(it) == file(other))
+}
+
 /// Whether the draft already decides about this port or these names. Its first `services` and
 /// `pools` are the config's.
 fn is_spoken_for(
@@ -105,14 +111,16 @@ fn is_spoken_for(
     draft: &Draft,
     (services, pools): (usize, usize),
 ) -> bool {
-    let socket = |it: &Service| (it.direction, Transport::of(it.protocol), it.port);
+    let port = |it: &Service| (it.direction, Transport::of(it.protocol), it.port);
     let mut others = draft.services.iter().map(|it| &it.service).enumerate();
     let has_rival = others.any(|(position, other)| {
         let is_whole_port = found.address.is_none() || other.address.is_none();
         let is_overridden = position < services && found.pod.is_none() && is_whole_port;
         let overlaps = is_overridden || other.address == found.address;
         let has_pools_name = pool.shared && other.pool.is_empty() && other.name == pool.name;
-        other.name == found.name || has_pools_name || socket(other) == socket(found) && overlaps
+        other.name == found.name
+            || has_pools_name
+            || port(other) == port(found) && overlaps && is_same_socket(other, found)
     });
     // A service outside any pool has one of its own name.
     let (name, rival_pools) = if pool.shared {

@@ -18,7 +18,9 @@ const MAX_STACK_BYTES: u32 = 384;
 /// The gate keeps its values on the stack, which is quicker than a map.
 const MAX_GATE_STACK_BYTES: u32 = 448;
 
-/// That of the one tracing program.
+/// These need Linux 6.7 and the daemon's own loader. The tests load them.
+const UNIX_PREFIX: &str = "unix_";
+/// That of the one other tracing program.
 const TRACEPOINT: &str = "tcp_rcv_space_adjust";
 
 /// Loads each program, without attaching it, and prints a table. Needs root.
@@ -57,9 +59,13 @@ pub fn report(object: &Path) -> Result<()> {
             depth.bytes,
             depth.most_bytes.join("\n  ")
         );
-        let verified = verify(program).with_context(|| format!("cannot load {name}"))?;
+        let verified = if name.starts_with(UNIX_PREFIX) {
+            "-".to_owned()
+        } else {
+            (verify(program).with_context(|| format!("cannot load {name}"))?).to_string()
+        };
         eprintln!(
-            "{name:24} {:6} {:6} {verified:22}",
+            "{name:24} {:6} {:6} {verified:>22}",
             depth.frames, depth.bytes
         );
     }

@@ -11,6 +11,7 @@ if grep -B 30 'verification time' /tmp/log; then exit 1; fi
 cat /tmp/report
 grep -q 'accepts every program' /tmp/report
 grep -q 'queue time can be measured' /tmp/report
+grep -q 'Unix socket cannot be protected.*Linux 6.7' /tmp/report
 grep -q '^problem .*ingress. qdisc' /tmp/report
 
 THROTTLE_BINARY=/usr/bin/throttle host-tests --exact --include-ignored \

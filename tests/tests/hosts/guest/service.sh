@@ -24,6 +24,9 @@ busy_page = "busy.html"
 name = "api"
 port = 8080
 queue = { wait = "50ms" }
+
+[[service]]
+socket = "/run/app.sock"
 END
 # A reload fails if the sandbox hides this.
 echo '<p>Back soon' >/etc/throttle/busy.html
@@ -53,6 +56,9 @@ until is_measured queue_ms && is_measured cpu_ms; do
     [ $((requests += 1)) -le 30 ]
     ip netns exec client wget -qO- http://198.18.0.1:8080/
 done
+
+# This kernel is too old for the second service.
+until throttle status --json | grep -q sockets_unsupported; do sleep 1; done
 
 throttle block 198.18.0.2
 systemctl reload throttle

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::finding::Finding;
 use crate::kernel::admission::Reads;
-use crate::kernel::{self, Kernel, MINIMUM_LINUX, cgroup};
+use crate::kernel::{self, Kernel, MINIMUM_LINUX, cgroup, unix};
 
 pub fn examine() -> Vec<Finding> {
     let mut findings = match kernel::require_privileges() {
@@ -48,6 +48,7 @@ fn try_programs() -> Vec<Finding> {
                 format_args!("Linux {} accepts every program", release()),
             ),
             try_measuring(&kernel),
+            try_sockets(&kernel),
         ],
         Err(error) => vec![unfit(&error)],
     }
@@ -72,6 +73,23 @@ fn try_measuring(kernel: &Kernel) -> Finding {
             "measuring",
             format_args!("queue time can be measured, but not CPU: {error:#}"),
             "mount cgroup2 on /sys/fs/cgroup; in a container, mount the host's there, read-only",
+        ),
+    }
+}
+
+fn try_sockets(kernel: &Kernel) -> Finding {
+    match unix::Loader::new(kernel).load() {
+        Ok(_) => Finding::ok(
+            "sockets",
+            "an application on a Unix socket can be protected, behind a proxy that has its own cgroup",
+        ),
+        Err(error) => Finding::warning(
+            "sockets",
+            format_args!("an application on a Unix socket cannot be protected: {error:#}"),
+            format_args!(
+                "if you have one, run Linux {} or later with BTF and cgroup2, or have it listen on 127.0.0.1",
+                unix::MINIMUM_LINUX
+            ),
         ),
     }
 }

@@ -39,8 +39,7 @@ pub fn judge_proxy(inventory: &Inventory) -> Option<Finding> {
         Finding::warning(
             proxy,
             "it is a proxy, and no application was seen behind it on a local port",
-            "if it feeds one through a Unix socket, which throttle cannot see, move that to \
-             127.0.0.1:PORT and protect that port on `lo`",
+            "if it feeds one through a Unix socket, give that as a service's `socket`, or use `run --auto`",
         )
     } else {
         let found = format!(

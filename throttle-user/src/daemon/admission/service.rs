@@ -12,6 +12,7 @@ use super::pool::{Calls, Pool};
 use super::probe::{Prober, Target};
 use crate::api::admission::{self as api, LatencyReport, Note, Refusals};
 use crate::api::spoken::Spoken;
+use crate::api::unix::Socket;
 use crate::kernel::admission::Budgets;
 use crate::policy::tables::admission::Ids;
 use crate::policy::{self, Pod, Policy, Protocol};
@@ -30,9 +31,10 @@ pub struct Service {
     pub pool_id: u16,
     pub port: u16,
     pub protocol: Protocol,
-    /// Shared with each report, as is `pod`.
+    /// Shared with each report, as are `pod` and `socket`.
     protocol_name: Arc<str>,
     pod: Option<Arc<Pod>>,
+    socket: Option<Arc<Socket>>,
     is_found: bool,
     off_at_level: Option<usize>,
     prober: Option<Prober>,
@@ -65,6 +67,7 @@ impl Service {
             protocol: config.protocol,
             protocol_name: config.protocol.as_str().into(),
             pod: config.pod.clone().map(Arc::new),
+            socket: config.socket.as_deref().map(|it| Arc::new(Socket::at(it))),
             is_found: config.is_found,
             off_at_level: off_at
                 .and_then(|name| policy.level_index(name))
@@ -129,6 +132,7 @@ impl Service {
             name: Arc::clone(&self.name),
             pool: Arc::clone(&pool.name),
             port: self.port,
+            socket: self.socket.clone(),
             protocol: Arc::clone(&self.protocol_name),
             found: self.is_found,
             pod: self.pod.clone(),

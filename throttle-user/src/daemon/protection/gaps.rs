@@ -42,7 +42,8 @@ enum Finding {
 }
 
 /// Causes before their effects. The dry run comes last, so that it hides no other gap.
-const CHECKS: [fn(&Facts<'_>) -> Option<Finding>; 12] = [
+const CHECKS: [fn(&Facts<'_>) -> Option<Finding>; 13] = [
+    socket_gap,
     detached,
     wrong_interface,
     replies_missing,
@@ -91,8 +92,23 @@ pub fn assess(facts: &Facts<'_>) -> Protection {
     }
 }
 
+/// Connections that are kept alive do no harm while refusing the new ones holds the limit.
+fn socket_gap(facts: &Facts<'_>) -> Option<Finding> {
+    let (gap, part) = facts.service.socket.as_ref()?.gap.clone()?;
+    let pool = facts.pool;
+    let is_held =
+        !pool.overload_unrelieved && pool.limit.is_none_or(|it| pool.in_flight as f64 <= it);
+    let finding = by_extent(Share { part, whole: 1.0 })?;
+    Some(match gap.reason {
+        Reason::KeptAlive if is_held => Finding::Remark(gap),
+        // The proxy's own ports are protected in its place.
+        Reason::SocketsUnsupported if facts.service.found => Finding::Watched(gap),
+        _ => finding(gap),
+    })
+}
+
 fn detached(facts: &Facts<'_>) -> Option<Finding> {
-    facts.attached.is_empty().then(|| {
+    (facts.attached.is_empty() && facts.service.socket.is_none()).then(|| {
         unprotected(
             Reason::Detached,
             "no interface has the programs",
@@ -291,10 +307,14 @@ fn overload_unrelieved(facts: &Facts<'_>) -> Option<Finding> {
 /// A container's sockets cannot be seen from here, so silence alone must raise the question.
 fn no_traffic(facts: &Facts<'_>) -> Option<Finding> {
     (!facts.evidence.has_seen_traffic()).then(|| {
+        let (place, keys) = match &facts.service.socket {
+            Some(socket) => (socket.path.clone(), "`socket`"),
+            None => (facts.interfaces(), "`interfaces` and `port`"),
+        };
         Finding::Remark(gap(
             Reason::NoTraffic,
-            format!("no traffic seen yet on {}", facts.interfaces()),
-            "if it has clients, check `interfaces` and `port`",
+            format!("no traffic seen yet on {place}"),
+            format!("if it has clients, check {keys}"),
         ))
     })
 }

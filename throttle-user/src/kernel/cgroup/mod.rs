@@ -76,13 +76,24 @@ impl Cgroup {
         Ok(cgroup)
     }
 
+    /// Its directory, to attach a program to.
+    pub(super) fn open(&self) -> Result<File> {
+        let dir = File::open(&self.dir)?;
+        ensure!(dir.metadata()?.ino() == self.id, GONE);
+        Ok(dir)
+    }
+
+    /// A service that restarts gets a new cgroup of the same name.
+    pub fn exists(&self) -> bool {
+        fs::metadata(&self.dir).is_ok_and(|it| it.ino() == self.id)
+    }
+
     pub fn meter(&self) -> Result<Meter> {
         let meter = Meter {
             stat: File::open(self.dir.join("cpu.stat"))?,
             pressure: File::open(self.dir.join("cpu.pressure")).ok(),
         };
-        // A service that restarts gets a new cgroup of the same name.
-        ensure!(fs::metadata(&self.dir)?.ino() == self.id, GONE);
+        ensure!(self.exists(), GONE);
         Ok(meter)
     }
 

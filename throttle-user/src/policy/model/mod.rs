@@ -127,6 +127,12 @@ impl Policy {
         self.proxies.iter().chain(&self.passthrough_proxies)
     }
 
+    /// Only services on Unix sockets do without.
+    pub fn lacks_interfaces(&self) -> bool {
+        let has_port = self.services.iter().any(|it| it.socket.is_none());
+        self.interfaces.is_empty() && (has_port || self.services.is_empty())
+    }
+
     /// The pool of one of this policy's services.
     pub fn pool_of(&self, service: &Service) -> &Pool {
         self.pools

@@ -1,6 +1,7 @@
 //! What is protected, and the budgets that protect it. Shares are fractions: 80% is 0.8.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 pub use throttle_common::admission::protocol::Declared as Protocol;
@@ -70,11 +71,14 @@ impl Default for Queue {
     }
 }
 
-/// No two services have the same direction, transport, port and address.
+/// No two services have the same direction, transport, port and address, or the same socket.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
     pub name: String,
+    /// 0 on a Unix socket.
     pub port: u16,
+    /// An absolute path.
+    pub socket: Option<PathBuf>,
     /// The server's address; `None` is any. The service that names an address wins.
     pub address: Option<IpAddr>,
     pub protocol: Protocol,
@@ -131,6 +135,7 @@ impl Default for Service {
         Self {
             name: String::new(),
             port: 0,
+            socket: None,
             address: None,
             protocol: Protocol::default(),
             direction: Direction::default(),

@@ -2,14 +2,17 @@
 
 use std::fmt::Write;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
+
+use throttle_common::admission::unix::layout::PATH_BYTES;
 
 use super::node::{Node, Read, for_each_key};
 use super::required_name;
 use crate::policy::draft::{LevelDraft, ServiceDraft, default_service_name};
 use crate::policy::error::quoted;
 use crate::policy::limits::{self, MAX_CONCURRENCY};
-use crate::policy::{Error, Limit, Matching, Pool, Probe, Queue, Route, parse};
+use crate::policy::{Error, Limit, Matching, Pool, Probe, Protocol, Queue, Route, parse};
 
 /// What a `[[pool]]` holds, and so does a service that is in none.
 const LIMIT_KEYS: [&str; 9] = [
@@ -63,6 +66,9 @@ pub fn service_name(table: Node<'_>) -> Read<String> {
     if let Some(name) = table.field("name") {
         return name.name();
     }
+    if let Some(node) = table.field("socket") {
+        return Ok(format!("unix:{}", node.parse(socket_path)?.display()));
+    }
     let protocol = table
         .field("protocol")
         .map(|node| node.parse(parse::protocol))
@@ -99,6 +105,12 @@ fn service(table: Node<'_>, draft: &mut ServiceDraft) -> Read<()> {
     for_each_key!(table, |node| {
         "name" => {},
         "port" => service.port = node.parse(parse::port)?,
+        "socket" => {
+            service.socket = node.optional(|node| node.parse(socket_path))?;
+            if service.socket.is_some() && table.field("protocol").is_none() {
+                service.protocol = Protocol::Auto;
+            }
+        },
         "address" => service.address = address(node)?,
         "protocol" => service.protocol = node.parse(parse::protocol)?,
         "direction" => service.direction = node.keyword()?,
@@ -239,6 +251,19 @@ fn address(node: Node<'_>) -> Read<Option<std::net::IpAddr>> {
     }
     let address = node.optional(|node| node.parse(parse::address))?;
     Ok(address.filter(|address| !address.is_unspecified()))
+}
+
+/// Also as proxies write it, after `unix:`.
+fn socket_path(text: &str) -> Result<PathBuf, Error> {
+    let path = text.strip_prefix("unix:").unwrap_or(text);
+    let advice = if !path.starts_with('/') || path.chars().any(crate::text::is_unprintable) {
+        "is not a socket's path; write one like \"/run/php/php-fpm.sock\"".into()
+    } else if path.len() > PATH_BYTES {
+        format!("is too long; a socket's path has up to {PATH_BYTES} bytes")
+    } else {
+        return Ok(path.into());
+    };
+    Err(Error::new(format!("{} {advice}", quoted(text))))
 }
 
 fn method(node: Node<'_>) -> Read<Option<String>> {

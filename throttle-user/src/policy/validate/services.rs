@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Flaw;
 use crate::policy::error::{quoted, suggestion};
 use crate::policy::limits::MAX_ROUTE_PATH_BYTES;
-use crate::policy::{Direction, Matching, Policy, Pool, Service, Transport};
+use crate::policy::{Direction, Matching, Policy, Pool, Protocol, Service, Transport};
 
 pub(super) fn check(policy: &Policy) -> Result<(), Flaw> {
     (policy.services.iter()).try_for_each(|service| check_service(service, policy))?;
@@ -15,7 +15,9 @@ pub(super) fn check(policy: &Policy) -> Result<(), Flaw> {
 
 fn check_service(service: &Service, policy: &Policy) -> Result<(), Flaw> {
     let flaw = |key, message: &str| Flaw::of_entry("service", &service.name, key, message);
-    if service.port == 0 {
+    if service.socket.is_some() {
+        check_socket(service, policy)?;
+    } else if service.port == 0 {
         return Err(flaw("port", "`port` is missing; add one like port = 8080"));
     }
     let reads_requests = [
@@ -62,6 +64,58 @@ fn check_service(service: &Service, policy: &Policy) -> Result<(), Flaw> {
     Ok(())
 }
 
+fn check_socket(service: &Service, policy: &Policy) -> Result<(), Flaw> {
+    let flaw = |key, message: &str| Err(Flaw::of_entry("service", &service.name, key, message));
+    let (nowhere, unread) = (
+        "a `socket` takes its place",
+        "no request on a `socket` is read",
+    );
+    let misfits = [
+        ("port", service.port != 0, nowhere),
+        ("address", service.address.is_some(), nowhere),
+        ("route", !service.routes.is_empty(), unread),
+        ("tenant_header", service.tenant_header.is_some(), unread),
+        ("strict", service.strict.is_some(), unread),
+        (
+            "direction",
+            service.direction == Direction::Outbound,
+            "a `socket` is always inbound",
+        ),
+        (
+            "queue",
+            policy.pool_of(service).queue.is_some(),
+            "a connection to a `socket` cannot be held",
+        ),
+    ];
+    if let Some((key, _, cause)) = misfits.into_iter().find(|(_, is_used, _)| *is_used) {
+        return flaw(
+            key,
+            &format!("`{key}` cannot be used, since {cause}; remove it"),
+        );
+    }
+    let protocol = service.protocol;
+    if !protocol.has_headers() || protocol == Protocol::Http2 {
+        let message = format!(
+            "`{protocol}` cannot be refused on a `socket`, only HTTP/1, FastCGI and uwsgi; use a `port`"
+        );
+        return flaw("protocol", &message);
+    }
+    let first = policy
+        .services
+        .iter()
+        .find(|it| it.socket == service.socket);
+    match first.filter(|it| it.name != service.name) {
+        Some(first) => flaw(
+            "socket",
+            &format!(
+                "its `socket` is taken by the service {}; remove one",
+                quoted(&first.name)
+            ),
+        ),
+        None => Ok(()),
+    }
+}
+
 fn unknown_level(off_at: Option<&str>, policy: &Policy) -> Option<String> {
     let name = off_at.filter(|name| policy.level_index(name).is_none())?;
     let advice = suggestion(name, policy.levels.iter().map(|level| level.name.as_str()));
@@ -70,7 +124,7 @@ fn unknown_level(off_at: Option<&str>, policy: &Policy) -> Option<String> {
 
 fn check_ports(services: &[Service]) -> Result<(), Flaw> {
     let mut seen = HashMap::new();
-    for service in services {
+    for service in services.iter().filter(|it| it.socket.is_none()) {
         let Service {
             name,
             port,

@@ -65,6 +65,7 @@ pub struct Pool {
     config: policy::Pool,
     is_outbound: bool,
     is_dry_run: bool,
+    has_socket: bool,
     /// Whether all its work is measured, and so averages 1 a request: no route has a cost.
     weighs_work: bool,
     classes: Classes,
@@ -100,6 +101,7 @@ impl Pool {
             id: id.into(),
             is_outbound: false,
             is_dry_run: false,
+            has_socket: false,
             weighs_work: false,
             classes: Classes::default(),
             first_byte: RecentMean::default(),
@@ -133,6 +135,7 @@ impl Pool {
         };
         self.is_outbound = services().any(|service| service.direction == Direction::Outbound);
         self.is_dry_run = policy.dry_run;
+        self.has_socket = services().any(|service| service.socket.is_some());
         let mut routes = services().flat_map(|service| &service.routes);
         self.weighs_work = unit == Unit::InFlight && routes.all(|route| route.cost == 1);
         let named = services().map(|it| (ids.services.id(&it.name), it.name.as_str().into()));

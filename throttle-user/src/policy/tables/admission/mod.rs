@@ -1,9 +1,9 @@
 //! From a policy to the tables that the TC programs classify requests with.
 
-mod classes;
+pub mod classes;
 mod ids;
 mod origins;
-mod pages;
+pub mod pages;
 #[cfg(test)]
 mod tests;
 
@@ -82,7 +82,9 @@ pub fn compile(policy: &Policy, ids: &Ids, secret: Key) -> Tables {
     for service in &policy.services {
         let id = ids.services.id(&service.name);
         let rules = service_rules(service, policy, ids);
-        tables.service_ids.insert(service_key(service), id.into());
+        if service.socket.is_none() {
+            tables.service_ids.insert(service_key(service), id.into());
+        }
         tables.services.push((id, rules));
         tables.routes.extend(classes::routes(service, policy, ids));
     }

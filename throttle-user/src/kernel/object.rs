@@ -19,6 +19,7 @@ pub(super) fn layout() -> &'static str {
 
 /// Creates every map that is not pinned in `maps_dir`. No program is verified yet.
 pub(super) fn load(maps_dir: Option<&Path>, is_tracing: bool) -> Result<Ebpf> {
+    support::require_one_packet_at_a_time()?;
     let pinned = maps_dir.map(pins::entries).transpose()?.unwrap_or_default();
     let mut loader = EbpfLoader::new();
     // No program needs the kernel's own types to be relocated.

@@ -1,5 +1,7 @@
 //! What the host must offer, and plain words for what it lacks.
 
+use std::fs;
+
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use aya::programs::ProgramError;
 use aya::util::KernelVersion;
@@ -63,6 +65,22 @@ pub fn require_recent_linux() -> Result<()> {
     reason.map_or(Ok(()), |reason| Err(anyhow!(reason)))
 }
 
+/// Fails on a kernel that may interrupt one packet's program to run another's on the same CPU. The
+/// programs keep their work in a place for each CPU.
+pub(super) fn require_one_packet_at_a_time() -> Result<()> {
+    let build = fs::read_to_string("/proc/sys/kernel/version").unwrap_or_default();
+    ensure!(
+        !KernelVersion::current().is_ok_and(|it| preempts_packets(it, &build)),
+        "a PREEMPT_RT kernel of Linux 6.17 or later can run two packets on one CPU at once, which would corrupt refusals; run a kernel without PREEMPT_RT"
+    );
+    Ok(())
+}
+
+/// Older real-time kernels hold a lock for each CPU while they work on a packet.
+fn preempts_packets(running: KernelVersion, build: &str) -> bool {
+    build.split_whitespace().any(|it| it == "PREEMPT_RT") && running >= KernelVersion::new(6, 17, 0)
+}
+
 /// One line for a refusal by the kernel. Distributions backport features, so the version is
 /// consulted only once something has failed.
 pub(super) fn explain(error: impl Into<Error>) -> Error {
@@ -99,6 +117,21 @@ mod tests {
             "Linux 5.15.120 lacks the bpf_loop helper; throttle needs Linux 6.1 or later"
         );
         assert_eq!(too_old(KernelVersion::new(6, 1, 0)), None);
+    }
+
+    #[test]
+    fn only_a_real_time_kernel_without_the_lock_is_refused() {
+        for (minor, model, is_refused) in [
+            (18, "PREEMPT_RT", true),
+            (12, "PREEMPT_RT", false),
+            (18, "PREEMPT_DYNAMIC", false),
+        ] {
+            let build = format!("#1 SMP {model} Debian\n");
+            assert_eq!(
+                preempts_packets(KernelVersion::new(6, minor, 1), &build),
+                is_refused
+            );
+        }
     }
 
     #[test]

@@ -111,7 +111,7 @@ fn unfit(error: &anyhow::Error) -> Finding {
         "kernel",
         format_args!("{error:#}"),
         format_args!(
-            "run Linux {MINIMUM_LINUX} or later with CONFIG_BPF_SYSCALL and CONFIG_BPF_JIT; \
+            "run Linux {MINIMUM_LINUX} or later with CONFIG_BPF_SYSCALL and CONFIG_BPF_JIT, and without PREEMPT_RT; \
              in a container, allow the bpf system call"
         ),
     )

@@ -147,7 +147,7 @@ fn open_channels_are_remembered_through_silence_and_health_checks() {
         (
             it.connections.spoken[Protocol::Http2],
             it.connections.foreign,
-        ) = (4, 4)
+        ) = (4, 4);
     };
     let mut rig = Rig::new("http");
     assert_eq!(rig.run(3600, channels), unprotected(Reason::SpeaksHttp2));

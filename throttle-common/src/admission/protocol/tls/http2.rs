@@ -136,15 +136,15 @@ impl Scan {
         if client.carries != Carries::Http2 || calls <= CALLS_OF_KEPT || self.found.begun == 0 {
             return;
         }
-        let (kept, now_us) = (&service.kept_tls, (now_ns / 1000) as u32);
+        let (kept, time_us) = (&service.kept_tls, (now_ns / 1000) as u32);
         if !is_call {
             kept.answer_bytes.add(self.found.record_bytes.into());
         } else if calls > CALLS_OF_LONG_LIVED {
             kept.long_lived_calls.add((!self.found.has_bulk).into());
         }
         let counted_us = &mut self.reader.own.tls.counted_us;
-        if now_us.wrapping_sub(*counted_us) >= ONE_MESSAGE_US && !self.found.has_bulk {
-            *counted_us = now_us;
+        if time_us.wrapping_sub(*counted_us) >= ONE_MESSAGE_US && !self.found.has_bulk {
+            *counted_us = time_us;
             (if is_call { &kept.calls } else { &kept.answers }).add(1);
         }
     }

@@ -31,7 +31,7 @@ const CALLS_REMEMBERED_S: f64 = 60.0;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Calls {
-    calls: f64,
+    asked: f64,
     answers: f64,
     answer_bytes: f64,
 }
@@ -39,7 +39,7 @@ pub struct Calls {
 impl Calls {
     pub fn read(counters: &KeptTls) -> Self {
         Self {
-            calls: counters.calls.load() as f64,
+            asked: counters.calls.load() as f64,
             answers: counters.answers.load() as f64,
             answer_bytes: counters.answer_bytes.load() as f64,
         }
@@ -48,7 +48,7 @@ impl Calls {
     #[must_use]
     pub fn plus(self, other: Self, times: f64) -> Self {
         Self {
-            calls: self.calls + other.calls * times,
+            asked: self.asked + other.asked * times,
             answers: self.answers + other.answers * times,
             answer_bytes: self.answer_bytes + other.answer_bytes * times,
         }
@@ -57,8 +57,8 @@ impl Calls {
     /// The calls that these answers stand for. A busy server joins answers in one burst, and a new
     /// kind of call may have shorter ones, so the more favourable measure counts.
     fn answered(self, usual: Self) -> f64 {
-        let by_bursts = self.answers * (usual.calls / usual.answers).max(1.0);
-        by_bursts.max(self.answer_bytes * usual.calls / usual.answer_bytes)
+        let by_bursts = self.answers * (usual.asked / usual.answers).max(1.0);
+        by_bursts.max(self.answer_bytes * usual.asked / usual.answer_bytes)
     }
 }
 
@@ -106,7 +106,7 @@ impl Pileup {
     pub fn update(&mut self, seen: Seen, is_held: bool, patience: Duration, elapsed: Duration) {
         let elapsed_s = elapsed.as_secs_f64();
         self.since_call_s = match self.since_call_s {
-            _ if seen.calls.calls > 0.0 => Some(0.0),
+            _ if seen.calls.asked > 0.0 => Some(0.0),
             since => (since.map(|it| it + elapsed_s)).filter(|it| *it < CALLS_REMEMBERED_S),
         };
         let is_unread = seen.longest_unread > patience && self.since_call_s.is_some() && !is_held;
@@ -129,14 +129,14 @@ impl Pileup {
     }
 
     fn follow_answers(&mut self, new: Calls, reads_late: bool, elapsed_s: f64) {
-        let is_known = self.usual.calls >= MIN_USUAL_CALLS && self.usual.answers >= 1.0;
+        let is_known = self.usual.asked >= MIN_USUAL_CALLS && self.usual.answers >= 1.0;
         let answered = if is_known {
             new.answered(self.usual)
         } else {
-            new.calls
+            new.asked
         };
         let kept = (-elapsed_s / SMOOTHING_S).exp();
-        self.calls_per_second = self.calls_per_second * kept + new.calls / SMOOTHING_S;
+        self.calls_per_second = self.calls_per_second * kept + new.asked / SMOOTHING_S;
         self.answered_per_second = self.answered_per_second * kept + answered / SMOOTHING_S;
         let is_behind = self.answered_per_second < CLEARLY_LESS * self.calls_per_second
             && self.calls_per_second > 1.0 / SMOOTHING_S;
@@ -146,7 +146,7 @@ impl Pileup {
         self.recent = Default::default();
         let episode = self.episode.get_or_insert_default();
         episode.seconds += elapsed_s;
-        episode.backlog += new.calls - answered;
+        episode.backlog += new.asked - answered;
         if is_behind {
             episode.answered += answered;
             episode.behind_s += elapsed_s;
@@ -179,7 +179,7 @@ impl Pileup {
         self.recent_s += elapsed_s;
         if self.recent_s >= SMOOTHING_S / 2.0 {
             let [newer, older] = self.recent;
-            self.usual = older.plus(self.usual, (-older.calls / USUAL_CALLS).exp());
+            self.usual = older.plus(self.usual, (-older.asked / USUAL_CALLS).exp());
             (self.recent, self.recent_s) = ([Calls::default(), newer], 0.0);
         }
     }
@@ -200,6 +200,13 @@ mod tests {
     const CAPACITY: f64 = 100.0;
     /// Four connections of a hundred streams.
     const MOST_OPEN: f64 = 400.0;
+
+    #[derive(Debug, PartialEq)]
+    enum Told {
+        Never,
+        Partly,
+        Throughout,
+    }
 
     /// A server, and how its calls look on the wire.
     struct Site {
@@ -225,12 +232,11 @@ mod tests {
                 answer_bytes: 200.0,
                 is_held: false,
             };
-            assert_eq!(site.run(10, 0.5), 0.0);
+            assert_eq!(site.run(10, 0.5), Told::Never);
             site
         }
 
-        /// The share of the time for which it was on.
-        fn run(&mut self, seconds: u32, load: f64) -> f64 {
+        fn run(&mut self, seconds: u32, load: f64) -> Told {
             let ticks = seconds * 20;
             let on = (0..ticks).filter(|_| {
                 let offered = (2.0 * self.random.f64() * load * CAPACITY / 20.0).round();
@@ -238,7 +244,7 @@ mod tests {
                 let answered = self.open.min(self.capacity / 20.0);
                 self.open += calls - answered;
                 let calls = Calls {
-                    calls: calls * self.bursts_per_call,
+                    asked: calls * self.bursts_per_call,
                     answers: answered * self.bursts_per_answer,
                     answer_bytes: answered * self.answer_bytes,
                 };
@@ -249,7 +255,11 @@ mod tests {
                 self.pileup.update(seen, self.is_held, PATIENCE, TICK);
                 self.pileup.is_on()
             });
-            on.count() as f64 / f64::from(ticks)
+            match on.count() as u32 {
+                0 => Told::Never,
+                count if count == ticks => Told::Throughout,
+                _ => Told::Partly,
+            }
         }
     }
 
@@ -258,9 +268,9 @@ mod tests {
         for (seed, bursts_per_call) in (0..20).zip([1.0, 2.0].into_iter().cycle()) {
             let mut site = Site::calm(seed, bursts_per_call);
             site.run(5, 2.5);
-            assert_eq!(site.run(60, 2.5), 1.0, "seed {seed}");
+            assert_eq!(site.run(60, 2.5), Told::Throughout, "seed {seed}");
             site.run(20, 0.5);
-            assert_eq!(site.run(60, 0.5), 0.0, "seed {seed}");
+            assert_eq!(site.run(60, 0.5), Told::Never, "seed {seed}");
         }
     }
 
@@ -269,10 +279,10 @@ mod tests {
         let mut site = Site::calm(1, 1.0);
         site.capacity = 0.0;
         site.run(4, 0.5);
-        assert_eq!(site.run(3, 0.5), 1.0);
+        assert_eq!(site.run(3, 0.5), Told::Throughout);
         site.capacity = CAPACITY;
         site.run(20, 0.5);
-        assert_eq!(site.run(60, 0.5), 0.0);
+        assert_eq!(site.run(60, 0.5), Told::Never);
     }
 
     #[test]
@@ -286,14 +296,15 @@ mod tests {
         for (seed, change) in (0..20).zip(changes.iter().cycle()) {
             let mut site = Site::calm(seed, 1.0);
             change(&mut site);
-            assert_eq!(site.run(60, 5.0), 0.0, "seed {seed}");
+            assert_eq!(site.run(60, 5.0), Told::Never, "seed {seed}");
         }
     }
 
     #[test]
     fn a_burst_is_not_told() {
         let mut site = Site::calm(1, 1.0);
-        assert_eq!(site.run(1, 1.8) + site.run(60, 0.5), 0.0);
+        assert_eq!(site.run(1, 1.8), Told::Never);
+        assert_eq!(site.run(60, 0.5), Told::Never);
     }
 
     #[test]

@@ -78,7 +78,7 @@ fn refusing_stops_if_the_proxy_speaks_another_protocol() {
     let _daemon = host.start(&config(&site));
     let _held = crate::support::Held::new(&host, &site);
     wait_for_gap(&host, Reason::WrongProtocol, || {
-        drop(fetch(&host, "/grpc", &[]))
+        fetch(&host, "/grpc", &[]);
     });
     assert_served(&host);
 }

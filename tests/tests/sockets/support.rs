@@ -13,8 +13,8 @@ pub const LIMIT: usize = 2;
 
 /// It names no interface, and needs none.
 pub fn config(site: &Site) -> String {
-    let socket = site.socket();
-    format!("interfaces = []\n[[service]]\nname = 'site'\nsocket = {socket:?}\nlimit = {LIMIT}\n")
+    let socket = site.socket().display().to_string();
+    format!("interfaces = []\n[[service]]\nname = 'site'\nsocket = '{socket}'\nlimit = {LIMIT}\n")
 }
 
 pub fn proxy_pass(site: &Site) -> String {
@@ -131,14 +131,14 @@ impl Held {
     #[track_caller]
     pub fn new(host: &Host, site: &Site) -> Self {
         warm_up(host);
-        let hold = |_| {
+        let start = |_| {
             Process::spawn(
                 curl(host, "/index.php?hold")
                     .arg("--fail")
                     .stdout(Stdio::null()),
             )
         };
-        let held = Self((0..LIMIT).map(hold).collect());
+        let held = Self((0..LIMIT).map(start).collect());
         wait_until("the application to hold them", || {
             site.marks().len() == LIMIT
         });

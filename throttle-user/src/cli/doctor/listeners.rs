@@ -2,15 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::Result;
-
 use super::finding::Finding;
 use crate::cli::output;
 use crate::discovery::{Inventory, Listener, Owners};
 use crate::kernel::sockets;
 use crate::text::printable;
 
-pub fn table(inventory: &Inventory) -> Result<String> {
+pub fn table(inventory: &Inventory) -> String {
     // Nothing else needs the kernel's `udp_diag`, which some leave out.
     let udp = sockets::udp(Path::new("/proc/self")).unwrap_or_default();
     let mut owners = Owners::default();
@@ -27,9 +25,9 @@ pub fn table(inventory: &Inventory) -> Result<String> {
         })
         .collect();
     if rows.is_empty() {
-        return Ok("Nothing listens for other hosts.".to_owned());
+        return "Nothing listens for other hosts.".to_owned();
     }
-    Ok(output::table(&["LISTENING", "PROCESS"], rows))
+    output::table(&["LISTENING", "PROCESS"], rows)
 }
 
 pub fn judge_proxy(inventory: &Inventory) -> Option<Finding> {

@@ -36,7 +36,7 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     for finding in &findings {
         output::line(finding)?;
     }
-    output::line(format_args!("\n{}", listeners::table(&inventory)?))?;
+    output::line(format_args!("\n{}", listeners::table(&inventory)))?;
     output::line(format_args!(
         "\nA config to start from (`throttle doctor --suggest` prints it alone):\n\n{config}"
     ))?;

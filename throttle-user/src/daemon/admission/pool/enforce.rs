@@ -20,10 +20,6 @@ const MIN_BURST: f64 = 4.0;
 /// A limit of zero is written as a pause, which each tick renews.
 const CLOSED_FOR: Duration = Duration::from_secs(1);
 
-/// Under a fixed limit a request counts until it is answered. On a Unix socket its end can go unseen,
-/// as when a worker is killed after the client has left, so it counts for no longer than this.
-const CAPPED_SOCKET_LEASE: Duration = Duration::from_secs(30);
-
 impl Pool {
     /// The classes of an idle pool need no renewal.
     pub(super) fn enforce(&self, budgets: &Budgets, with_classes: bool, now_ns: u64) {
@@ -36,9 +32,7 @@ impl Pool {
         (budget.spared_burst)
             .store(spared.map_or(0, |it| (it * SPARED_BURST.as_secs_f64()).ceil() as u64));
         (budget.abandoned_lease_ns).store(nanoseconds(decision.abandoned_lease));
-        let is_capped_socket = self.has_socket && self.fixed_limit().is_some();
-        let least = CAPPED_SOCKET_LEASE * u32::from(is_capped_socket);
-        (budget.lease_ns).store(nanoseconds(decision.lease.max(least)));
+        (budget.lease_ns).store(nanoseconds(decision.lease.max(self.least_lease)));
         (budget.short_lease_ns).store(nanoseconds(decision.short_lease));
         let excess = self.state.traffic.completed / MAX_SAMPLES_PER_SECOND;
         budget.sample_shift.store(excess.log2().ceil() as u64);

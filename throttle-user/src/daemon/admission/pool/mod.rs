@@ -39,6 +39,10 @@ const DEFAULT_SOFT_LIMIT: f64 = 0.8;
 /// The controller's.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(1);
 
+/// Under a fixed limit a request counts until it is answered. On a Unix socket its end can go unseen,
+/// as when a worker is killed after the client has left, so it counts for no longer than this.
+const CAPPED_SOCKET_LEASE: Duration = Duration::from_secs(30);
+
 /// By id.
 pub type Pools = BTreeMap<u16, Pool>;
 
@@ -65,7 +69,7 @@ pub struct Pool {
     config: policy::Pool,
     is_outbound: bool,
     is_dry_run: bool,
-    has_socket: bool,
+    least_lease: Duration,
     /// Whether all its work is measured, and so averages 1 a request: no route has a cost.
     weighs_work: bool,
     classes: Classes,
@@ -101,7 +105,7 @@ impl Pool {
             id: id.into(),
             is_outbound: false,
             is_dry_run: false,
-            has_socket: false,
+            least_lease: Duration::ZERO,
             weighs_work: false,
             classes: Classes::default(),
             first_byte: RecentMean::default(),
@@ -135,12 +139,14 @@ impl Pool {
         };
         self.is_outbound = services().any(|service| service.direction == Direction::Outbound);
         self.is_dry_run = policy.dry_run;
-        self.has_socket = services().any(|service| service.socket.is_some());
         let mut routes = services().flat_map(|service| &service.routes);
         self.weighs_work = unit == Unit::InFlight && routes.all(|route| route.cost == 1);
         let named = services().map(|it| (ids.services.id(&it.name), it.name.as_str().into()));
         self.classes.configure(named.collect(), budgets);
         self.config = config.clone();
+        let is_capped_socket =
+            self.fixed_limit().is_some() && services().any(|it| it.socket.is_some());
+        self.least_lease = CAPPED_SOCKET_LEASE * u32::from(is_capped_socket);
         (self.state.limiter).configure(unit, config, self.is_outbound);
         (self.limit, self.decision) = self.state.limiter.decision();
         self.enforce(budgets, true, now_ns);

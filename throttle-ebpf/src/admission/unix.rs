@@ -1,6 +1,11 @@
 //! The programs for Unix sockets: one on the proxy's cgroup, which judges each `connect`, and three
 //! tracepoints, which only observe the listeners of services and the connections to them.
 
+#![expect(
+    clippy::needless_borrows_for_generic_args,
+    reason = "a key that is passed by value is copied onto the stack"
+)]
+
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOEXIST, bpf_sock_addr};
 use aya_ebpf::btf_maps::{Array, HashMap, LruHashMap};
 use aya_ebpf::helpers::bpf_probe_read_kernel;
@@ -96,11 +101,8 @@ fn connect(context: *mut bpf_sock_addr) -> Option<()> {
     let service = service_of(listener)?;
     let unix = UNIX_SERVICES.get(service as u32)?;
     // SAFETY: the helper takes the context.
-    if admits(
-        unsafe { bpf_get_socket_cookie(context.cast()) },
-        service,
-        unix,
-    )? {
+    let socket = unsafe { bpf_get_socket_cookie(context.cast()) };
+    if admits(socket, service, unix)? {
         return Some(());
     }
     unix.redirected.add(1);

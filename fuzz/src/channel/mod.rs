@@ -154,16 +154,16 @@ impl<'a> Channel<'a> {
         self.send(side, sent..sent + MAX_SEGMENT_BYTES, loss);
     }
 
-    /// The first `size` bytes of that.
-    pub fn send_part(&mut self, side: Side, size: usize) {
+    /// The first `bytes` of that.
+    pub fn send_part(&mut self, side: Side, bytes: usize) {
         let sent = self.pipes[side as usize].sent;
-        self.send(side, sent..sent + size, Loss::None);
+        self.send(side, sent..sent + bytes, Loss::None);
     }
 
-    /// All of it, in segments of `size`.
-    pub fn send_cut(&mut self, side: Side, size: usize) {
+    /// All of it, in segments of `bytes`.
+    pub fn send_cut(&mut self, side: Side, bytes: usize) {
         while self.pipes[side as usize].sent < self.written(side).len() {
-            self.send_part(side, size);
+            self.send_part(side, bytes);
         }
     }
 

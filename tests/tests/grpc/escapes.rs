@@ -3,7 +3,7 @@
 use throttle_common::admission::protocol::{Declared, Side};
 use throttle_fuzz::channel::{self, Channel};
 
-use crate::calls::{GO, GRPC, NODE, UPLOAD, call, finish, latest, with_quota};
+use crate::calls::{GO, GRPC, NODE, PLAIN, UPLOAD, call, finish, latest, with_quota};
 
 fn cut_call(channel: &mut Channel, choice: usize, size: usize) -> Option<String> {
     channel.ends.call(choice);
@@ -56,6 +56,30 @@ fn a_call_that_is_alone_is_refused_wherever_it_is_cut() {
         call(&mut channel, GRPC);
         finish(&mut channel, "0");
         assert_eq!(cut_call(&mut channel, GRPC, size).as_deref(), Some("8"));
+    }
+}
+
+#[test]
+fn among_refusals_a_call_escapes_only_if_it_could_be_a_health_check_where_it_is_cut() {
+    // The method, the scheme and the start of the path, in the model's order.
+    for (choice, expected) in [(PLAIN, vec![]), (GRPC, (10..=14).collect())] {
+        let kernel = with_quota(Declared::Http2, 60);
+        let mut channel = Channel::new(&kernel, GO);
+        channel.flush();
+        call(&mut channel, choice);
+        call(&mut channel, choice);
+        let is_admitted = |size: &usize| {
+            channel.ends.call(choice);
+            channel.send_part(Side::Client, *size);
+            channel.flush();
+            latest(&channel).status.is_none()
+        };
+        let escaped: Vec<_> = (1..100).filter(is_admitted).collect();
+        assert_eq!(escaped, expected);
+        assert_eq!(
+            kernel.the_service().escaped_calls.load(),
+            escaped.len() as u64
+        );
     }
 }
 

@@ -70,6 +70,27 @@ fn rejections_that_stay_slow_end_the_diverting_for_a_while() {
 }
 
 #[test]
+fn a_server_that_ignores_the_path_is_told_from_one_that_has_stalled() {
+    for (is_at_work, expected) in [(true, Obstacle::Slow), (false, Obstacle::None)] {
+        let kernel = channel::kernel(Declared::Http2);
+        let mut channel = full(&kernel, GO);
+        channel.ends.fallback = Fallback::RejectsLater;
+        for _ in 0..4 {
+            call(&mut channel, PLAIN);
+            wait(&kernel, 2 * SECOND_NS);
+            if is_at_work {
+                // The slot is freed, a later call is answered, and another takes the slot.
+                for _ in 0..2 {
+                    finish(&mut channel, "0");
+                    call(&mut channel, PLAIN);
+                }
+            }
+        }
+        assert_eq!(obstacle(&kernel), expected);
+    }
+}
+
+#[test]
 fn a_connection_that_ends_after_a_diverted_upload_is_the_last_unless_that_was_announced() {
     for (error_code, pause_ns, expected) in [
         (None, 0, Obstacle::Ended),

@@ -22,8 +22,8 @@ pub fn describe(
     flow: &mut Flow,
     channel: &mut Channel,
 ) -> Option<()> {
-    let (segment, cursor, scan) = (&scratch.segment, &scratch.cursor, &mut scratch.scan);
-    reading::describe_call(kernel, segment, flow, channel, cursor, scan)?;
+    classify(kernel, scratch, flow, channel)?;
+    let scan = &mut scratch.scan;
     scratch.trace.events |= scan.events.bits();
     scan.events.may_end_unseen = !streams::list(kernel, flow, channel, scan.events.stream);
     (scan.speaks, scan.manner) = (Speaks::Http2, Manner::Unrefusable);
@@ -33,7 +33,18 @@ pub fn describe(
     Some(())
 }
 
-/// A frame of its own, so that its stack does not add to that of classifying.
+/// This and the next have frames of their own, so that their stacks do not add up.
+#[inline(never)]
+fn classify(
+    kernel: &impl Kernel,
+    scratch: &mut Scratch,
+    flow: &Flow,
+    channel: &mut Channel,
+) -> Option<()> {
+    let (segment, cursor) = (&scratch.segment, &scratch.cursor);
+    reading::describe_call(kernel, segment, flow, channel, cursor, &mut scratch.scan)
+}
+
 #[inline(never)]
 fn find_manner(
     kernel: &impl Kernel,

@@ -138,7 +138,7 @@ fn lock(kernel: &impl Kernel, scratch: &mut Scratch, channel: &Channel) -> bool 
 
     // A bare acknowledgment tells nothing that the next segment will not.
     let spins = match scratch.segment.payload_length() {
-        0 => 1,
+        0 if !scratch.segment.has(FIN | RST) => 1,
         _ => MAX_SPINS,
     };
     scratch.has_lock = false;

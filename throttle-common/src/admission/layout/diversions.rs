@@ -19,9 +19,10 @@ const ENDING_COST: i64 = 1000;
 const MAX_CREDIT: i64 = 3 * ENDING_COST;
 /// gRPC requires a server to reject an unknown method, and go on.
 const GRPC_CREDIT: i64 = 2 * ENDING_COST;
-/// For how long diverting stops. To try a web server again may cost a call, or a connection.
-const SHORT_STOP_NS: u64 = 60 * SECOND_NS;
-const LONG_STOP_NS: u64 = 3600 * SECOND_NS;
+/// For how long diverting stops, which may be for a coincidence. To try a web server again can cost a
+/// call or a connection, so each further stop is four times as long, up to about an hour.
+const FIRST_STOP_NS: u64 = 60 * SECOND_NS;
+const MAX_LENGTHENINGS: u64 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 #[repr(u8)]
@@ -50,6 +51,8 @@ pub enum Finding {
     Nothing = 0,
     /// It answered an admitted call with 404.
     NotFound,
+    /// It has left a diverted call unanswered for too long, perhaps in a stall.
+    Overdue,
     /// It answered a diverted call: at once, after as long as a handler takes, or after longer than
     /// clients wait.
     Prompt,
@@ -90,6 +93,8 @@ struct Record {
     stopped_until_ns: Word,
     /// An [`Obstacle`].
     stopped_by: Word,
+    /// Since its credit was last full.
+    stops: Word,
     /// Of the latest run of slow answers.
     slow_answers: Word,
     slow_since_ns: Word,
@@ -164,21 +169,24 @@ impl Diversions {
     pub fn note(&self, kind: Kind, finding: Finding, is_idle: bool, now_ns: u64) {
         let is_grpc = kind == Kind::Grpc;
         let handler = self.of(if is_grpc { kind } else { Kind::Plain });
-        let stop_ns = if is_grpc { SHORT_STOP_NS } else { LONG_STOP_NS };
         match finding {
             Finding::Nothing => {}
+            Finding::Overdue if !is_idle => {}
             Finding::NotFound => self.has_said_not_found.store(1),
-            Finding::Accepted => handler.stop(Obstacle::Accepted, now_ns + stop_ns),
+            Finding::Accepted => handler.stop(Obstacle::Accepted, is_grpc, now_ns),
             Finding::Ended => {
-                if !self.of(kind).pay_for_ending(is_grpc, now_ns) {
-                    self.of(kind).stop(Obstacle::Ended, now_ns + stop_ns);
+                // Servers that cannot bear a body after their answer may bear thousands before one.
+                if kind == Kind::Upload || !self.of(kind).pay_for_ending(is_grpc, now_ns) {
+                    self.of(kind).stop(Obstacle::Ended, is_grpc, now_ns);
                 }
             }
             // A gRPC server may queue a rejection behind its work, but spends nothing on it.
-            Finding::Unhurried | Finding::Late
+            Finding::Overdue | Finding::Unhurried | Finding::Late
                 if is_idle || (finding == Finding::Late && !is_grpc) =>
             {
-                self.of(kind).note_slow(handler, now_ns);
+                if self.of(kind).note_slow(now_ns) {
+                    handler.stop(Obstacle::Slow, is_grpc, now_ns);
+                }
             }
             _ => self.of(kind).note_prompt(),
         }
@@ -202,11 +210,14 @@ impl Record {
     }
 
     #[inline(always)]
-    fn stop(&self, obstacle: Obstacle, until_ns: u64) {
-        if until_ns > self.stopped_until_ns.load() {
-            self.stopped_by.store(obstacle as u64);
-            self.stopped_until_ns.store(until_ns);
+    fn stop(&self, obstacle: Obstacle, is_grpc: bool, now_ns: u64) {
+        if now_ns < self.stopped_until_ns.load() {
+            return;
         }
+        let stops = self.stops.load().min(MAX_LENGTHENINGS);
+        self.stops.store(stops + u64::from(!is_grpc));
+        self.stopped_by.store(obstacle as u64);
+        (self.stopped_until_ns).store(now_ns + (FIRST_STOP_NS << (2 * stops)));
         self.credit.store(0);
     }
 
@@ -216,11 +227,14 @@ impl Record {
         if credit < MAX_CREDIT || self.slow_answers.load() != 0 {
             self.credit.store((credit + 1).cast_unsigned());
             self.slow_answers.store(0);
+        } else if self.stops.load() != 0 {
+            self.stops.store(0);
         }
     }
 
+    /// True if that has gone on for too long.
     #[inline(always)]
-    fn note_slow(&self, handler: &Self, now_ns: u64) {
+    fn note_slow(&self, now_ns: u64) -> bool {
         let mut answers = self.slow_answers.load();
         if answers == 0 || now_ns.saturating_sub(self.slow_until_ns.load()) > SLOW_GAP_NS {
             self.slow_since_ns.store(now_ns);
@@ -229,9 +243,7 @@ impl Record {
         self.slow_answers.store(answers + 1);
         self.slow_until_ns.store(now_ns);
         let has_lasted = now_ns.saturating_sub(self.slow_since_ns.load()) >= SLOW_FOR_NS;
-        if has_lasted && answers + 1 >= SLOW_ANSWERS {
-            handler.stop(Obstacle::Slow, now_ns + SHORT_STOP_NS);
-        }
+        has_lasted && answers + 1 >= SLOW_ANSWERS
     }
 
     /// False if its credit does not cover that.
@@ -260,7 +272,7 @@ mod tests {
             now_ns += 400_000_000;
             diversions.note(kind, finding, is_idle, now_ns);
         }
-        let later = diversions.obstacle(kind, true, now_ns + LONG_STOP_NS);
+        let later = diversions.obstacle(kind, true, now_ns + FIRST_STOP_NS);
         assert_eq!(later, Obstacle::None);
         diversions.obstacle(kind, true, now_ns)
     }
@@ -287,14 +299,27 @@ mod tests {
     }
 
     #[test]
-    fn a_restart_of_a_server_that_has_proved_itself_stops_nothing() {
+    fn a_web_server_is_tried_again_ever_more_rarely() {
+        for (kind, expected) in [(Kind::Upload, [1, 4, 16, 64, 64]), (Kind::Grpc, [1; 5])] {
+            let (diversions, mut now_ns) = (Diversions::default(), START_NS);
+            let minutes = expected.map(|_| {
+                diversions.note(kind, Finding::Accepted, false, now_ns);
+                (1..100).find(|_| {
+                    now_ns += FIRST_STOP_NS;
+                    diversions.obstacle(kind, true, now_ns) == Obstacle::None
+                })
+            });
+            assert_eq!(minutes, expected.map(Some));
+        }
+    }
+
+    #[test]
+    fn a_restart_of_a_server_that_has_proved_itself_stops_only_uploads() {
         use Finding::{Ended, Prompt};
         let proved = [vec![Prompt; 1000], vec![Ended; 3]].concat();
-        assert_eq!(after(Kind::Upload, false, &proved), Obstacle::None);
-        assert_eq!(
-            after(Kind::Upload, false, &[Prompt, Ended]),
-            Obstacle::Ended
-        );
+        assert_eq!(after(Kind::Plain, false, &proved), Obstacle::None);
+        assert_eq!(after(Kind::Upload, false, &proved), Obstacle::Ended);
+        assert_eq!(after(Kind::Plain, false, &[Prompt, Ended]), Obstacle::Ended);
         assert_eq!(after(Kind::Grpc, false, &[Ended; 6]), Obstacle::None);
         assert_eq!(after(Kind::Grpc, false, &[Ended; 7]), Obstacle::Ended);
     }

@@ -11,6 +11,7 @@ use crate::admission::layout::rules::{method_id, method_step};
 use crate::admission::protocol::{HEAD, Head, Path, Source};
 
 const POST: u32 = method_id(b"POST");
+const HEALTH_SERVICE: &[u8] = b"/grpc.health.v1.Health/";
 
 /// Whose the calls of a connection have been.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Zeroable)]
@@ -29,7 +30,8 @@ enum Senders {
 struct Habit {
     tenant: u16,
     senders: Senders,
-    has_content_type: bool,
+    /// One of them had a body, and the latest such was gRPC's.
+    has_body: bool,
     is_grpc: bool,
 }
 
@@ -50,6 +52,8 @@ pub struct Call {
     pub(super) is_cut: bool,
     has_method: bool,
     is_past_path: bool,
+    /// Its path has parted from that of the health service.
+    is_other_service: bool,
     has_content_type: bool,
     is_grpc: bool,
 }
@@ -62,7 +66,7 @@ impl Call {
         (self.recent, self.stream, self.method) = (0, stream, 0);
         (self.has_method, self.is_past_path) = (false, false);
         (self.has_content_type, self.is_cut) = (false, false);
-        self.is_grpc = self.habit.is_grpc;
+        (self.is_grpc, self.is_other_service) = (self.habit.is_grpc, false);
     }
 
     /// The block has ended. `is_partial` if not all of it could be read.
@@ -70,8 +74,8 @@ impl Call {
     pub(super) fn end(&mut self, is_partial: bool) {
         let (habit, tenant) = (&mut self.habit, self.head.tenant);
         self.is_grpc &= self.has_content_type || is_partial;
-        if self.has_content_type {
-            (habit.has_content_type, habit.is_grpc) = (true, self.is_grpc);
+        if !self.frame.has(flag::END_STREAM) {
+            (habit.has_body, habit.is_grpc) = (true, self.is_grpc);
         }
         // Clients send no key with a health check, nor a large token.
         if tenant != 0 || (self.is_cut && !is_partial) {
@@ -135,12 +139,20 @@ impl Call {
             || is_proxied
     }
 
-    /// Whether what has been read and the connection's habit are enough to judge it.
+    /// Whether what has been read and the connection's habit are enough to judge it. Its class is
+    /// given up for that only while the connection `has_refusals`.
     #[inline(always)]
-    pub(super) fn can_be_guessed(&self, source: &impl Source, is_proxied: bool) -> bool {
-        let has_tenant = source.rules().tenant_header[0] == 0 || self.head.tenant != 0;
-        (self.has_path() && self.has_method && !is_proxied)
-            && (self.method != POST || self.has_content_type || self.habit.has_content_type)
+    pub(super) fn can_be_guessed(&self, source: &impl Source, has_refusals: bool) -> bool {
+        let rules = source.rules();
+        let is_bodiless = self.frame.has(flag::END_STREAM);
+        let is_like_any = rules.has_routes == 0 && (self.is_other_service || is_bodiless);
+        let has_kind = self.has_content_type
+            || self.habit.has_body
+            || is_bodiless
+            || (self.has_method && self.method != POST);
+        let has_tenant = rules.tenant_header[0] == 0 || self.head.tenant != 0;
+        ((self.has_path() && self.has_method) || (has_refusals && is_like_any))
+            && has_kind
             && (has_tenant || self.habit.senders == Senders::One)
     }
 
@@ -165,22 +177,15 @@ impl Call {
     /// A balancer or kubelet that is refused takes a busy server for a dead one.
     #[inline(always)]
     fn is_health_check(&self) -> bool {
-        const SERVICE: &[u8] = b"/grpc.health.v1.Health/";
-        const LAST: usize = SERVICE.len() / 8;
-        const WORDS: [u64; LAST + 1] = words(SERVICE);
-        const LAST_MASK: u64 = words::<{ LAST + 1 }>(&[0xff; SERVICE.len()])[LAST];
-        // One at a time, since the bytes of an unaligned word each take a register.
-        let (start, _) = self.path.query.key.path.as_chunks::<8>();
-        let word = |index: usize| core::hint::black_box(u64::from_ne_bytes(start[index]));
-        (self.is_grpc || !self.has_content_type)
-            && self.path.readable_length().unwrap_or(0) as usize > SERVICE.len()
-            && word(0) == WORDS[0]
-            && word(1) == WORDS[1]
-            && word(LAST) & LAST_MASK == WORDS[LAST]
+        (self.is_grpc || !self.has_content_type) && self.has_path() && !self.is_other_service
     }
 
     #[inline(always)]
     fn read_path(&mut self, length: u32, letter: u8) {
+        static EXPECTED: [u8; 32] = crate::padded(HEALTH_SERVICE);
+        let position = length.wrapping_sub((letter != END).into());
+        self.is_other_service |= (position as usize) < HEALTH_SERVICE.len()
+            && letter != EXPECTED[crate::masked(position, EXPECTED.len())];
         match (letter, length) {
             (END | b'?' | b'#', _) => {
                 self.path.end();

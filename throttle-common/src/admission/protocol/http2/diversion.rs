@@ -17,46 +17,58 @@ const CONTINUED_EDITS: u32 = 64;
 /// nghttp2 ends a connection that brings it 1,000 frames of unknown types in a burst.
 const MAX_HIDDEN_FRAMES: u16 = 500;
 
-/// The server's answer to a diverted call, as far as it has been read.
-pub(super) struct Answer<'a> {
+/// A block as far as it has been read.
+pub(super) struct Progress<'a> {
+    /// The latest.
     pub frame: &'a Frame,
     pub block: &'a Block,
-    /// Where its status begins.
     pub first_field: u32,
-    pub may_be_replaced: bool,
 }
 
 impl Editor {
-    /// The edit that would divert a call whose block may be replaced, and has been read into `frame`.
-    /// `asks` if the server may still use its table.
+    /// The edit that would divert a call whose block may be replaced. `asks` if the server may still
+    /// use its table.
     #[inline(always)]
-    pub fn plan(
-        &self,
-        cursor: &Cursor,
-        call: &Call,
-        frame: &Frame,
-        block: &Block,
-        asks: bool,
-    ) -> Option<Edit> {
-        let first = &call.frame;
-        let is_whole = first.has(flag::END_HEADERS);
-        let is_in_reach = is_whole
+    pub fn plan(&self, cursor: &Cursor, call: &Call, read: &Progress, asks: bool) -> Option<Edit> {
+        let (first, frame) = (&call.frame, read.frame);
+        let is_in_reach = first.has(flag::END_HEADERS)
             || ((frame.start == first.start || frame.start == first.end())
                 && self.has_room(Side::Client, CONTINUED_EDITS)
                 && !self.direction(Side::Client).has_passed_beyond(first.start));
         let is_possible = is_in_reach
             && !self.is_server_deaf
-            && first.bytes().max(frame.bytes()) <= MAX_EDIT_BYTES
+            && frame.bytes() <= MAX_EDIT_BYTES
             && self.diverted.has_room(call.stream)
             && self.has_room(Side::Client, 1)
-            && self.has_room(Side::Server, 2)
-            && self.is_untouched(cursor, first.start, first.bytes());
-        let parts = part::HEADER
-            | first.flags & (part::END_STREAM | part::END_HEADERS)
-            | size_update(block)
-            | (u8::from(asks && self.asking_stream == 0) * part::SETTINGS);
-        let mut edit = Edit::filled(first.start, first.bytes(), Name::NOTHING, parts);
-        (is_possible && edit.write_request(call.diverted())).then_some(edit)
+            && self.has_room(Side::Server, 2);
+        let mut edit = self.span(cursor, first, read);
+        if asks && self.asking_stream == 0 {
+            edit.parts |= part::SETTINGS;
+        }
+        let can_ask = edit.has(part::HEADER) || !edit.has(part::SETTINGS);
+        (is_possible && can_ask && edit.write_request(call.diverted())).then_some(edit)
+    }
+
+    /// An edit of the whole of a HEADERS frame or, if its start has passed, of its fields. It is empty
+    /// if it is too late for that too.
+    #[inline(always)]
+    fn span(&self, cursor: &Cursor, frame: &Frame, read: &Progress) -> Edit {
+        let flags = frame.flags & (part::END_STREAM | part::END_HEADERS);
+        let fields_bytes = frame.end().wrapping_sub(read.first_field);
+        let (start, length, parts) = if frame.bytes() > MAX_EDIT_BYTES {
+            (0, 0, 0)
+        } else if self.is_untouched(cursor, frame.start, frame.bytes()) {
+            let parts = part::HEADER | flags | size_update(read.block);
+            (frame.start, frame.bytes(), parts)
+        } else if fields_bytes <= frame.length
+            && !frame.has(flag::PADDED)
+            && self.is_untouched(cursor, read.first_field, fields_bytes)
+        {
+            (read.first_field, fields_bytes, flags)
+        } else {
+            (0, 0, 0)
+        };
+        Edit::filled(start, length, Name::NOTHING, parts)
     }
 
     /// Carries out a [plan](Self::plan).
@@ -71,6 +83,9 @@ impl Editor {
         if edit.has(part::SETTINGS) {
             self.asking_stream = call.stream;
             self.direction_mut(Side::Server).is_ack_due = true;
+        }
+        if self.diverted.get(self.watched_stream).stage() != Stage::Unanswered {
+            self.watched_stream = call.stream;
         }
         self.is_block_open = !edit.has(part::END_HEADERS);
         if frame.kind == kind::CONTINUATION {
@@ -104,28 +119,18 @@ impl Editor {
 
     /// Overwrites the answer to a call that is [`Stage::Unanswered`].
     #[inline(always)]
-    pub fn answer(&mut self, cursor: &mut Cursor, answer: &Answer) {
-        let Answer { frame, block, .. } = *answer;
+    pub fn answer(&mut self, cursor: &mut Cursor, read: &Progress, may_be_replaced: bool) {
+        let Progress { frame, block, .. } = *read;
         let call = self.diverted.get(frame.stream);
         self.diverted.advance(frame.stream, Stage::Answered);
         cursor.find(call.kind(), call.pace(cursor.facts.now_ns));
-        self.is_server_deaf |= !answer.may_be_replaced && block.has_insertions && !cursor.is_ahead;
+        self.is_server_deaf |= !may_be_replaced && block.has_insertions && !cursor.is_ahead;
 
-        let parts = part::HEADER
-            | frame.flags & (part::END_STREAM | part::END_HEADERS)
-            | size_update(block);
-        let mut edit = Edit::filled(frame.start, frame.bytes(), Name::NOTHING, parts);
-        let mut is_possible = answer.may_be_replaced && frame.bytes() <= MAX_EDIT_BYTES;
-        if !self.is_untouched(cursor, frame.start, frame.bytes()) {
-            let length = frame.end().wrapping_sub(answer.first_field);
-            edit = Edit::filled(answer.first_field, length, Name::NOTHING, 0);
-            is_possible &=
-                !frame.has(flag::PADDED) && self.is_untouched(cursor, edit.start, length);
-        }
-        if !is_possible {
+        let mut edit = self.span(cursor, frame, read);
+        if !may_be_replaced || edit.room() == 0 {
             // This much leaves any table alone, and keeps a success from the client.
             if block.begins_with_success && call.kind() != Kind::Grpc {
-                self.edit(cursor, Edit::of(answer.first_field, Name::SHORTEST_ANSWER));
+                self.edit(cursor, Edit::of(read.first_field, Name::SHORTEST_ANSWER));
             }
             return;
         }
@@ -161,6 +166,33 @@ impl Editor {
                 self.move_end(cursor, data);
             }
             _ => {}
+        }
+    }
+
+    /// A frame of a call has ended. A server that ignores unknown paths gives no answer to time, so the
+    /// wait of one call after another is taken then.
+    #[inline(always)]
+    pub fn note_silence(&mut self, cursor: &mut Cursor, frame: &Frame) {
+        let now_ns = cursor.facts.now_ns;
+        if cursor.is_from_client() && frame.kind == kind::DATA {
+            // The server may be waiting for the body.
+            return self.diverted.restart_clock(frame.stream, now_ns);
+        }
+        let call = self.diverted.get(self.watched_stream);
+        if call.stage() != Stage::Unanswered || frame.stream < self.watched_stream {
+            return;
+        }
+        let is_given_up = frame.kind == kind::RST_STREAM && frame.stream == self.watched_stream;
+        let finding = match call.pace(now_ns) {
+            // Only an answer to a later call shows that the server has not just stalled.
+            Finding::Late if !cursor.is_from_client() => Finding::Late,
+            Finding::Late => Finding::Overdue,
+            Finding::Unhurried if is_given_up => Finding::Overdue,
+            _ => return,
+        };
+        cursor.find(call.kind(), finding);
+        if finding == Finding::Late {
+            self.watched_stream = 0;
         }
     }
 

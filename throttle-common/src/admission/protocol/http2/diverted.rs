@@ -36,7 +36,7 @@ pub(super) struct Entry {
     round: u16,
     /// The seconds that its client is to wait; once [`Stage::Unended`], the low bits of its edit's start.
     number: u16,
-    /// When it was diverted; once [`Stage::Unended`], its edit's place.
+    /// When its latest bytes came; once [`Stage::Unended`], its edit's place.
     mark: u8,
     /// Its stage, kind and cause.
     bits: u8,
@@ -129,6 +129,13 @@ impl Diverted {
             entry.bits = 0;
         }
         entry
+    }
+
+    #[inline(always)]
+    pub fn restart_clock(&mut self, stream: u32, now_ns: u64) {
+        if self.get(stream).stage() == Stage::Unanswered {
+            self.entries[place(stream, MAX_DIVERTED)].mark = tick(now_ns);
+        }
     }
 
     /// This and the following are only for a call that is diverted.

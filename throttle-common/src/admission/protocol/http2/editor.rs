@@ -42,6 +42,8 @@ pub(super) struct Editor {
     pub diverted_ns: u64,
     /// The stream whose HEADERS asked the server to use no table; 0 before that.
     pub asking_stream: u32,
+    /// A diverted call that is watched in case it is never answered.
+    pub watched_stream: u32,
     /// How many of the server's frames have been hidden.
     pub hidden_frames: u16,
     pub diverted_kind: Kind,

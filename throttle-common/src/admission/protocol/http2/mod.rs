@@ -129,6 +129,19 @@ impl Channel {
 
     #[inline(always)]
     pub fn step(&mut self, cursor: &mut Cursor, source: &impl Source) -> Step {
+        let step = self.read(cursor, source);
+        // After its frames, since a GOAWAY among them may announce the close.
+        if step == Step::Done && cursor.facts.closes {
+            match cursor.facts.side {
+                Side::Client => self.shared.editor.is_parting = true,
+                Side::Server => self.shared.editor.note_ending(cursor),
+            }
+        }
+        step
+    }
+
+    #[inline(always)]
+    fn read(&mut self, cursor: &mut Cursor, source: &impl Source) -> Step {
         let side = cursor.facts.side;
         match cursor.phase {
             Phase::Retiring => {
@@ -136,7 +149,6 @@ impl Channel {
                 if !other.edits.retire(cursor.facts.acknowledged) {
                     other.note_received(cursor.facts.acknowledged);
                     cursor.phase = Phase::Seeking;
-                    self.note_close(cursor);
                 }
                 Step::Next
             }
@@ -153,17 +165,6 @@ impl Channel {
                 cursor.phase = Phase::Seeking;
                 Step::Next
             }
-        }
-    }
-
-    /// A server's close with a payload is not held against it, since that may be a GOAWAY.
-    #[inline(always)]
-    fn note_close(&mut self, cursor: &mut Cursor) {
-        let facts = &cursor.facts;
-        if facts.closes && facts.side == Side::Client {
-            self.shared.editor.is_parting = true;
-        } else if facts.closes && facts.start == facts.end {
-            self.shared.editor.note_ending(cursor);
         }
     }
 
@@ -310,7 +311,7 @@ impl Channel {
         let mut diversion = None;
         if is_possible {
             let asks = server.size != Size::Zero;
-            diversion = editor.plan(cursor, call, &client.frame, &client.block, asks);
+            diversion = editor.plan(cursor, call, &client.progress(), asks);
         }
         handle.diversion = diversion.unwrap_or_default();
         (handle.kind, handle.is_first) = (kind, client.opens_connection);

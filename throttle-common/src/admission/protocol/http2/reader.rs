@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use super::call::Call;
 use super::compression::{DEFAULT_TABLE_BYTES, HEADER_TABLE_SIZE};
 use super::cursor::{Cursor, Step};
-use super::diversion::Answer;
+use super::diversion::Progress;
 use super::diverted::Stage;
 use super::editor::Editor;
 use super::farewell::OpenStreams;
@@ -170,6 +170,16 @@ impl Reader {
         let leaves_table =
             self.has_whole_block() && !block.has_insertions && block.size == Size::Unstated;
         self.is_certain && ((has_no_table && block.has_fields) || leaves_table)
+    }
+
+    /// The block as far as it has been read.
+    #[inline(always)]
+    pub fn progress(&self) -> Progress<'_> {
+        Progress {
+            frame: &self.frame,
+            block: &self.block,
+            first_field: self.first_field,
+        }
     }
 
     /// [`Step::Done`] once it has come to the cursor's limit.
@@ -444,9 +454,11 @@ impl Reader {
         }
         call.is_cut |= is_followed && is_cut;
         let is_proxied = cursor.facts.believes_forwarded;
+        let has_refusals = shared.editor.has_just_diverted(cursor.facts.now_ns);
+        let may_guess = is_followed && is_cut && !is_proxied && self.block.has_fields;
         let is_due = is_whole
             || (is_followed && !call.lacks_fields(source, is_proxied))
-            || (is_followed && is_cut && call.can_be_guessed(source, is_proxied));
+            || (may_guess && call.can_be_guessed(source, has_refusals));
         let is_announced = self.opens_stream && !self.is_announced && is_due;
         self.is_announced |= is_announced;
         is_announced
@@ -458,13 +470,8 @@ impl Reader {
         let stage = editor.diverted.get(frame.stream).stage();
         let is_one_frame = frame.kind == kind::HEADERS && frame.has(flag::END_HEADERS);
         if stage == Stage::Unanswered && block.has_fields && !block.is_interim() {
-            let answer = Answer {
-                frame,
-                block,
-                first_field: self.first_field,
-                may_be_replaced: is_one_frame && self.may_replace_block(true),
-            };
-            editor.answer(cursor, &answer);
+            let may_be_replaced = is_one_frame && self.may_replace_block(true);
+            editor.answer(cursor, &self.progress(), may_be_replaced);
         }
         if !self.has_whole_block() {
             return;
@@ -491,6 +498,7 @@ impl Reader {
         if frame.stream == 0 || !(is_of_call || self.is_in_block_frame()) {
             return Step::Next;
         }
+        editor.note_silence(cursor, frame);
         let is_of_server = !cursor.is_from_client();
         let is_over = frame.kind == kind::RST_STREAM || (is_of_server && self.ends_stream());
         if is_over {

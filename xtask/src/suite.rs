@@ -134,6 +134,7 @@ pub fn bench(names: &[String], args: &[String]) -> Result<()> {
     }
     if chosen.iter().any(|name| name == grpc::BENCH) {
         cargo.env("HTTPWG", grpc::fetch()?);
+        cargo.env("NGHTTP2_LIBRARY", grpc::fetch_nghttp2()?);
     }
     cargo.arg("--no-fail-fast");
     for name in &chosen {

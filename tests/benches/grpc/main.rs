@@ -1,12 +1,14 @@
-//! `cargo xtask bench grpc [-- PART…]`: real gRPC implementations against
+//! `cargo xtask bench grpc [-- PART…]`: real gRPC and HTTP/2 implementations against
 //! each other, and what protection costs a call.
 
 mod conformance;
+mod h2load;
 mod matrix;
 mod peers;
 mod proxy;
 mod retries;
 mod time;
+mod web;
 
 use std::env;
 use std::process::ExitCode;
@@ -15,8 +17,10 @@ use throttle_tests::Report;
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 5] = [
+const PARTS: [Part; 7] = [
     ("matrix", matrix::measure),
+    ("web", web::measure),
+    ("hasty", web::measure_hasty),
     ("proxy", proxy::measure),
     ("conformance", conformance::measure),
     ("retries", retries::measure),

@@ -77,7 +77,7 @@ impl Peer {
         Running::spawn(command.args(more))
     }
 
-    fn command(&self, host: &Host, arguments: &str) -> Command {
+    pub fn command(&self, host: &Host, arguments: &str) -> Command {
         let mut command = host.command(&self.0[0]);
         // grpcio logs each page that a proxy sends in place of a status.
         command.env("GRPC_VERBOSITY", "NONE");

@@ -47,6 +47,6 @@ pub fn tonic() -> Peer {
     Peer(vec![env::current_exe().unwrap().into()])
 }
 
-fn source(name: &str) -> std::path::PathBuf {
+pub fn source(name: &str) -> std::path::PathBuf {
     repository().join("tests/benches/grpc/peers").join(name)
 }

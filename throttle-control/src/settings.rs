@@ -92,6 +92,9 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The wait in a queue that clients are taken to accept.
+    pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(1);
+
     /// Keeps a limit within `min_limit` and `max_limit`.
     pub(crate) fn bound(&self, limit: f64) -> f64 {
         limit

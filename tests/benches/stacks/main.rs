@@ -37,7 +37,7 @@ fn main() -> ExitCode {
         .collect();
     for name in &names {
         assert!(
-            ALL.iter().any(|it| it.name == name) || site::ROWS.iter().any(|it| it.0 == name),
+            ALL.iter().any(|it| it.name == name) || site::ROWS.iter().any(|it| it.name == name),
             "no stack is named {name}"
         );
     }
@@ -55,8 +55,8 @@ fn main() -> ExitCode {
         };
         judge(&mut report, stack, &bare, &protected);
     }
-    for (name, config) in site::ROWS.into_iter().filter(|it| is_chosen(it.0)) {
-        site::judge(&mut report, name, config);
+    for row in site::ROWS.iter().filter(|it| is_chosen(it.name)) {
+        site::judge(&mut report, row);
     }
     report.finish()
 }

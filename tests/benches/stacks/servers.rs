@@ -81,7 +81,7 @@ pub const ALL: [Stack; 9] = [
     },
 ];
 
-fn source(name: &str) -> PathBuf {
+pub fn source(name: &str) -> PathBuf {
     repository().join("tests/benches/stacks/servers").join(name)
 }
 
@@ -103,15 +103,16 @@ fn node(host: &Host) -> Vec<Process> {
 }
 
 fn go(host: &Host) -> Vec<Process> {
+    vec![Process::spawn(
+        &mut host.command(build_go(host, "server.go")),
+    )]
+}
+
+pub fn build_go(host: &Host, name: &str) -> PathBuf {
     let program = host.dir().join("server");
     let mut build = host.command(require("go", "golang-go"));
-    succeed(
-        build
-            .args(["build", "-o"])
-            .arg(&program)
-            .arg(source("server.go")),
-    );
-    vec![Process::spawn(&mut host.command(program))]
+    succeed(build.args(["build", "-o"]).arg(&program).arg(source(name)));
+    program
 }
 
 fn jvm(host: &Host) -> Vec<Process> {

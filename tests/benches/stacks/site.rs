@@ -1,20 +1,29 @@
-//! The ordinary site: nginx ends HTTP/2 in TLS, before PHP-FPM on a Unix socket. Each visitor makes
-//! one connection, and a few requests on it in turn.
+//! Sites that speak HTTP/2 in TLS. Each visitor makes one connection, and a few requests on it in turn.
 
-use std::{fs, ops::Range, thread};
+use std::{any::Any, fs, ops::Range, thread};
 
+use throttle_tests::servers::{caddy, start};
 use throttle_tests::site::Site;
-use throttle_tests::{Report, SERVER4, Target, Testbed, require, succeed};
+use throttle_tests::{Host, Report, SERVER4, Target, Testbed, require, succeed};
 
+use crate::servers::{build_go, source};
 use crate::{HEALTHY_S, JUDGED_S, SURGE_S, TIMEOUT};
 
-/// Each with its config, or none for `--auto`. The second is what a kernel before 6.7 allows.
-pub const ROWS: [(&str, Option<&str>); 2] = [
-    ("site", None),
-    (
-        "site-by-port",
-        Some("[[service]]\nport = 443\nprotocol = 'auto'\n"),
-    ),
+pub struct Row {
+    pub name: &'static str,
+    /// `None` is `--auto`.
+    config: Option<&'static str>,
+    /// The servers run until the result is dropped.
+    start: fn(&Host, &Site) -> Box<dyn Any>,
+}
+
+#[rustfmt::skip]
+pub const ROWS: [Row; 4] = [
+    Row { name: "site", config: None, start: nginx_before_php },
+    // What a kernel before 6.7 allows.
+    Row { name: "site-by-port", config: Some("[[service]]\nport = 443\nprotocol = 'auto'\n"), start: nginx_before_php },
+    Row { name: "go-tls", config: None, start: go },
+    Row { name: "caddy-node", config: None, start: caddy_before_node },
 ];
 
 const WORK_MS: usize = 100;
@@ -27,16 +36,38 @@ struct Run {
     goodput: f64,
 }
 
-pub fn judge(report: &mut Report, name: &str, config: Option<&str>) {
+fn nginx_before_php(_: &Host, site: &Site) -> Box<dyn Any> {
+    Box::new((site.php_fpm(), site.nginx(&Site::recipe())))
+}
+
+fn go(host: &Host, _: &Site) -> Box<dyn Any> {
+    Box::new(start(
+        host,
+        &mut host.command(build_go(host, "https.go")),
+        443,
+    ))
+}
+
+fn caddy_before_node(host: &Host, _: &Site) -> Box<dyn Any> {
+    let mut node = host.command(require("node", "nodejs"));
+    let node = start(host, node.arg(source("pooled.js")), 3000);
+    Box::new((
+        node,
+        caddy(
+            host,
+            "tls site.pem site.key\nreverse_proxy 127.0.0.1:3000",
+            443,
+        ),
+    ))
+}
+
+pub fn judge(report: &mut Report, row: &Row) {
     let (bare, protected) = thread::scope(|scope| {
-        let bare = scope.spawn(|| run(None));
-        let protected = run(Some(&|bed| match config {
-            Some(config) => bed.server.start(config),
-            None => bed.server.start_auto(""),
-        }));
+        let bare = scope.spawn(|| run(row, false));
+        let protected = run(row, true);
         (bare.join().unwrap(), protected)
     });
-    let row = |figure: &str| format!("{name}: {figure}");
+    let row = |figure: &str| format!("{}: {figure}", row.name);
     let failures = protected.healthy_failures as f64;
     report.check(
         &row("healthy: not served"),
@@ -49,11 +80,14 @@ pub fn judge(report: &mut Report, name: &str, config: Option<&str>) {
     report.check(&row("overloaded: goodput"), protected.goodput, "%", target);
 }
 
-fn run(protect: Option<&dyn Fn(&Testbed) -> throttle_tests::Daemon>) -> Run {
+fn run(row: &Row, is_protected: bool) -> Run {
     let bed = Testbed::new();
     let site = Site::new(&bed.server);
-    let _units = (site.php_fpm(), site.nginx(&Site::recipe()));
-    let _daemon = protect.map(|start| start(&bed));
+    let _servers = (row.start)(&bed.server, &site);
+    let _daemon = is_protected.then(|| match row.config {
+        Some(config) => bed.server.start(config),
+        None => bed.server.start_auto(""),
+    });
     let (offered, served) = visit(&bed, 0.5, &HEALTHY_S);
     let (_, in_surge) = visit(&bed, 3.0, &SURGE_S);
     let judged = in_surge.iter().filter(|it| JUDGED_S.contains(it)).count();

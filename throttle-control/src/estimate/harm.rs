@@ -1,7 +1,5 @@
 //! Whether anyone is being harmed: the wait is passing their patience, or they are giving up.
 
-use std::time::Duration;
-
 use super::{
     Baselines, Estimate, HEADROOM, LONGEST_WAIT,
     backlog::{Backlog, slow_s},
@@ -15,7 +13,6 @@ use crate::{
     },
 };
 
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(1);
 /// A shorter patience would be below the noise of the scheduler.
 const MIN_PATIENCE_S: f64 = 0.005;
 /// Chance makes a queue of this length, times one plus the variability, about once in ten thousand
@@ -67,7 +64,10 @@ impl Watch {
             (target.as_secs_f64() - cost_s.unwrap_or_default()) / NEARLY
         } else {
             let shown = self.impatience.filter(|it| now_s < it.1 + FINDING_S);
-            let set_s = settings.patience.unwrap_or(DEFAULT_PATIENCE).as_secs_f64();
+            let set_s = settings
+                .patience
+                .unwrap_or(Settings::DEFAULT_PATIENCE)
+                .as_secs_f64();
             shown.map_or(set_s, |it| it.0.min(set_s))
         };
         patience_s.max(MIN_PATIENCE_S)

@@ -28,16 +28,15 @@ use super::limiter::Limiter;
 use super::retry_after;
 use crate::api::admission::Unit;
 use crate::control::sharing::{Demand, FairRate, Signal, Signals, Visits, Work};
-use crate::control::{ClassCounts, Confidence, Cpu, Decision, Outcome, Pending, Sample, Window};
+use crate::control::{
+    ClassCounts, Confidence, Cpu, Decision, Outcome, Pending, Sample, Settings, Window,
+};
 use crate::kernel::admission::Budgets;
 use crate::policy::tables::admission::Ids;
 use crate::policy::{self, Direction, Policy};
 
 /// Early enough for an autoscaler to act before anything is refused.
 const DEFAULT_SOFT_LIMIT: f64 = 0.8;
-
-/// The controller's.
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Under a fixed limit a request counts until it is answered. On a Unix socket its end can go unseen,
 /// as when a worker is killed after the client has left, so it counts for no longer than this.
@@ -345,8 +344,8 @@ impl Pool {
     fn follow_pileup(&mut self, budget: &Budget, elapsed: Duration) {
         let is_held =
             self.is_shedding() && self.limit.is_some_and(|it| (in_flight(budget) as f64) < it);
-        let patience =
-            (self.config.latency_target.or(self.config.patience)).unwrap_or(DEFAULT_PATIENCE);
+        let patience = (self.config.latency_target.or(self.config.patience))
+            .unwrap_or(Settings::DEFAULT_PATIENCE);
         (self.pileup).update(mem::take(&mut self.inside_tls), is_held, patience, elapsed);
     }
 

@@ -151,6 +151,7 @@ impl Slots {
             .filter(|it| it.admitted + it.refused + it.completed > 0)
             .collect();
         Window {
+            refused_surplus: 0,
             now,
             in_flight: self.held.len() as u32,
             refused: classes.iter().map(|it| it.refused).sum(),

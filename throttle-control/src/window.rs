@@ -15,6 +15,8 @@ pub struct Window {
     /// Requests and connections that this limit turned away. Refusals for other reasons, such as a
     /// quota, are no demand on the server and do not count.
     pub refused: u64,
+    /// Where those were picked for their size: how many more requests like the admitted ones they amount to.
+    pub refused_surplus: u64,
     /// The counts of each class. Idle classes may be left out.
     pub classes: Vec<ClassCounts>,
     /// The requests that ended, or a uniform subset of them, in the order in which they did.

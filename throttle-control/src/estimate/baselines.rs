@@ -80,7 +80,8 @@ impl Baselines {
 
     /// Whether they were learned while a server with so many workers cannot have had a queue.
     pub(super) fn had_room(&self, workers: f64) -> bool {
-        self.calm * ALIKE < workers.max(SLOW)
+        // Two workers have room for two requests, which is the least above one that can be found.
+        self.calm * ALIKE < workers.max(SLOW) || self.calm.round() <= SLOW && workers * ALIKE > SLOW
     }
 
     /// Whether far more are in flight than of late or, while answers are slow, than when they were learned.

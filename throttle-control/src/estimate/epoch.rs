@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Baselines;
 use crate::{
     observe::Observation,
-    stats::{HALF, HANDFUL, LIKELY, SURE, TINY},
+    stats::{HALF, HANDFUL, LIKELY, NEGLIGIBLE, SURE, TINY},
 };
 
 /// No search makes a latency more than this many baselines.
@@ -35,6 +35,7 @@ pub(super) struct Epoch {
     idle_s: f64,
     request_seconds: f64,
     pub(super) refused: f64,
+    refused_surplus: f64,
     answers: f64,
     latencies_s: f64,
     work_s: f64,
@@ -61,6 +62,7 @@ impl Epoch {
         self.seconds += seen.elapsed_s;
         self.idle_s += idle_s;
         self.refused += seen.refused;
+        self.refused_surplus += seen.refused_surplus;
         self.request_seconds += seen.occupancy.request_seconds();
         for answer in seen.work() {
             self.add_answers(seen.weight, baselines.cost(answer.class));
@@ -99,6 +101,11 @@ impl Epoch {
     /// On shared cores requests end in waves, so it takes several latencies to see them all.
     pub(super) fn is_long_enough(&self) -> bool {
         self.seconds > SURE * self.latency_s() && self.answers >= HANDFUL
+    }
+
+    /// Whether the heavy requests were kept out. The light ones are then all answered at any limit.
+    pub(super) fn was_sifted(&self) -> bool {
+        self.refused_surplus > NEGLIGIBLE * self.answers
     }
 
     pub(super) fn per_second(&self) -> f64 {

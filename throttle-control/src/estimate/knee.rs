@@ -119,7 +119,7 @@ impl Knee {
             && slowdown * (1.0 + LIKELY * baselines.error()) < 1.0 + TOLERANCE;
         if gap > margin || has_no_queue {
             self.gain(busy, slowdown, seen.now_s);
-        } else if epoch.refused == 0.0 {
+        } else if epoch.refused == 0.0 || epoch.was_sifted() {
             // Demand set the pace.
         } else if gap < -margin {
             self.make_up(busy, &epoch, longest_wait_s, seen.now_s);

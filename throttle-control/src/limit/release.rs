@@ -16,6 +16,9 @@ pub(super) struct Release {
     /// Of late: admissions a second, and the share of the workers' time that was idle.
     admitted: Average,
     idle: Average,
+    /// Per second, what the size of the refused requests adds to their number.
+    #[serde(skip)]
+    surplus: Average,
     since_refusal: Stretch,
 }
 
@@ -48,6 +51,7 @@ impl Release {
         self.admitted
             .count(seen.admitted, seen.elapsed_s, HALF * RECENT_SAMPLES);
         self.idle.add(estimate.idle_s, seen.elapsed_s, 1.0);
+        self.surplus.add(seen.refused_surplus, seen.elapsed_s, 1.0);
         let by_idleness = self.admitted.mean() / (1.0 - self.idle.mean()).max(NEGLIGIBLE);
         let capacity = estimate.capacity.unwrap_or_default();
         let room =
@@ -61,7 +65,9 @@ impl Release {
         let demand_fell = self.shortfall > FEW * traffic.dispersion()
             && self.lull.seconds > BRIEF_S
             // Or else the capacity has fallen further than the demand.
-            && self.lull.refused <= self.lull.admitted;
+            && self.lull.refused <= self.lull.admitted
+// While the heavy requests are kept out, the count of the light ones says nothing of the room.
+&& self.surplus.mean() <= NEGLIGIBLE * self.admitted.mean();
         // Even a mild overload has a tenth refused.
         demand_fell || unrefused.seconds > cost_s.max(1.0) && unrefused.admitted > HALF * MANY
     }

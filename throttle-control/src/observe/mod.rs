@@ -31,6 +31,7 @@ pub(crate) struct Observation {
     /// Of the classes that need a worker, as are `occupancy` and `pending`.
     pub(crate) admitted: f64,
     pub(crate) refused: f64,
+    pub(crate) refused_surplus: f64,
     /// Requests that did their work, and those whose clients gave up.
     pub(crate) answers: Vec<Ended>,
     pub(crate) abandoned: Vec<Ended>,
@@ -141,6 +142,7 @@ impl Traffic {
             elapsed_s,
             in_flight: window.in_flight.into(),
             refused: window.refused as f64,
+            refused_surplus: window.refused_surplus as f64,
             weight: window.sample_weight(),
             cpu: window.cpu,
             ..Observation::default()

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use throttle_common::admission::layout::budgets::{Pool, RANKS, Rank, STANDINGS, Standing};
 
-use crate::stats::ALIKE;
+use crate::stats::{ALIKE, TINY};
 
 pub(super) const VISITING: usize = Standing::Visiting as usize;
 pub(super) const QUIET: usize = Standing::Quiet as usize;
@@ -20,6 +20,9 @@ const MEMORY: Duration = Duration::from_millis(300);
 
 /// A rank below this part of the whole is the fading trace of traffic that has stopped.
 const NEGLIGIBLE: f64 = 0.002;
+
+/// While next to nothing is admitted, its size says little.
+const MOST_WEIGHT: f64 = 64.0;
 
 /// The cost that each rank offered, and had admitted, and the requests that it offered.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -82,6 +85,17 @@ impl Demand {
         self.admitted.iter().sum()
     }
 
+    /// How many times the work of an admitted request a refused one has been, and at least 1.
+    pub fn weight_of_refused(&self) -> f64 {
+        let admitted_part = |rank: usize| (self.admitted[rank] / self.offered[rank]).min(1.0);
+        let mean_work = |part: &dyn Fn(usize) -> f64| {
+            let sum = |of: &[f64; RANKS]| (0..RANKS).map(|rank| of[rank] * part(rank)).sum::<f64>();
+            sum(&self.offered) / sum(&self.requests).max(TINY)
+        };
+        (mean_work(&|rank| 1.0 - admitted_part(rank)) / mean_work(&admitted_part).max(TINY))
+            .clamp(1.0, MOST_WEIGHT)
+    }
+
     /// What the ranks better than `rank` offer, as a part of all that is admitted.
     pub(super) fn load_before(&self, rank: usize) -> f64 {
         self.offered[..rank].iter().sum::<f64>() / self.admitted_per_second().max(f64::EPSILON)
@@ -115,5 +129,28 @@ impl Demand {
         let rank = (0..last_active).find(|rank| self.load_before(rank + 1) > 1.0);
         let rank = rank.unwrap_or(last_active);
         rank.max(rank - rank % STANDINGS + QUIET)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refusals_that_fall_on_heavy_requests_weigh_more() {
+        let weight = |heavy_work: u64| {
+            let (mut demand, mut counts) = (Demand::default(), RankCounts::default());
+            (
+                counts.requests[QUIET],
+                counts.offered[QUIET],
+                counts.admitted[QUIET],
+            ) = (90, 90, 90);
+            counts.requests[OVER_SHARE] = 40;
+            (counts.offered[OVER_SHARE], counts.admitted[OVER_SHARE]) =
+                (40 * heavy_work, 10 * heavy_work);
+            demand.update(&counts, MEMORY);
+            (demand.weight_of_refused() * 10.0).round() as u64
+        };
+        assert_eq!([weight(1), weight(11)], [10, 55]);
     }
 }

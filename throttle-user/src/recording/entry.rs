@@ -60,6 +60,7 @@ pub struct PackedWindow {
     now: u64,
     in_flight: u32,
     refused: u64,
+    refused_surplus: u64,
     /// Class; admitted, refused, completed.
     classes: Vec<(u32, [u64; 3])>,
     samples: Vec<PackedSample>,
@@ -98,6 +99,7 @@ impl PackedWindow {
             now: ns(window.now),
             in_flight: window.in_flight,
             refused: window.refused,
+            refused_surplus: window.refused_surplus,
             classes: window.classes.iter().map(class).collect(),
             samples: window.samples.iter().map(sample).collect(),
             pending: window.pending.iter().map(pending).collect(),
@@ -112,6 +114,7 @@ impl PackedWindow {
         let time = Duration::from_nanos;
         let mut window = Window::new(time(self.now));
         (window.in_flight, window.refused) = (self.in_flight, self.refused);
+        window.refused_surplus = self.refused_surplus;
         for (class, counts) in self.classes {
             window.classes.push(ClassCounts::new(class, counts));
         }

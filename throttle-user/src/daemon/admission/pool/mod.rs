@@ -320,6 +320,8 @@ impl Pool {
             .saturating_sub(new.refused * u64::from(self.is_dry_run));
         let mut window = mem::take(&mut self.window);
         (window.now, window.refused) = (self.state.clock, new.refused);
+        window.refused_surplus =
+            (new.refused as f64 * (self.state.demand.weight_of_refused() - 1.0)) as u64;
         window.in_flight = in_flight(budget) as u32;
         window.retry_after = (new.retry_afters > 0)
             .then(|| retry_after::read(budget))

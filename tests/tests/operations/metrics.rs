@@ -46,7 +46,7 @@ fn metrics_pass_promtool_and_have_every_name_that_is_used_or_documented() {
          [metrics]\n[fleet]\netcd = ['http://127.0.0.1:2379']"
     ));
     let mut served = BTreeSet::new();
-    let documented = names_in(&file("docs/monitoring.md"));
+    let documented = names_in(&file("docs/metrics.md"));
     // Some gauges have a value only while the pool sheds; this one needs a contact with etcd.
     served.insert("throttle_fleet_stale_seconds".to_owned());
     // A server in the test's own cgroup has no CPU time.

@@ -1,4 +1,4 @@
-//! The status as Prometheus series. Their names are a contract; docs/monitoring.md lists them.
+//! The status as Prometheus series. Their names are a contract; docs/metrics.md lists them.
 
 use std::collections::HashMap;
 use std::fmt;

@@ -248,7 +248,16 @@ impl Estimator {
         let counted = self.socket.workers().filter(|_| is_harmless);
         let measured = (self.cpu.workers().map(|it| (it, Signal::Cpu)))
             .or(counted.map(|it| (it, Signal::Socket)));
-        let workers = measured.map_or(self.knee.most.workers.min(self.knee.in_flight), |it| it.0);
+        // No limit is under two, so no trial shows that there are fewer workers. Quick work gets the benefit of that doubt.
+        let fewest = if cost_s < self.estimate.patience_s {
+            SLOW
+        } else {
+            0.0
+        };
+        let workers = measured.map_or(
+            self.knee.most.workers.min(self.knee.in_flight.max(fewest)),
+            |it| it.0,
+        );
         self.estimate.signal = measured.map_or(Signal::Inferred, |it| it.1);
         self.estimate.idle_s = match self.estimate.signal {
             Signal::Cpu => self.cpu.idle_s(),

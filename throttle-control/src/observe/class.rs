@@ -7,7 +7,7 @@ use super::{
     treatment::{LONG_RATIO, LONG_S, POLL_RATIO},
 };
 use crate::{
-    ClassCounts, Outcome, Sample, Treatment,
+    ClassCounts, Outcome, Sample, TICK, Treatment,
     stats::{Average, BRIEF_S, Moments, RECENT_SAMPLES, SLOW},
 };
 
@@ -220,14 +220,17 @@ impl Class {
     fn was_poll(&self, ended: &Ended, baseline: &Moments, outlived_lease: bool) -> bool {
         let front_s = self.front.map_or(0.0, |it| it.latency_s);
         let others_s = front_s.max(self.inside.typical_s());
+        let slow_s = LONG_RATIO * baseline.typical_s();
         let is_overdue = if self.has_polls() {
             ended.work_s() > POLL_RATIO * others_s
         } else {
             ended.work_s() > LONG_S.max(LONG_RATIO * baseline.mean_s())
                 && others_s < SLOW * baseline.typical_s()
+                // On a quick server, one stray answer must not decide.
                 || outlived_lease
-                    && ended.work_s() > LONG_RATIO * LONG_RATIO * baseline.mean_s()
-                    && others_s < LONG_RATIO * baseline.typical_s()
+                    && ended.work_s() > LONG_RATIO * LONG_RATIO * baseline.mean_s().min(slow_s)
+                    && self.inside.typical_s() < slow_s
+                    && front_s < slow_s.max(TICK.as_secs_f64())
         };
         ended.is_overtaken && is_overdue && self.is_work()
     }

@@ -251,3 +251,35 @@ fn a_heavier_mix_is_not_shed_below_capacity() {
         assert_within(trace.between(0.0..60.0).refused_share(), ..=0.0, "refused");
     }
 }
+
+/// As with a database's first login, and the query that cancels the waiting ones.
+#[test]
+fn one_slow_answer_does_not_make_waiting_commands_pass_for_work() {
+    use crate::{ClassCounts, Controller, Sample, TICK, Window};
+
+    let answer = |micros| Sample::new(0, Duration::from_micros(micros), 1);
+    let waited = Sample {
+        outlived_lease: true,
+        ..answer(200_000)
+    };
+    for (first, last) in [(100, 100), (100_000, 100), (100, 13_000)] {
+        let mut ticks = vec![vec![answer(100); 5]; 8];
+        ticks[0][0] = answer(first);
+        ticks.push([vec![answer(last)], vec![waited; 20]].concat());
+        let mut controller = Controller::new(Settings::default());
+        for (tick, samples) in (1..).zip(ticks) {
+            let count = samples.len() as u64;
+            let classes = vec![ClassCounts::new(0, [count, 0, count])];
+            controller.update(&Window {
+                classes,
+                samples,
+                ..Window::new(TICK * tick)
+            });
+        }
+        assert_within(
+            controller.decision().latency.unwrap().as_secs_f64(),
+            ..0.01,
+            "latency",
+        );
+    }
+}

@@ -120,7 +120,7 @@ impl Knee {
         if gap > margin || has_no_queue {
             self.gain(busy, slowdown, seen.now_s);
         } else if epoch.refused == 0.0 || epoch.was_sifted() {
-            // Demand set the pace.
+            // Demand set the pace, or the choice of whom to refuse did.
         } else if gap < -margin {
             self.make_up(busy, &epoch, longest_wait_s, seen.now_s);
         } else {

@@ -72,7 +72,6 @@ pub(crate) struct Estimate {
     pub(crate) may_be_pause: bool,
     /// The mean baseline of the requests on offer.
     pub(crate) cost_s: Option<f64>,
-
     /// How many requests it works on at once, and how many in flight it takes to keep it at that.
     pub(crate) workers: Option<f64>,
     pub(crate) knee: f64,

@@ -66,8 +66,8 @@ impl Release {
             && self.lull.seconds > BRIEF_S
             // Or else the capacity has fallen further than the demand.
             && self.lull.refused <= self.lull.admitted
-// While the heavy requests are kept out, the count of the light ones says nothing of the room.
-&& self.surplus.mean() <= NEGLIGIBLE * self.admitted.mean();
+            // While heavy requests are kept out, counting the light ones shows no room.
+            && self.surplus.mean() <= NEGLIGIBLE * self.admitted.mean();
         // Even a mild overload has a tenth refused.
         demand_fell || unrefused.seconds > cost_s.max(1.0) && unrefused.admitted > HALF * MANY
     }

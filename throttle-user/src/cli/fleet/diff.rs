@@ -1,24 +1,22 @@
 //! What a push or a rollback changes, without the tenants' keys: it often ends up in a CI log.
 
-use std::time::Duration;
-
-use similar::TextDiff;
+use diffy::{DiffOptions, PatchFormatter};
 
 use crate::policy::without_keys;
 use crate::text::printable;
 
-/// After this, the difference is still right but may be longer than it need be.
-const PATIENCE: Duration = Duration::from_secs(1);
-
 /// A unified diff of two named configs; empty if they have the same lines.
 pub fn between((old_name, old): (&str, &str), (new_name, new): (&str, &str)) -> String {
     let (old, new) = (shown(old), shown(new));
-    let diff = TextDiff::configure()
-        .timeout(PATIENCE)
-        .diff_lines(&old, &new);
-    diff.unified_diff()
-        .header(&printable(old_name), &printable(new_name))
-        .to_string()
+    if old == new {
+        return String::new();
+    }
+    let patch = DiffOptions::new()
+        .set_original_filename(printable(old_name).into_owned())
+        .set_modified_filename(printable(new_name).into_owned())
+        .create_patch(&old, &new);
+    let format = PatchFormatter::new().suppress_blank_empty(false);
+    format.fmt_patch(&patch).to_string()
 }
 
 fn shown(config: &str) -> String {
@@ -51,6 +49,16 @@ mod tests {
         assert!(
             !diff.contains("kept-") && !diff.contains("old-") && !diff.contains("new-"),
             "{diff}"
+        );
+    }
+
+    #[test]
+    fn a_change_is_shown_as_diff_shows_it_with_three_lines_around() {
+        let config = |port| format!("dry_run = true\n\n[[service]]\nname = 'a'\nport = {port}\n");
+        assert_eq!(
+            between(("revision 1", &config(80)), ("new.toml", &config(81))),
+            "--- revision 1\n+++ new.toml\n@@ -2,4 +2,4 @@\n \n [[service]]\n name = 'a'\n\
+             -port = 80\n+port = 81\n"
         );
     }
 

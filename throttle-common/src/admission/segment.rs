@@ -1,5 +1,7 @@
 //! The first stage: the headers of the packet in hand.
 
+use core::ops::Range;
+
 use bytemuck::Zeroable;
 
 use super::flow::Link;
@@ -84,6 +86,11 @@ impl Segment {
         self.payload_end.wrapping_sub(self.payload_start)
     }
 
+    #[inline(always)]
+    pub fn payload(&self) -> Range<u32> {
+        self.payload_start..self.payload_end
+    }
+
     /// The sequence number past its payload.
     #[inline(always)]
     pub fn end(&self) -> u32 {
@@ -123,7 +130,7 @@ pub fn is_bystander(kernel: &impl Kernel) -> Option<bool> {
     Some(kinds == 0 && (protocol == protocol::UDP || !kernel.counts_connections()))
 }
 
-/// Fills in the segment, unless the packet is none of admission's business.
+/// Fills in all but the [time](stamp), unless the packet is none of admission's business.
 #[inline(always)]
 pub fn parse(
     kernel: &impl Kernel,
@@ -202,8 +209,7 @@ fn read(bytes: &impl Bytes, packet: &Packet, length: u32, segment: &mut Segment)
 
 #[inline(always)]
 fn assign_roles(kernel: &impl Kernel, segment: &mut Segment) -> Option<()> {
-    let settings = kernel.settings()?;
-    segment.at.generation = settings.generation.load() as u32;
+    segment.at.generation = kernel.settings()?.generation.load() as u32;
     let kinds = kernel.ports(segment.at.half())?;
     let (inbound, outbound) = match segment.kind {
         INBOUND_TCP => (INBOUND_TCP, OUTBOUND_TCP),
@@ -232,8 +238,14 @@ fn assign_roles(kernel: &impl Kernel, segment: &mut Segment) -> Option<()> {
         (key.client, key.server, segment.side) = (key.server, key.client, Side::Server);
         (key.client_port, key.server_port) = (key.server_port, key.client_port);
     }
-    // A connection that is only counted has no request to time.
-    segment.at.now_ns = if segment.is_on_service_port {
+    Some(())
+}
+
+/// Reads the clock. The precise one is costly, and needed only where a request is judged or timed.
+#[inline(never)]
+pub fn stamp(kernel: &impl Kernel, segment: &mut Segment, is_timed: bool) -> Option<()> {
+    let settings = kernel.settings()?;
+    segment.at.now_ns = if is_timed && segment.is_on_service_port {
         kernel.now_ns()
     } else {
         kernel.coarse_now_ns()

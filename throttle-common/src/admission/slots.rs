@@ -21,6 +21,15 @@ const DEFAULT_SHORT_LEASE_NS: u64 = 100_000_000;
 const NARROWEST_ZONE_BITS: u32 = 5;
 const PROBES: u32 = 16;
 
+/// While a pool is [sampling](Pool::is_sampling), one plain `GET` in so many is timed. It counts as that
+/// many in flight, in its class and in its client's share.
+pub const SAMPLED_ONE_IN: u64 = 16;
+
+#[inline(always)]
+pub const fn weight(is_sampled: bool) -> u64 {
+    if is_sampled { SAMPLED_ONE_IN } else { 1 }
+}
+
 /// Where the budgets lie: in maps for a program, in shared memory for the daemon.
 pub trait Ledger {
     fn slot(&self, index: u32) -> Option<&Slot>;
@@ -67,8 +76,9 @@ pub struct Ticket(pub u64);
 
 impl Ticket {
     const HELD: u64 = 1 << 63;
-    const TENURE_SHIFT: u32 = 52;
-    const TENURE_MASK: u64 = 0x7ff << Self::TENURE_SHIFT;
+    const SAMPLED: u64 = 1 << 52;
+    const TENURE_SHIFT: u32 = 53;
+    const TENURE_MASK: u64 = 0x3ff << Self::TENURE_SHIFT;
 
     /// What to ask [`take`] for.
     #[inline(always)]
@@ -78,6 +88,18 @@ impl Ticket {
                 | (tenant as u64 & 0x3fff) << 24
                 | (class as u64 & 0x3fff) << 38,
         )
+    }
+
+    #[inline(always)]
+    #[must_use]
+    pub const fn sampled_if(self, is_sampled: bool) -> Self {
+        Self(self.0 | (is_sampled as u64 * Self::SAMPLED))
+    }
+
+    /// How many requests it counts as in its pool.
+    #[inline(always)]
+    pub const fn weight(self) -> u64 {
+        weight(self.0 & Self::SAMPLED != 0)
     }
 
     #[inline(always)]
@@ -219,7 +241,7 @@ pub fn force_entry(ledger: &impl Ledger, claim: Ticket) -> u64 {
         tenant.in_flight.add(1);
     }
     let pool = ledger.pool(claim.pool());
-    pool.map_or(0, |pool| pool.in_flight.add(1).wrapping_add(1))
+    pool.map_or(0, |pool| pool.in_flight.add(claim.weight()).wrapping_add(1))
 }
 
 /// Finds a slot for a request that has [entered](enter) its pool and its tenant. If the table is
@@ -325,7 +347,7 @@ pub fn leave(ledger: &impl Ledger, ticket: Ticket) {
         tenant.in_flight.sub(1);
     }
     if let Some(pool) = ledger.pool(ticket.pool()) {
-        pool.in_flight.sub(1);
+        pool.in_flight.sub(ticket.weight());
         if pool.queued.load() != 0 {
             ledger.wake_queue(ticket.pool());
         }

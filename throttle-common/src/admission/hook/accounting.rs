@@ -63,7 +63,7 @@ pub fn advance(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> 
     if !events.has(Event::FirstByte) {
         return None;
     }
-    kernel.service(flow.binding.service)?.replies.add(1);
+
     if segment.key.is_outbound != 0 {
         remote::count_reply(kernel, segment, flow.binding.service, events);
     }

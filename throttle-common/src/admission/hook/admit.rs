@@ -22,7 +22,7 @@ pub fn turns_away(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) 
     if classify::events(kernel, flow, scan, need, request).is_none() {
         return false;
     }
-    request.server = segment.key.server;
+    (request.server, request.is_sampled) = (segment.key.server, scratch.is_sampled);
     scratch.trace.is_judged = true;
     request.must_queue =
         events.stream == 0 && act::queue::has_others_ahead(kernel, segment, flow, request);

@@ -152,7 +152,6 @@ pub fn advance(
         let service = kernel.service(key.service)?;
         match open {
             Some(open) if open.is_unanswered => {
-                service.replies.add(1);
                 channel.confirm(cursor, id);
                 if segment.key.is_outbound != 0 {
                     remote::count_reply(kernel, segment, key.service, events);

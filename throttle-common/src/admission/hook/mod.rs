@@ -3,6 +3,7 @@
 mod accounting;
 mod admit;
 mod calls;
+mod fast_path;
 mod frames;
 mod opening;
 mod scratch;
@@ -29,20 +30,35 @@ pub fn packet(
     link: Link,
     way: Way,
 ) -> Option<Verdict> {
-    scratch.trace = Trace::default();
+    (scratch.trace, scratch.is_sampled) = (Trace::default(), false);
     segment::parse(kernel, link, way, &mut scratch.segment)?;
-    if scratch.segment.is_datagram() {
-        return opening::datagram(kernel, scratch);
+    if scratch.segment.is_datagram() || scratch.segment.has(SYN) {
+        let is_judged = scratch.segment.is_from_client() || scratch.segment.is_datagram();
+        segment::stamp(kernel, &mut scratch.segment, is_judged);
+        return if scratch.segment.is_datagram() {
+            opening::datagram(kernel, scratch)
+        } else {
+            opening::syn(kernel, scratch)
+        };
     }
-    if scratch.segment.has(SYN) {
-        return opening::syn(kernel, scratch);
-    }
-    let flow = match table::hold(kernel, &scratch.segment.key) {
-        Some(flow) => flow,
-        None => match opening::open(kernel, scratch) {
-            Some(verdict) => return Some(verdict),
-            None => table::hold(kernel, &scratch.segment.key)?,
-        },
+    let has_payload = scratch.segment.payload_length() != 0;
+    let flow = if let Some(flow) = table::hold(kernel, &scratch.segment.key) {
+        if fast_path::passes(kernel, scratch, flow) {
+            table::release(kernel, &scratch.segment.key, flow);
+            return Some(Verdict::Pass);
+        }
+        segment::stamp(
+            kernel,
+            &mut scratch.segment,
+            has_payload || !flow.is_at_rest(),
+        );
+        flow
+    } else {
+        segment::stamp(kernel, &mut scratch.segment, has_payload);
+        if let Some(verdict) = opening::open(kernel, scratch) {
+            return Some(verdict);
+        }
+        table::hold(kernel, &scratch.segment.key)?
     };
     let verdict = on_flow(kernel, scratch, flow);
     accounting::release(kernel, &scratch.segment.key, flow);

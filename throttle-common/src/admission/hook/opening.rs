@@ -111,7 +111,6 @@ pub fn open(kernel: &impl Kernel, scratch: &mut Scratch) -> Option<Verdict> {
         connections::give_back(kernel, &flow.tcp);
         kernel.settings()?.untracked.add(1);
     } else if segment.is_on_service_port {
-        kernel.service(service)?.connections.add(1);
         act::detour::remember(kernel, segment, flow);
     }
     None

@@ -28,6 +28,8 @@ pub struct Scratch {
     /// Of an HTTP/2 segment: what is to become of it, and whether its channel is this CPU's.
     pub(super) frames_action: Action,
     pub(super) has_lock: bool,
+    /// The segment is a request that is timed in place of others.
+    pub(super) is_sampled: bool,
     pub(super) new_flow: Flow,
     pub(super) trace: Trace,
 }

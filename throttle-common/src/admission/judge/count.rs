@@ -20,10 +20,14 @@ pub(super) fn admission(maps: &impl Maps, request: &Request) -> Option<()> {
         }
         maps.service(request.service)?.admitted.add(begun);
         let class = maps.class(request.learned.into())?;
-        class.admitted.add(begun);
+        class.admitted.add(begun * request.weight());
         class.note_client(&request.source);
         if !request.is_dry_run {
-            client_entry(maps, request)?.record_admission(request.source, request.at.now_ns);
+            client_entry(maps, request)?.record_admission(
+                request.source,
+                request.weight(),
+                request.at.now_ns,
+            );
         }
     }
     if request.billed != 0 {
@@ -96,11 +100,7 @@ pub fn bytes(maps: &impl Maps, at: &Moment, key: MeterKey, side: Side, bytes: u3
     if key.tenant != 0 {
         quota::charge_bytes(maps, at, key.tenant, bytes.into());
     }
-    let meter = maps.meter(key)?;
-    match side {
-        Side::Client => meter.request_bytes.add(bytes.into()),
-        Side::Server => meter.response_bytes.add(bytes.into()),
-    };
+    maps.meter(key)?.add_bytes(side, bytes);
     Some(())
 }
 

@@ -66,6 +66,9 @@ pub fn admit(kernel: &impl Kernel, request: &mut Request) -> Option<()> {
         let claim = Ticket::claim(request.pool, request.tenant, 0);
         request.in_flight = slots::force_entry(kernel, claim) as u16;
     }
+    if request.need == Need::Slot && request.is_sampled {
+        (kernel.pool(request.pool.into())?.in_flight).add(request.weight() - 1);
+    }
     if request.tenant != 0 {
         quota::charge(kernel, request);
     }

@@ -6,6 +6,7 @@ use crate::admission::layout::budgets::{ClientKeys, Pool, RANKS, Rank};
 use crate::admission::layout::records::{Reason, Refusal};
 use crate::admission::layout::rules::{ClassRules, strictness};
 use crate::admission::segment::Moment;
+use crate::admission::slots;
 use crate::admission::visit::Part;
 use crate::{address::Address, masked};
 
@@ -84,6 +85,8 @@ pub struct Request {
     /// It would have been refused, so it must not use up a quota.
     pub is_dry_run: bool,
     pub has_entered: bool,
+    /// It is timed in place of others, which were only counted.
+    pub is_sampled: bool,
 }
 
 impl Request {
@@ -97,10 +100,18 @@ impl Request {
         u64::from(self.class.cost) * u64::from(requests)
     }
 
+    /// How many requests it stands for.
+    #[inline(always)]
+    pub(super) fn weight(&self) -> u64 {
+        slots::weight(self.is_sampled)
+    }
+
     /// Of the requests that begin.
     #[inline(always)]
     pub(super) fn total_work_milli(&self) -> u64 {
-        self.cost(self.begun).wrapping_mul(self.work_milli)
+        self.cost(self.begun)
+            .wrapping_mul(self.work_milli)
+            .wrapping_mul(self.weight())
     }
 
     #[inline(always)]

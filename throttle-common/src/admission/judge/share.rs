@@ -48,7 +48,8 @@ pub fn rank(maps: &impl Maps, request: &mut Request, is_offered: bool) -> Option
         request.is_repeat = true;
         let rank = request.rank_in(pool)?;
         rank.offered_work_milli.add(request.total_work_milli());
-        rank.offered.add_unlocked(request.begun.into());
+        rank.offered
+            .add_unlocked(u64::from(request.begun) * request.weight());
     }
     Some(())
 }

@@ -111,6 +111,9 @@ pub struct Pool {
     pub has_remotes: Word,
     /// One in 2 to this power of finished requests gives a sample.
     pub sample_shift: Word,
+    /// 1 while requests are many and quick, and no rule could refuse one. Most plain `GET`s are then only
+    /// counted; see [`SAMPLED_ONE_IN`](crate::admission::slots::SAMPLED_ONE_IN).
+    pub is_sampling: Word,
     /// The debt that a usual request adds at weight 1; a debt shrinks with the clock. 0 leaves
     /// everyone [`Standing::Quiet`]. Work that is over its share adds no debt, but for a visit's.
     pub fair_cost_ns: Word,
@@ -163,6 +166,18 @@ pub struct Pool {
     /// padded with zeros, and then a count that rises after each.
     pub retry_after: [Word; 4],
     pub retry_after_count: Word,
+}
+
+impl Pool {
+    /// Counts requests that have ended. True if they are to give a sample.
+    #[inline(always)]
+    pub fn complete(&self, requests: u64) -> bool {
+        let (shift, last) = (
+            self.sample_shift.load() % u64::from(u64::BITS),
+            self.completed.add(requests).wrapping_sub(1),
+        );
+        last >> shift != last.wrapping_add(requests) >> shift
+    }
 }
 
 /// The mmapped array `TENANTS`, indexed by id. Nothing is kept for tenant 0.

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::diversions::Diversions;
+use crate::admission::protocol::Side;
 use crate::{address::Address, atomic::Word, hash::Key};
 
 /// The sizes of the ring buffers `SAMPLES`, of [`Sample`], which never wakes its reader, and
@@ -51,6 +52,8 @@ impl Sample {
     /// The server has answered a request that was reported as abandoned. Its pool and class do not
     /// count it as completed again.
     pub const LATE: u8 = 1 << 3;
+    /// It was timed in place of requests that were only counted.
+    pub const STANDS_FOR_OTHERS: u8 = 1 << 4;
 
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
@@ -138,9 +141,7 @@ pub struct Service {
     pub syn_acks: Word,
     /// Of TLS session tickets, as last seen.
     pub ticket_length: Word,
-    /// Connections that were followed, and responses seen on them.
-    pub connections: Word,
-    pub replies: Word,
+
     /// Connections by what their first bytes showed, whatever is declared.
     pub spoken: Spoken,
     /// Connections with HTTP/2 inside TLS.
@@ -210,6 +211,16 @@ pub struct Meter {
     pub shed: Word,
 }
 
+impl Meter {
+    #[inline(always)]
+    pub fn add_bytes(&self, sender: Side, bytes: u32) {
+        match sender {
+            Side::Client => self.request_bytes.add(bytes.into()),
+            Side::Server => self.response_bytes.add(bytes.into()),
+        };
+    }
+}
+
 /// The length of the mmapped array `REFUSED`.
 pub const REFUSED_ENTRIES: usize = 1 << 12;
 
@@ -276,9 +287,9 @@ impl Refused {
     }
 
     #[inline(always)]
-    pub fn record_admission(&self, source: Address, now_ns: u64) {
+    pub fn record_admission(&self, source: Address, requests: u64, now_ns: u64) {
         if self.contend(source, now_ns) {
-            self.admitted.add_unlocked(1);
+            self.admitted.add_unlocked(requests);
         }
     }
 

@@ -78,7 +78,7 @@ impl Found {
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub struct Scan {
-    window: Window,
+    pub(super) window: Window,
     /// A copy of the sender's reader, which is stored back only if the segment passes.
     pub reader: Reader,
     /// The other direction's.

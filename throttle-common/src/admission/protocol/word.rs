@@ -15,7 +15,7 @@ impl Word {
 
     /// At most the first `length` bytes of `bits`.
     #[inline(always)]
-    pub fn new(bits: u64, length: u32) -> Self {
+    pub const fn new(bits: u64, length: u32) -> Self {
         match length {
             Self::BYTES.. => Self {
                 bits,
@@ -36,11 +36,22 @@ impl Word {
     /// `byte` is not zero.
     #[inline(always)]
     pub fn position(self, byte: u8) -> Option<u32> {
+        let marks = self.marks(byte);
+        (marks != 0).then(|| Self::first_marked(marks))
+    }
+
+    /// Has the high bit of each byte that is `byte`.
+    #[inline(always)]
+    pub fn marks(self, byte: u8) -> u64 {
         let differences = self.bits ^ Self::repeat(byte).bits;
-        // The lowest set bit marks the first zero byte; the product moves its index to the top.
-        let zeros = differences.wrapping_sub(ONES) & !differences & HIGH_BITS;
-        let first = (zeros & zeros.wrapping_neg()) >> 7;
-        (zeros != 0).then(|| (first.wrapping_mul(0x0001_0203_0405_0607) >> 56) as u32)
+        !(((differences & !HIGH_BITS) + !HIGH_BITS) | differences) & HIGH_BITS
+    }
+
+    /// The product moves the index of the lowest mark to the top.
+    #[inline(always)]
+    pub fn first_marked(marks: u64) -> u32 {
+        let first = (marks & marks.wrapping_neg()) >> 7;
+        (first.wrapping_mul(0x0001_0203_0405_0607) >> 56) as u32
     }
 
     #[inline(always)]

@@ -27,6 +27,7 @@ impl InFlight {
     #[inline(always)]
     pub(super) fn claim(&self) -> Ticket {
         Ticket::claim(self.pool, self.tenant, self.class)
+            .sampled_if(self.flags & Sample::STANDS_FOR_OTHERS != 0)
     }
 }
 
@@ -135,10 +136,9 @@ pub fn sample(kernel: &impl Kernel, open: &mut InFlight, ended_ns: u64) -> Optio
         return None;
     }
     if open.flags & Sample::LATE == 0 {
-        let pool = kernel.pool(open.pool.into())?;
-        kernel.class(open.class.into())?.completed.add(1);
-        let skipped = (1 << (pool.sample_shift.load() % 64)) - 1;
-        if pool.completed.add(1) & skipped != 0 {
+        let requests = open.claim().weight();
+        kernel.class(open.class.into())?.completed.add(requests);
+        if !kernel.pool(open.pool.into())?.complete(requests) {
             return None;
         }
     }

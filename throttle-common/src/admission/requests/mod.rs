@@ -72,6 +72,8 @@ pub fn admit(
     (new.class, new.tenant, new.pool) = (request.learned, request.tenant, request.pool);
     (new.takes_slot, new.concurrency) = (request.need == Need::Slot, request.in_flight);
     (new.is_strict, new.client) = (request.is_strict(), request.keys);
+    new.flags &= !Sample::STANDS_FOR_OTHERS;
+    new.flags |= u8::from(request.is_sampled) * Sample::STANDS_FOR_OTHERS;
     if new.takes_slot {
         take_slot(kernel, new, Stage::Arriving, now_ns);
     }

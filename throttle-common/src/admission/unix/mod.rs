@@ -161,8 +161,7 @@ impl<'a, M: Maps> Event<'a, M> {
     fn report(&self, asked_ns: u64, outcome: u8, flags: u8) -> Option<()> {
         if flags & Sample::LATE == 0 {
             self.maps.class(self.class().into())?.completed.add(1);
-            let unsampled = (1_u64 << (self.pool.sample_shift.load() % u64::from(u64::BITS))) - 1;
-            if self.pool.completed.add(1) & unsampled != 0 {
+            if !self.pool.complete(1) {
                 return None;
             }
         }

@@ -49,7 +49,7 @@ impl Sweep {
         let admitted_before: HashMap<_, _> = suspects.collect();
         let mut held = vec![0_u32; MAX_POOLS + MAX_TENANTS];
         visit_slots(budgets, measurer, pools, now_ns, |ticket| {
-            held[ticket.pool() as usize] += 1;
+            held[ticket.pool() as usize] += ticket.weight() as u32;
             held[MAX_POOLS + ticket.tenant() as usize] += u32::from(ticket.tenant() != 0);
         });
         let earlier = std::mem::take(&mut self.drifts);
@@ -105,7 +105,7 @@ fn visit_slots(
         {
             let mut request = Pending::new(ticket.class().into(), age);
             request.is_unread = is_unread;
-            pool.still_waiting(request);
+            (0..ticket.weight()).for_each(|_| pool.still_waiting(request));
         }
     }
 }

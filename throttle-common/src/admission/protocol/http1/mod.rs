@@ -3,6 +3,7 @@
 mod accept;
 mod fields;
 mod framing;
+pub mod glance;
 mod head;
 mod path;
 mod shape;

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use throttle_common::admission::layout::budgets::{Pool as Budget, RANKS};
+use throttle_common::admission::slots;
 
+use super::sampling::Sampling;
 use super::{Pool, nanoseconds};
 use crate::api::admission::Unit;
 use crate::control::SPARED_BURST;
@@ -35,7 +37,12 @@ impl Pool {
         (budget.lease_ns).store(nanoseconds(decision.lease.max(self.least_lease)));
         (budget.short_lease_ns).store(nanoseconds(decision.short_lease));
         let excess = self.state.traffic.completed / MAX_SAMPLES_PER_SECOND;
-        budget.sample_shift.store(excess.log2().ceil() as u64);
+        let is_sampling =
+            self.limit.is_none() && self.sampling.as_ref().is_some_and(Sampling::is_on);
+        // The requests that are all timed must give samples no more often than the others.
+        let one_in = excess.max(slots::weight(is_sampling) as f64);
+        budget.sample_shift.store(one_in.log2().ceil() as u64);
+        budget.is_sampling.store(is_sampling.into());
 
         let is_closed = self.limit == Some(0.0);
         let pause = decision.pause.or(is_closed.then_some(CLOSED_FOR));

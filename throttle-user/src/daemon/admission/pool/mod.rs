@@ -7,6 +7,7 @@ mod enforce;
 mod logins;
 mod pileup;
 mod report;
+mod sampling;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -24,12 +25,13 @@ pub use self::enforce::open_wide;
 use self::logins::Logins;
 pub use self::pileup::Calls;
 use self::pileup::Pileup;
+use self::sampling::Sampling;
 use super::limiter::Limiter;
 use super::retry_after;
 use crate::api::admission::Unit;
 use crate::control::sharing::{Demand, FairRate, Signal, Signals, Visits, Work};
 use crate::control::{
-    ClassCounts, Confidence, Cpu, Decision, Outcome, Pending, Sample, Settings, Window,
+    ClassCounts, Confidence, Cpu, Decision, Outcome, Pending, Sample, Settings, TICK, Window,
 };
 use crate::kernel::admission::Budgets;
 use crate::policy::tables::admission::Ids;
@@ -79,6 +81,8 @@ pub struct Pool {
     limit: Option<f64>,
     decision: Decision,
     pileup: Pileup,
+    /// None if the policy has something to say of each request.
+    sampling: Option<Sampling>,
     /// Requests that finished before this belong to an earlier daemon.
     since_ns: u64,
     /// The kernel's counts at the last tick, and its time.
@@ -118,6 +122,7 @@ impl Pool {
             window: Window::default(),
             latencies: Vec::new(),
             pileup: Pileup::default(),
+            sampling: None,
             inside_tls: pileup::Seen::default(),
         }
     }
@@ -143,6 +148,7 @@ impl Pool {
         let named = services().map(|it| (ids.services.id(&it.name), it.name.as_str().into()));
         self.classes.configure(named.collect(), budgets);
         self.config = config.clone();
+        self.sampling = services().all(Sampling::suits).then(Sampling::default);
         let is_capped_socket =
             self.fixed_limit().is_some() && services().any(|it| it.socket.is_some());
         self.least_lease = CAPPED_SOCKET_LEASE * u32::from(is_capped_socket);
@@ -340,15 +346,27 @@ impl Pool {
         self.state.limiter.update(&window, &self.latencies);
         (self.limit, self.decision) = self.state.limiter.decision();
         self.latencies.clear();
+        let patience = self.patience();
+        if let Some(sampling) = &mut self.sampling {
+            let per_second = admitted as f64 / elapsed.max(TICK).as_secs_f64();
+            sampling.update(
+                &window,
+                per_second.max(self.state.traffic.admitted),
+                patience,
+            );
+        }
         admitted + new.refused
     }
 
     fn follow_pileup(&mut self, budget: &Budget, elapsed: Duration) {
         let is_held =
             self.is_shedding() && self.limit.is_some_and(|it| (in_flight(budget) as f64) < it);
-        let patience = (self.config.latency_target.or(self.config.patience))
-            .unwrap_or(Settings::DEFAULT_PATIENCE);
+        let patience = self.patience();
         (self.pileup).update(mem::take(&mut self.inside_tls), is_held, patience, elapsed);
+    }
+
+    fn patience(&self) -> Duration {
+        (self.config.latency_target.or(self.config.patience)).unwrap_or(Settings::DEFAULT_PATIENCE)
     }
 
     /// In cost per second.

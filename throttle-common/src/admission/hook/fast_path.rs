@@ -1,0 +1,101 @@
+//! The short way for a segment that nothing would be decided about.
+//!
+//! It must be the next in order, on a connection with no request being timed. Then it is only counted if
+//! its connection is only watched, or if its pool is [sampling](Pool::is_sampling) and it belongs to a plain
+//! `GET` outside the sample. Anything else takes the whole pipeline, which finds the flow as it expects.
+
+use super::scratch::Scratch;
+use crate::admission::flow::{Flow, Phase};
+use crate::admission::layout::budgets::Pool;
+use crate::admission::layout::records::{MeterKey, NO_SERVICE};
+use crate::admission::layout::rules::Origin;
+use crate::admission::memory::Kernel;
+use crate::admission::protocol::{Declared, Speaks, glance};
+use crate::admission::segment::Segment;
+use crate::admission::slots::SAMPLED_ONE_IN;
+use crate::admission::tcp::stream;
+use crate::hash::SPREAD;
+
+/// Whether the segment has passed. If not, `is_sampled` says whether it is a request of the sample.
+#[inline(never)]
+pub fn passes(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> bool {
+    pass(kernel, scratch, flow).is_some()
+}
+
+#[inline(always)]
+fn pass(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option<()> {
+    let is_simple = flow.is_at_rest()
+        && flow.account.tenant == 0
+        && flow.binding.generation == scratch.segment.at.generation
+        && stream::is_next(&scratch.segment, &mut flow.tcp);
+    if !is_simple {
+        return None;
+    }
+    let is_request = flow.conversation.speaks != Speaks::Opaque && count(kernel, scratch, flow)?;
+    let (segment, service) = (&scratch.segment, flow.binding.service);
+    let bytes = stream::pass_next(segment, flow, kernel.coarse_now_ns());
+    if bytes != 0
+        && service != NO_SERVICE
+        && let Some(meter) = kernel.meter(MeterKey { tenant: 0, service })
+    {
+        meter.add_bytes(segment.side, bytes);
+        if is_request {
+            meter.requests.add(1);
+            meter.cost.add(1);
+        }
+    }
+    Some(())
+}
+
+/// Whether it is a request. `None` if it has to be read.
+#[inline(always)]
+fn count(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option<bool> {
+    let segment = &scratch.segment;
+    let rules = kernel.service_rules(segment.at.half(), flow.binding.service)?;
+    let pool = kernel.pool(rules.pool.into())?;
+    if pool.is_sampling.load() == 0 || flow.binding.origin != Origin::default() {
+        return None;
+    } else if segment.payload_length() == 0 {
+        return Some(false);
+    } else if !segment.is_from_client() {
+        let responses = glance::pass_response(kernel, segment.payload(), &mut flow.conversation)?;
+        flow.account.responses = flow.account.responses.wrapping_add(responses);
+        return Some(false);
+    }
+    let is_plain = flow.holding.since_ns == 0
+        && glance::awaits_request(&flow.conversation)
+        && glance::is_plain_get(kernel, segment.payload(), &mut scratch.scan);
+    scratch.is_sampled = is_plain && is_in_sample(segment, flow);
+    if !is_plain || scratch.is_sampled {
+        return None;
+    }
+    admit(kernel, pool, flow)
+}
+
+#[inline(always)]
+fn admit(kernel: &impl Kernel, pool: &Pool, flow: &mut Flow) -> Option<bool> {
+    let service = kernel.service(flow.binding.service)?;
+    if glance::pass_get(&mut flow.conversation) {
+        service.spoken.of(Declared::Http).add(1);
+    }
+    service.admitted.add(1);
+    pool.admitted.add(1);
+    flow.account.billed = flow.account.billed.wrapping_add(1);
+    Some(true)
+}
+
+/// A flow's id is secret, so no client can keep its requests out of the sample.
+#[inline(always)]
+fn is_in_sample(segment: &Segment, flow: &Flow) -> bool {
+    let mixed = (flow.tcp.id ^ u64::from(segment.sequence)).wrapping_mul(SPREAD);
+    (mixed ^ mixed >> 32).wrapping_mul(SPREAD) < u64::MAX / SAMPLED_ONE_IN
+}
+
+impl Flow {
+    /// Whether no request of it is being timed, or has been refused.
+    #[inline(always)]
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.request.phase == Phase::Done
+            && !(self.tombstone.is_erected || self.conversation.has_channel)
+    }
+}

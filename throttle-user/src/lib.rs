@@ -8,6 +8,8 @@ pub mod text;
 
 mod shapes;
 
+mod pacing;
+
 #[doc(hidden)]
 pub mod policy;
 

@@ -197,7 +197,7 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
 
     let mut engine = start_engine(run_dir, options, &policy, &events)?;
     engine.describe_policy(changes.list().len(), warnings.clone());
-    level::spawn(run_dir, engine.watch_status());
+    level::spawn(run_dir, engine.watch_status(), events.subscribe());
     hooks::spawn(&events, engine.watch_policy());
     let setup = policy_manager::Setup {
         layers,

@@ -9,13 +9,15 @@ use anyhow::Result;
 
 use super::processes;
 use crate::kernel::{self, Namespace, Topology};
+use crate::pacing::RoundRobin;
 use crate::policy::FoundInterface;
 
 /// A runtime makes the device, the process, the address and the listener one after another, and
 /// only the first is announced. So for this long after it, every look is thorough.
 const SETTLING_TIME: Duration = Duration::from_secs(30);
-/// How many settled containers a look examines. One costs about a millisecond.
-const EXAMINED_PER_LOOK: usize = 4;
+/// How many settled containers a look checks for still having their process, while no device comes
+/// or goes. A container that ends takes its device along.
+const CHECKED_PER_LOOK: usize = 20;
 
 pub struct Container {
     pid: u32,
@@ -65,39 +67,37 @@ impl Container {
 }
 
 /// By the id of the namespace.
-#[derive(Default)]
 pub struct Containers {
     known: BTreeMap<u64, Container>,
     search_until: Option<Instant>,
     looks: usize,
+    /// How many settled containers a look examines. One costs about a millisecond.
+    examined_per_look: usize,
     /// Why the last search could not examine a container.
     failure: Option<String>,
 }
 
 impl Containers {
+    pub fn new(examined_per_look: usize) -> Self {
+        Self {
+            known: BTreeMap::new(),
+            search_until: None,
+            looks: 0,
+            examined_per_look,
+            failure: None,
+        }
+    }
+
     /// `has_changed` says that something may have come or gone.
     pub fn refresh(&mut self, topology: &Topology, has_changed: bool) -> Result<()> {
         let (now, before) = (Instant::now(), self.known.len());
-        // A pid may have ended, or passed to another process.
-        (self.known).retain(|id, it| Namespace::id_at(&network_of(it.pid)) == Some(*id));
+        self.looks += 1;
+        self.revisit(has_changed, now);
         if has_changed || self.known.len() < before {
             self.failure = None;
             self.search_until = Some(now + SETTLING_TIME);
         }
-
-        self.looks += 1;
-        let period = self.known.len().div_ceil(EXAMINED_PER_LOOK);
-        for (position, container) in self.known.values_mut().enumerate() {
-            container.is_fresh = false;
-            let is_due = (self.looks + position).is_multiple_of(period) || now < container.settles;
-            if is_due
-                && let Ok(fresh) =
-                    Container::examine(container.pid, container.peer, container.settles)
-            {
-                *container = fresh;
-            }
-        }
-        if self.search_until.is_some_and(|end| now < end) && !self.knows_all(topology, now) {
+        if self.is_searching(now) && !self.knows_all(topology, now) {
             // What the first look finds has probably been there for long.
             let settles = now + SETTLING_TIME * u32::from(self.looks > 1);
             self.search(topology, settles)?;
@@ -111,6 +111,38 @@ impl Containers {
 
     pub fn warning(&self) -> Option<String> {
         (self.failure.as_ref()).map(|cause| format!("a container is not protected: {cause}"))
+    }
+
+    /// Forgets those that have ended, and examines those that are due.
+    fn revisit(&mut self, has_changed: bool, now: Instant) {
+        let [examined, checked] = [self.examined_per_look, CHECKED_PER_LOOK]
+            .map(|most| RoundRobin::new(self.looks, self.known.len(), most));
+        let (is_searching, mut position) = (self.is_searching(now), 0);
+        self.known.retain(|id, container| {
+            position += 1;
+            // The first look too may find one that is still being set up.
+            let is_young =
+                now < container.settles || is_searching && container.addresses.is_empty();
+            let is_due = is_young || examined.is_turn_of(position);
+            // A pid may have ended, or passed to another process.
+            if (has_changed || is_due || checked.is_turn_of(position))
+                && Namespace::id_at(&network_of(container.pid)) != Some(*id)
+            {
+                return false;
+            }
+            container.is_fresh = false;
+            if is_due
+                && let Ok(fresh) =
+                    Container::examine(container.pid, container.peer, container.settles)
+            {
+                *container = fresh;
+            }
+            true
+        });
+    }
+
+    fn is_searching(&self, now: Instant) -> bool {
+        self.search_until.is_some_and(|end| now < end)
     }
 
     /// A search reads every process, so it is made only while it can find something. A young

@@ -15,15 +15,14 @@ use super::processes::Owners;
 use super::proxies::Evidence;
 use super::site::Site;
 use super::unix::Applications;
-use super::{Feedback, Finder};
+use super::{Feedback, Finder, LINGER};
 use crate::kernel::sockets::{self, Socket, State};
 use crate::kernel::{self, TopologyWatch};
 use crate::policy::limits::MAX_SERVICES;
 use crate::policy::{Discovered, FoundInterface};
 
-/// A port stays protected for this long after it closes, so that a server that restarts keeps
-/// what its controller has learned.
-const LINGER: Duration = Duration::from_secs(3);
+/// Nothing announces a new listener in a container, so each is examined in turn.
+const CONTAINERS_PER_LOOK: usize = 4;
 /// A proxy's connections are brief, so a command that runs once looks so many times, this far apart.
 const LOOKS_OF_COMMAND: usize = 10;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
@@ -49,7 +48,7 @@ impl Host {
         Ok(Self {
             watch: TopologyWatch::open()?,
             addresses: Vec::new(),
-            containers: Containers::default(),
+            containers: Containers::new(CONTAINERS_PER_LOOK),
             container_sockets: HashMap::new(),
             listening: BTreeMap::new(),
             owners: Owners::default(),

@@ -15,6 +15,7 @@ mod unix;
 
 use std::collections::HashSet;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -26,6 +27,10 @@ pub use self::processes::Owners;
 pub use self::programs::is_proxy;
 
 use crate::policy::{Discovered, Pool, Service};
+
+/// A port or a socket stays protected for this long after it closes, so that a server that restarts
+/// keeps what its controller has learned.
+const LINGER: Duration = Duration::from_secs(3);
 
 /// What the daemon has seen of the ports that were found.
 #[derive(Default)]

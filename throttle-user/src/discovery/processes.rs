@@ -1,6 +1,7 @@
 //! Which process holds a socket.
 
 use std::collections::{HashMap, HashSet};
+use std::fs;
 use std::path::PathBuf;
 
 use procfs::ProcessCGroup;
@@ -80,10 +81,10 @@ pub fn directory(pid: u32) -> PathBuf {
     format!("/proc/{pid}").into()
 }
 
-/// In rising order.
+/// In rising order. The crate's own listing would open each process.
 pub fn pids() -> Vec<u32> {
-    let processes = procfs::process::all_processes().into_iter().flatten();
-    processes.flatten().map(|it| it.pid as u32).collect()
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    (entries.filter_map(|it| it.file_name().to_str()?.parse().ok())).collect()
 }
 
 pub fn is_in_pod(pid: u32) -> bool {

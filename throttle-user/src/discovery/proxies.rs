@@ -11,12 +11,16 @@ use super::processes::Owners;
 use super::programs::{self, Purpose};
 use super::site::Site;
 use crate::kernel::sockets::Socket;
+use crate::pacing::DutyCycle;
 
 /// A proxy that has renewed a certificate does not serve its issuer for good.
 const UNSEEN_KEPT: Duration = Duration::from_mins(10);
-/// A busy proxy has many descriptors to read, so a pause this many times as long follows.
-const PAUSE_PER_LOOK: u32 = 100;
-const MAX_PAUSE: Duration = Duration::from_secs(10);
+/// A busy proxy has many descriptors to read.
+const LOOKS: DutyCycle = DutyCycle {
+    pause_per_run: 100,
+    shortest_pause: Duration::ZERO,
+    longest_pause: Duration::from_secs(10),
+};
 
 /// A proxy had clients on `port` while it was connected to `upstream`. With clients on several ports, each is
 /// taken to serve all of its upstreams.
@@ -49,7 +53,7 @@ impl Evidence {
         let now = Instant::now();
         if self.next_look.is_none_or(|it| it <= now) {
             self.look(sites, now);
-            self.next_look = Some(now + (now.elapsed() * PAUSE_PER_LOOK).min(MAX_PAUSE));
+            self.next_look = Some(now + LOOKS.pause_after(now.elapsed()));
         }
         self.routes.retain(|route, seen| match route.upstream {
             Upstream::Port { server, .. } => {

@@ -2,18 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 
+use super::LINGER;
 use super::listeners::plain_name;
 use super::processes::{self, Owners};
 use super::programs::{self, Purpose};
 use crate::kernel::sockets::{self, UnixSocket, Which};
 use crate::policy::{Discovered, Pool, Protocol, Service};
 
-/// A server that restarts within this time keeps what its controller has learned.
-const LINGER: Duration = Duration::from_secs(3);
 /// A fair sample, in a few milliseconds.
 const MAX_CONNECTIONS: usize = 4000;
 

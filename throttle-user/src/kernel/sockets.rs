@@ -96,6 +96,11 @@ pub fn tcp_listeners() -> io::Result<Vec<Socket>> {
     inet(IPPROTO_TCP, TCP_LISTEN, Which::Listeners)
 }
 
+/// A sample, in the calling thread's namespace.
+pub fn tcp_connections() -> io::Result<Vec<Socket>> {
+    inet(IPPROTO_TCP, TCP_LISTEN, Which::Connections(MAX_CONNECTIONS))
+}
+
 pub fn unix(which: Which) -> io::Result<Vec<UnixSocket>> {
     use unix::{ShowFlags, StateFlags};
     let request = unix::UnixRequest {

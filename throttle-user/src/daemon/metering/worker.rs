@@ -1,4 +1,4 @@
-//! The metering thread: it reads the meters each second, and stores them less often.
+//! The metering thread: it stores the meters, and reads them each second where totals need that.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -51,6 +51,7 @@ pub struct MeterWorker {
     /// The id and the place in the policy of each tenant that has totals.
     capped: Vec<(u16, usize)>,
     last_read: Timestamp,
+    next_read: Instant,
     next_store: Instant,
     warning: watch::Sender<Option<String>>,
     events: broadcast::Sender<Event>,
@@ -83,6 +84,7 @@ impl MeterWorker {
             names: Names::default(),
             capped: Vec::new(),
             last_read: now,
+            next_read: Instant::now(),
             next_store: Instant::now(),
             warning: watch::Sender::new(None),
             events,
@@ -93,15 +95,13 @@ impl MeterWorker {
     }
 
     pub fn run(mut self, inbox: &Inbox<Self>) {
-        let mut next_read = Instant::now();
-        while inbox.serve_one(&mut self, next_read).is_ok() {
-            if Instant::now() >= next_read {
+        loop {
+            let due = self.next_read;
+            if inbox.serve_one(&mut self, due).is_err() {
+                return;
+            }
+            if Instant::now() >= self.next_read {
                 self.update();
-                let hour_left = Period::Hour
-                    .end(self.last_read)
-                    .duration_since(Timestamp::now());
-                next_read =
-                    Instant::now() + READ_INTERVAL.min(hour_left.try_into().unwrap_or_default());
             }
         }
     }
@@ -178,6 +178,7 @@ impl MeterWorker {
     /// Reads the meters, renews the caps, and stores the readings if that is due.
     fn update(&mut self) {
         let Some(policy) = self.policy.clone() else {
+            self.next_read = Instant::now() + READ_INTERVAL;
             return;
         };
         // What the meters gained belongs to the hour in which the wait for it began.
@@ -189,6 +190,19 @@ impl MeterWorker {
             self.report(stored.err().map(|error| format!("{error:#}")));
             self.next_store = Instant::now() + STORE_INTERVAL;
         }
+        self.next_read = self.time_of_next_read(&policy);
+    }
+
+    /// The kernel walks the whole table for a reading, and only caps and a fleet use one that is not stored.
+    fn time_of_next_read(&self, policy: &Policy) -> Instant {
+        let now = Instant::now();
+        let due = if self.capped.is_empty() && policy.fleet.is_none() {
+            self.next_store
+        } else {
+            now + READ_INTERVAL
+        };
+        let hour_left = (Period::Hour.end(self.last_read)).duration_since(Timestamp::now());
+        due.min(now + Duration::try_from(hour_left).unwrap_or_default())
     }
 
     fn read_and_cap(&mut self, policy: &Policy) -> Result<Vec<Reading>> {

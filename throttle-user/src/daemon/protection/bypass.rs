@@ -4,7 +4,6 @@
 use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,12 +12,15 @@ use anyhow::Result;
 use nix::ifaddrs::getifaddrs;
 
 use crate::kernel::sockets::{self, Socket, State};
+use crate::pacing::DutyCycle;
 use crate::policy::{Direction, Service, Transport};
 
-/// The kernel walks its whole table of sockets, so a pause this many times as long follows each look.
-const PAUSE_PER_LOOK: u32 = 400;
-const MIN_PAUSE: Duration = Duration::from_secs(1);
-const MAX_PAUSE: Duration = Duration::from_secs(10);
+/// The kernel walks its whole table of sockets for each.
+const LOOKS: DutyCycle = DutyCycle {
+    pause_per_run: 400,
+    shortest_pause: Duration::from_secs(1),
+    longest_pause: Duration::from_secs(10),
+};
 
 const LOOPBACK: &str = "lo";
 
@@ -54,7 +56,7 @@ impl Bypasses {
                     log::debug!("cannot list the host's sockets: {error:#}");
                     Found::new()
                 });
-                next_look = began + (began.elapsed() * PAUSE_PER_LOOK).clamp(MIN_PAUSE, MAX_PAUSE);
+                next_look = began + LOOKS.pause_after(began.elapsed());
                 results.send(found).ok();
             }
         };
@@ -70,7 +72,8 @@ impl Bypasses {
     pub fn look_for<'a>(&mut self, services: impl Iterator<Item = &'a Service>) {
         if let Ok(found) = self.answers.try_recv() {
             self.found = found;
-            let listening = services.filter(|it| {
+            // A pod's sockets are not among the host's.
+            let listening = services.filter(|it| it.pod.is_none()).filter(|it| {
                 it.direction == Direction::Inbound && Transport::of(it.protocol) == Transport::Tcp
             });
             self.wanted.send(listening.cloned().collect()).ok();
@@ -88,7 +91,7 @@ fn look(services: &[Service]) -> Result<Found> {
         return Ok(found);
     }
     let routes = LazyCell::new(Routes::read);
-    for socket in sockets::tcp(Path::new("/proc/self"))? {
+    for socket in sockets::tcp_connections()? {
         let is_connection = matches!(socket.state, State::Established | State::TimeWait);
         let Some(service) = (services.iter()).find(|it| is_connection && serves(it, &socket))
         else {

@@ -19,6 +19,9 @@ use super::{Feedback, Finder};
 use crate::kernel::TopologyWatch;
 use crate::policy::Discovered;
 
+/// A pod keeps its addresses and the API server tells of the rest, so examining one is only a safeguard.
+const PODS_PER_LOOK: usize = 1;
+
 pub struct Pods {
     view: Receiver<View>,
     watch: TopologyWatch,
@@ -33,7 +36,7 @@ impl Pods {
         let mut pods = Self {
             view: watch::start(node).await?,
             watch: TopologyWatch::open()?,
-            containers: Containers::default(),
+            containers: Containers::new(PODS_PER_LOOK),
             redirects: Redirects::new()?,
         };
         pods.find()?;

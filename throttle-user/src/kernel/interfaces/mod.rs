@@ -15,7 +15,12 @@ use super::hook::{Hook, Place};
 use super::pins::Pins;
 use super::programs::Programs;
 use super::{Topology, TopologyWatch};
+use crate::pacing::RoundRobin;
 use crate::policy::Policy;
+
+/// While no device comes or goes, an update checks the programs of about so many containers.
+/// Each check takes four system calls, and only an operator's command could have removed them.
+const CONTAINERS_PER_UPDATE: usize = 20;
 
 /// Where an interface's gate runs. Admission is always at TC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,6 +117,7 @@ pub(super) struct Interfaces {
     watch: TopologyWatch,
     /// By name; `None` before the first update.
     attachments: Option<HashMap<String, Attachment>>,
+    updates: usize,
     pub list: Vec<Interface>,
     pub warnings: Vec<String>,
 }
@@ -121,6 +127,7 @@ impl Interfaces {
         Ok(Self {
             watch: TopologyWatch::open()?,
             attachments: None,
+            updates: 0,
             list: Vec::new(),
             warnings: Vec::new(),
         })
@@ -129,7 +136,8 @@ impl Interfaces {
     /// A failure on a newly named interface undoes this call's new attachments. One on any other
     /// only marks it missing, since devices come and go.
     pub fn update(&mut self, pins: &Pins, programs: &Programs, policy: &Policy) -> Result<News> {
-        self.watch.refresh()?;
+        let has_changed = self.watch.refresh()?;
+        self.updates += 1;
         let topology = self.watch.topology();
         let wanted = plan::wanted(policy, topology);
         // A misspelt name must fail before any program is swapped. At the start it may be only late.
@@ -141,8 +149,13 @@ impl Interfaces {
         }
 
         let before = pins.places()?;
-        let result: Result<Vec<_>> = (wanted.iter())
-            .map(|wanted| self.bring_about(pins, programs, wanted))
+        let checked = RoundRobin::new(self.updates, wanted.len(), CONTAINERS_PER_UPDATE);
+        let result: Result<Vec<_>> = (wanted.iter().enumerate())
+            .map(|(position, wanted)| {
+                let is_due =
+                    has_changed || wanted.namespace.is_none() || checked.is_turn_of(position);
+                self.bring_about(pins, programs, wanted, is_due)
+            })
             .collect();
         let in_use: HashSet<Place> = match &result {
             Ok(now) => now.iter().filter_map(|it| it.place).collect(),
@@ -168,7 +181,13 @@ impl Interfaces {
         Ok(news)
     }
 
-    fn bring_about(&self, pins: &Pins, programs: &Programs, wanted: &Wanted) -> Result<Attachment> {
+    fn bring_about(
+        &self,
+        pins: &Pins,
+        programs: &Programs,
+        wanted: &Wanted,
+        is_check_due: bool,
+    ) -> Result<Attachment> {
         let topology = self.watch.topology();
         let missing = |reason| {
             Ok(Attachment::without_programs(
@@ -195,7 +214,8 @@ impl Interfaces {
         let known = (self.attachments.as_ref()).and_then(|all| all.get(&wanted.name));
         if let Some(known) = known
             && known.wanted == *wanted
-            && known.is_intact(pins, topology)
+            && known.place.is_some()
+            && (!is_check_due || known.is_intact(pins, topology))
         {
             return Ok(known.clone());
         }

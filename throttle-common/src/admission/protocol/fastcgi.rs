@@ -7,17 +7,17 @@ use super::{
     Conversation, Declared, Envelope, Event, Manner, Protocol, Reader, Scan, Source, State,
 };
 
-const VERSION: u8 = 1;
-const HEADER_BYTES: u8 = 8;
+pub const VERSION: u8 = 1;
+pub const HEADER_BYTES: u8 = 8;
 /// Of the records that begin and end a request.
-const BODY_BYTES: u8 = 8;
+pub const BODY_BYTES: u8 = 8;
 
 /// The types of records.
-const BEGIN_REQUEST: u8 = 1;
-const END_REQUEST: u8 = 3;
-const PARAMS: u8 = 4;
+pub const BEGIN_REQUEST: u8 = 1;
+pub const END_REQUEST: u8 = 3;
+pub const PARAMS: u8 = 4;
 const STDIN: u8 = 5;
-const STDOUT: u8 = 6;
+pub const STDOUT: u8 = 6;
 const STDERR: u8 = 7;
 const GET_VALUES: u8 = 9;
 const UNKNOWN_TYPE: u8 = 11;
@@ -175,17 +175,21 @@ impl Protocol for FastCgi {
     /// One record of output, with `Status:` in place of HTTP's version; its end; and the request's.
     #[inline(always)]
     fn wrap(client: &Reader, length: u32, first_word: &mut u64, envelope: &mut Envelope) {
-        let [id_high, id_low] = client.own.fastcgi.request_id.to_be_bytes();
-        let header = |kind, length: u16| {
-            let [high, low] = length.to_be_bytes();
-            u64::from_ne_bytes([VERSION, kind, id_high, id_low, high, low, 0, 0])
-        };
+        let id = client.own.fastcgi.request_id;
+        let header = |kind, length| u64::from_ne_bytes(record_header(kind, id, length));
         *first_word = STATUS.bits.to_le();
         envelope.before = header(STDOUT, length as u16);
         // Zeros say that the request is complete.
         envelope.after = [header(STDOUT, 0), header(END_REQUEST, BODY_BYTES.into()), 0];
         envelope.is_used = true;
     }
+}
+
+/// With no padding.
+#[inline(always)]
+pub fn record_header(kind: u8, request_id: u16, length: u16) -> [u8; HEADER_BYTES as usize] {
+    let ([id_high, id_low], [high, low]) = (request_id.to_be_bytes(), length.to_be_bytes());
+    [VERSION, kind, id_high, id_low, high, low, 0, 0]
 }
 
 impl Records {
@@ -298,9 +302,9 @@ fn read_parameters(scan: &mut Scan, source: &impl Source, byte: u8) {
     }
 }
 
-/// True at its last byte.
+/// Reads a byte of a name's or a value's length, of which `due` more are to come. True at its last byte.
 #[inline(always)]
-fn read_length(length: &mut u32, due: &mut u8, byte: u8) -> bool {
+pub fn read_length(length: &mut u32, due: &mut u8, byte: u8) -> bool {
     if *due == 0 {
         *length = (byte & !IS_LONG).into();
         *due = if byte & IS_LONG == 0 { 0 } else { 3 };

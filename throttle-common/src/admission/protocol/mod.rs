@@ -8,7 +8,7 @@ mod cgi;
 mod conversation;
 mod detect;
 mod events;
-mod fastcgi;
+pub mod fastcgi;
 mod http1;
 pub mod http2;
 mod plain;
@@ -26,7 +26,9 @@ use bytemuck::Zeroable;
 
 pub use self::conversation::Conversation;
 pub use self::events::{Event, Events};
-pub use self::http1::{GET, HEAD, Head, MAX_PENDING_BYTES, Path, RouteQuery, Shape, glance};
+pub use self::http1::{
+    Accept, GET, HEAD, Head, MAX_PENDING_BYTES, Path, RouteQuery, Shape, glance,
+};
 pub use self::reader::{Reader, State};
 pub use self::scan::{Classified, Scan, Source, WINDOW_BYTES, Window};
 pub use self::table::{Declared, Refuses, Speaks};

@@ -3,17 +3,13 @@
 
 use std::iter;
 
-const FASTCGI_VERSION: u8 = 1;
-const FASTCGI_HEADER_BYTES: usize = 8;
-/// Types of FastCGI's records.
-const BEGIN_REQUEST: u8 = 1;
-const END_REQUEST: u8 = 3;
-const PARAMS: u8 = 4;
-const STDOUT: u8 = 6;
+use throttle_common::admission::protocol::Accept;
+use throttle_common::admission::protocol::fastcgi::{
+    self, BEGIN_REQUEST, BODY_BYTES, END_REQUEST, HEADER_BYTES, PARAMS, STDOUT,
+};
+
 /// An exit status of zero, and "request complete".
-const COMPLETE: [u8; 8] = [0; 8];
-/// In the first byte of a length, says that it has four.
-const LONG_LENGTH: u8 = 0x80;
+const COMPLETE: [u8; BODY_BYTES as usize] = [0; _];
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reading {
@@ -27,13 +23,15 @@ pub struct Request {
     pub method: Vec<u8>,
     pub accepts_html: bool,
     /// The others take a reply in HTTP as it is.
-    fastcgi_id: Option<[u8; 2]>,
+    fastcgi_id: Option<u16>,
 }
 
 /// With `is_all`, no more will be read, and what is there must do.
 pub fn read(bytes: &[u8], is_all: bool) -> Reading {
     let (request, is_whole) = match bytes {
-        [FASTCGI_VERSION, BEGIN_REQUEST, high, low, ..] => fastcgi(bytes, [*high, *low]),
+        [fastcgi::VERSION, BEGIN_REQUEST, high, low, ..] => {
+            fastcgi(bytes, u16::from_be_bytes([*high, *low]))
+        }
         [b'A'..=b'Z', _, _, _, ..] => http(bytes),
         [_, low, high, _, rest @ ..] => uwsgi(rest, u16::from_le_bytes([*low, *high]).into()),
         _ => return Reading::More,
@@ -47,16 +45,12 @@ pub fn read(bytes: &[u8], is_all: bool) -> Reading {
 
 impl Request {
     pub fn frame(&self, http: Vec<u8>) -> Vec<u8> {
-        let Some([high, low]) = self.fastcgi_id else {
+        let Some(id) = self.fastcgi_id else {
             return http;
         };
         let record = |kind, content: &[u8]| {
-            let [long, short] = (content.len() as u16).to_be_bytes();
-            [
-                &[FASTCGI_VERSION, kind, high, low, long, short, 0, 0],
-                content,
-            ]
-            .concat()
+            let header = fastcgi::record_header(kind, id, content.len() as u16);
+            [&header, content].concat()
         };
         // Some proxies would pass `Connection` on, and close their own client's connection.
         let text = String::from_utf8_lossy(&http).replacen("HTTP/1.1", "Status:", 1);
@@ -110,9 +104,9 @@ fn http(bytes: &[u8]) -> (Option<Request>, bool) {
     (Some(request), false)
 }
 
-fn fastcgi(mut bytes: &[u8], id: [u8; 2]) -> (Option<Request>, bool) {
+fn fastcgi(mut bytes: &[u8], id: u16) -> (Option<Request>, bool) {
     let (mut parameters, mut is_whole) = (Vec::new(), false);
-    while let Some((header, rest)) = bytes.split_first_chunk::<FASTCGI_HEADER_BYTES>() {
+    while let Some((header, rest)) = bytes.split_first_chunk::<{ HEADER_BYTES as usize }>() {
         let [_, kind, _, _, high, low, padding, _] = *header;
         let length = usize::from(u16::from_be_bytes([high, low]));
         if kind == PARAMS {
@@ -133,14 +127,9 @@ fn fastcgi(mut bytes: &[u8], id: [u8; 2]) -> (Option<Request>, bool) {
 }
 
 fn fastcgi_length(bytes: &mut &[u8]) -> Option<usize> {
-    let first = *bytes.split_off_first()?;
-    let more = if first < LONG_LENGTH {
-        &[]
-    } else {
-        bytes.split_off(..size_of::<u32>() - 1)?
-    };
-    let high = usize::from(first & !LONG_LENGTH);
-    Some((more.iter()).fold(high, |length, byte| length << u8::BITS | usize::from(*byte)))
+    let (mut length, mut due) = (0, 0);
+    while !fastcgi::read_length(&mut length, &mut due, *bytes.split_off_first()?) {}
+    Some(length as usize)
 }
 
 /// Its header is any four bytes, so it is known by its first parameter's name.
@@ -163,14 +152,15 @@ fn uwsgi(bytes: &[u8], length: usize) -> (Option<Request>, bool) {
 }
 
 /// As a browser's request for a page does.
-fn names_html(accept: &[u8]) -> bool {
-    String::from_utf8_lossy(accept).split(',').any(|range| {
-        let mut parts = range.split(';').map(str::trim);
-        parts
-            .next()
-            .is_some_and(|it| it.eq_ignore_ascii_case("text/html"))
-            && !parts.any(|it| it.strip_prefix("q=").and_then(|it| it.parse().ok()) == Some(0.0))
-    })
+fn names_html(value: &[u8]) -> bool {
+    let mut accept = Accept::default();
+    accept.begin_value();
+    for byte in value.iter().chain(b"\n") {
+        if !accept.is_known() {
+            accept.read_byte(byte.to_ascii_lowercase());
+        }
+    }
+    accept.is_html()
 }
 
 #[cfg(test)]
@@ -181,7 +171,7 @@ mod tests {
 
     fn record(kind: u8, content: &[u8], padding: u8) -> Vec<u8> {
         let [high, low] = (content.len() as u16).to_be_bytes();
-        let header = [FASTCGI_VERSION, kind, 0, 7, high, low, padding, 0];
+        let header = [fastcgi::VERSION, kind, 0, 7, high, low, padding, 0];
         [&header, content, &vec![0; padding.into()]].concat()
     }
 

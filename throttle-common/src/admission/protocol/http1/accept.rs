@@ -59,7 +59,7 @@ impl Accept {
 
     /// For a protocol that finds the header for itself.
     #[inline(always)]
-    pub(in crate::admission::protocol) fn begin_value(&mut self) {
+    pub fn begin_value(&mut self) {
         (self.state, self.matched) = (State::Matching, PAST_NAME);
     }
 
@@ -73,7 +73,7 @@ impl Accept {
 
     /// In lower case.
     #[inline(always)]
-    pub(in crate::admission::protocol) fn read_byte(&mut self, byte: u8) {
+    pub fn read_byte(&mut self, byte: u8) {
         let (matched, is_matching) = (self.matched, self.state == State::Matching);
         let is_next = matched < AT_WEIGHT && byte == SOUGHT[masked(matched.into(), SOUGHT.len())];
         match byte {

@@ -11,6 +11,7 @@ mod start_line;
 
 use bytemuck::Zeroable;
 
+pub use self::accept::Accept;
 use self::fields::Field;
 pub use self::head::Head;
 pub use self::path::{Path, RouteQuery};

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use throttle::api::admission::{self, QuotaPart};
-use throttle::api::usage::{Counts, Period, Row};
+use throttle::api::usage::{Period, Row, UsageCounts};
 use throttle::api::{Event, Status, fleet};
 use throttle::fleet::Host;
 use throttle::policy::{FleetLayer, Policy};
@@ -161,7 +161,7 @@ impl Host for Simulated {
                 period: period.clone(),
                 tenant: counters.name.to_string(),
                 service: "api".to_owned(),
-                counts: Counts {
+                counts: UsageCounts {
                     requests: counters.admitted_cost,
                     cost: counters.admitted_cost,
                     bytes: 0,

@@ -1,6 +1,6 @@
 //! What tenants used, as `throttle usage` shows it, and their totals.
 
-use throttle::api::usage::{Counts, Row};
+use throttle::api::usage::{Row, UsageCounts};
 use throttle::demo::{Server, ServerSpec, ServiceTime};
 use throttle_tests::{Host, SmallDisk, Testbed, client4, stderr, wait_until};
 
@@ -14,7 +14,7 @@ fn request(site: &Site, count: usize, path: &str) -> Vec<u16> {
 }
 
 /// Over all periods, since a test may run across the end of one.
-fn used(host: &Host, tenant: &str) -> Counts {
+fn used(host: &Host, tenant: &str) -> UsageCounts {
     let state_dir = host.state_dir();
     let args = [
         "usage",
@@ -23,7 +23,7 @@ fn used(host: &Host, tenant: &str) -> Counts {
         state_dir.to_str().unwrap(),
     ];
     let rows: Vec<Row> = serde_json::from_str(&host.throttle(&args)).unwrap();
-    let mut total = Counts::default();
+    let mut total = UsageCounts::default();
     for row in rows.iter().filter(|row| row.tenant == tenant) {
         assert_eq!(row.service, "api");
         total += row.counts;

@@ -75,7 +75,7 @@ impl Period {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Counts {
+pub struct UsageCounts {
     /// Requests admitted.
     pub requests: u64,
     /// The same requests, each counting for its route's cost.
@@ -85,7 +85,7 @@ pub struct Counts {
     pub refused: u64,
 }
 
-impl Counts {
+impl UsageCounts {
     /// What was added since `earlier`, or None if any count has fallen.
     pub fn since(self, earlier: Self) -> Option<Self> {
         Some(Self {
@@ -97,7 +97,7 @@ impl Counts {
     }
 }
 
-impl AddAssign for Counts {
+impl AddAssign for UsageCounts {
     fn add_assign(&mut self, more: Self) {
         self.requests = self.requests.saturating_add(more.requests);
         self.cost = self.cost.saturating_add(more.cost);
@@ -115,7 +115,7 @@ pub struct Row {
     pub tenant: String,
     pub service: String,
     #[serde(flatten)]
-    pub counts: Counts,
+    pub counts: UsageCounts,
 }
 
 /// Which rows to read.

@@ -15,14 +15,14 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// All that is read of the daemon that leaves, whose status may have another form.
 #[derive(serde::Deserialize)]
-struct Leaving {
+struct OldDaemon {
     version: String,
     started: Timestamp,
 }
 
 pub fn run(global: &Global) -> Result<()> {
     let client = global.client()?;
-    let old: Leaving = client.post("/v1/restart", &())?;
+    let old: OldDaemon = client.post("/v1/restart", &())?;
     let new = successor(&client, old.started).context(
         "the daemon did not come back, and its log says why; its programs stay attached",
     )?;

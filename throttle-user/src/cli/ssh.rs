@@ -8,7 +8,7 @@ use procfs::process::Process;
 
 const VARIABLE: &str = "SSH_CONNECTION";
 /// These start their command with a clean environment, but keep the original as their own.
-const ESCALATORS: [&str; 4] = ["sudo", "sudo-rs", "su", "doas"];
+const SUDO_PROGRAMS: [&str; 4] = ["sudo", "sudo-rs", "su", "doas"];
 
 pub fn client_address() -> Option<IpAddr> {
     parse(&env::var(VARIABLE).ok().or_else(variable_before_sudo)?)
@@ -20,7 +20,7 @@ fn variable_before_sudo() -> Option<String> {
         .filter(|process| {
             process
                 .stat()
-                .is_ok_and(|it| ESCALATORS.contains(&&*it.comm))
+                .is_ok_and(|it| SUDO_PROGRAMS.contains(&&*it.comm))
         })
         .find_map(|process| {
             process

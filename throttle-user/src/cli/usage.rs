@@ -9,7 +9,7 @@ use jiff::tz::Offset;
 use jiff::{Timestamp, civil};
 
 use crate::api::NoDaemon;
-use crate::api::usage::{Counts, Flushed, Period, Query, Row};
+use crate::api::usage::{Flushed, Period, Query, Row, UsageCounts};
 use crate::{store, text};
 
 pub(super) const DEFAULT_STATE_DIR: &str = "/var/lib/throttle";
@@ -112,7 +112,7 @@ fn table(rows: &[Row]) -> Table {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     table.set_header(COLUMNS.map(str::to_uppercase));
-    let mut total = Counts::default();
+    let mut total = UsageCounts::default();
     for row in rows {
         let tenant = match text::printable(&row.tenant) {
             name if name.is_empty() => "(no tenant)".into(),
@@ -134,7 +134,7 @@ fn table(rows: &[Row]) -> Table {
     table
 }
 
-fn cells(names: [&str; 3], counts: Counts) -> Vec<String> {
+fn cells(names: [&str; 3], counts: UsageCounts) -> Vec<String> {
     let figures = [counts.requests, counts.cost, counts.bytes, counts.refused];
     let figures = figures.map(|figure| figure.to_string());
     names
@@ -219,7 +219,7 @@ mod tests {
             period: "2026-02".into(),
             tenant: "=SUM(1,2)".into(),
             service: "\x1b[2J".into(),
-            counts: Counts::default(),
+            counts: UsageCounts::default(),
         }];
         let csv = String::from_utf8(csv(&rows).unwrap()).unwrap();
         assert_eq!(

@@ -47,7 +47,7 @@ pub fn over_stored_policy(layers: Layers, state_dir: &Path) -> (Layers, FleetLay
 }
 
 /// The parts of the daemon that a member reads and steers.
-pub struct Surroundings {
+pub struct DaemonHandles {
     pub state_dir: PathBuf,
     pub engine: Mailbox<Engine>,
     pub manager: Mailbox<PolicyManager>,
@@ -57,7 +57,7 @@ pub struct Surroundings {
     pub status: watch::Receiver<Arc<Status>>,
 }
 
-impl Surroundings {
+impl DaemonHandles {
     /// Joins, leaves and joins again as reloads change `[fleet]`, until the engine stops.
     pub async fn follow(self, mut applied: FleetLayer) {
         let mut policy = self.policy.clone();
@@ -92,7 +92,7 @@ impl Surroundings {
         self.metering
             .set_used_elsewhere(standing.used_elsewhere.clone());
         let host = Daemon {
-            around: self,
+            handles: self,
             prefix: &settings.prefix,
             standing: watch::Sender::new(standing.clone()),
             connected: watch::Sender::new(false),
@@ -143,7 +143,7 @@ impl Surroundings {
 }
 
 struct Daemon<'a> {
-    around: &'a Surroundings,
+    handles: &'a DaemonHandles,
     prefix: &'a str,
     standing: watch::Sender<Standing>,
     connected: watch::Sender<bool>,
@@ -157,13 +157,13 @@ impl Daemon<'_> {
             if saved.as_ref() != Some(&standing) || failing {
                 saved = Some(standing.clone());
                 let written = self
-                    .around
+                    .handles
                     .save(move |dir| stored::write_standing(dir, prefix, &standing))
                     .await;
                 failing = written
                     .inspect_err(|error| {
                         if !failing {
-                            self.around.warn(error);
+                            self.handles.warn(error);
                         }
                     })
                     .is_err();
@@ -175,25 +175,25 @@ impl Daemon<'_> {
 
 impl Host for Daemon<'_> {
     fn policy(&self) -> Arc<Policy> {
-        Arc::clone(&self.around.policy.borrow())
+        Arc::clone(&self.handles.policy.borrow())
     }
 
     fn status(&self) -> Arc<Status> {
-        Arc::clone(&self.around.status.borrow())
+        Arc::clone(&self.handles.status.borrow())
     }
 
     async fn apply(&self, layer: FleetLayer) -> Result<()> {
         let (prefix, copy) = (self.prefix.to_owned(), layer.clone());
-        self.around
+        self.handles
             .manager
             .ask(move |manager| manager.set_fleet_layer(Some(&layer)))
             .await??;
         if let Err(error) = self
-            .around
+            .handles
             .save(move |dir| stored::write_policy(dir, prefix, &copy))
             .await
         {
-            self.around.warn(
+            self.handles.warn(
                 &error.context("the fleet's policy is in force, but a restart would need etcd"),
             );
         }
@@ -203,17 +203,17 @@ impl Host for Daemon<'_> {
     fn set_parts(&self, parts: Vec<QuotaPart>) {
         self.standing
             .send_modify(|standing| standing.parts.clone_from(&parts));
-        self.around
+        self.handles
             .engine
             .tell(move |engine| engine.set_quota_parts(&parts));
     }
 
     async fn current_usage(&self) -> Vec<Row> {
-        self.around.metering.current().await.unwrap_or_default()
+        self.handles.metering.current().await.unwrap_or_default()
     }
 
     async fn past_usage(&self) -> Vec<Row> {
-        let (state_dir, now) = (self.around.state_dir.clone(), Timestamp::now());
+        let (state_dir, now) = (self.handles.state_dir.clone(), Timestamp::now());
         let read = move || usage::past(now).map(|query| store::usage::read(&state_dir, &query));
         // Metering reports a database that cannot be read.
         spawn_blocking(read)
@@ -228,7 +228,7 @@ impl Host for Daemon<'_> {
     fn set_used_elsewhere(&self, rows: Vec<Row>) {
         self.standing
             .send_modify(|standing| standing.used_elsewhere.clone_from(&rows));
-        self.around.metering.set_used_elsewhere(rows);
+        self.handles.metering.set_used_elsewhere(rows);
     }
 
     fn show(&self, report: &Report) {
@@ -238,12 +238,12 @@ impl Host for Daemon<'_> {
         self.connected
             .send_if_modified(|was| std::mem::replace(was, report.connected) != report.connected);
         let report = report.clone();
-        self.around
+        self.handles
             .engine
             .tell(move |engine| engine.describe_fleet(Some(report)));
     }
 
     fn announce(&self, event: Event) {
-        self.around.events.send(event).ok();
+        self.handles.events.send(event).ok();
     }
 }

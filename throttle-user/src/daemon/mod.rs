@@ -217,7 +217,7 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
         discovery.spawn(manager_mailbox.clone(), engine.watch_status())?;
     }
     let metering = engine.metering();
-    let surroundings = fleet::Surroundings {
+    let handles = fleet::DaemonHandles {
         state_dir: state_dir.clone(),
         engine: engine_mailbox,
         manager: manager_mailbox,
@@ -226,7 +226,7 @@ fn serve(runtime: &Runtime, options: &Options, run_dir: &Path) -> Result<Ending>
         policy: engine.watch_policy(),
         status: engine.watch_status(),
     };
-    tokio::spawn(surroundings.follow(fleet_layer));
+    tokio::spawn(handles.follow(fleet_layer));
     return_free_memory();
     supervisor::ready();
 

@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::etcd::{self, Etcd};
 use super::fingerprint::fingerprint;
 use super::keys;
-use crate::api::usage::{Counts, Period, Query, Row};
+use crate::api::usage::{Period, Query, Row, UsageCounts};
 use crate::policy::{Tenant, Totals};
 
 /// The periods that are published, and for how many days after their end they are kept.
@@ -37,7 +37,7 @@ pub async fn read(etcd: &Etcd, by: Period) -> Result<Vec<Row>> {
 
 async fn sum(etcd: &Etcd, by: Period, under: &str) -> Result<Vec<Row>> {
     let root = keys::usage(by);
-    let mut sums: BTreeMap<String, HashMap<(String, String), Counts>> = BTreeMap::new();
+    let mut sums: BTreeMap<String, HashMap<(String, String), UsageCounts>> = BTreeMap::new();
     let (mut last_host, mut seen) = (String::new(), HashSet::new());
     etcd.scan(&format!("{root}{under}"), |entry| {
         let key = &etcd.relative(entry).strip_prefix(&root).unwrap_or_default();
@@ -51,7 +51,7 @@ async fn sum(etcd: &Etcd, by: Period, under: &str) -> Result<Vec<Row>> {
         for (tenant, service, [requests, cost, bytes, refused]) in etcd::json::<Vec<Line>>(entry)? {
             // While a host rewrites its pages, a row can be on two.
             if seen.insert(fingerprint(&[tenant.as_bytes(), service.as_bytes()])) {
-                *sums.entry((tenant, service)).or_default() += Counts {
+                *sums.entry((tenant, service)).or_default() += UsageCounts {
                     requests,
                     cost,
                     bytes,
@@ -171,10 +171,10 @@ impl Spent {
                 };
                 let [cost, bytes] =
                     [0, 1].map(|index| of(self)[index].saturating_sub(of(&own)[index]));
-                let counts = Counts {
+                let counts = UsageCounts {
                     cost,
                     bytes,
-                    ..Counts::default()
+                    ..UsageCounts::default()
                 };
                 rows.push(Row {
                     period: period.clone(),

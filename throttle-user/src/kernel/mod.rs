@@ -40,7 +40,7 @@ pub use self::device::interface_names;
 use self::hook::{Hook, Place};
 use self::identity::Identity;
 use self::interfaces::Interfaces;
-pub use self::interfaces::{Interface, Mode, News, unknown_interface};
+pub use self::interfaces::{Interface, InterfaceChanges, Mode, unknown_interface};
 pub use self::namespace::Namespace;
 pub use self::netlink::default_devices;
 use self::pins::Pins;
@@ -50,7 +50,7 @@ pub use self::shared_array::SharedArray;
 pub use self::support::{
     MINIMUM_LINUX, require_privileges, require_recent_linux, sees_all_processes,
 };
-pub use self::survey::{Occupant, Survey};
+pub use self::survey::{AttachedProgram, Survey};
 pub use self::table::Table;
 pub use self::topology::{Topology, TopologyWatch, addresses};
 use crate::policy::Policy;
@@ -132,7 +132,7 @@ impl Kernel {
     ///
     /// It is cheap when nothing changed, so call it again to catch interfaces that appear. It
     /// fails only for a name that the last successful call did not have.
-    pub fn attach(&mut self, policy: &Policy) -> Result<News> {
+    pub fn attach(&mut self, policy: &Policy) -> Result<InterfaceChanges> {
         let pins = self.pins.as_ref().context(UNPINNED)?;
         pins.pause_editing_except(object::layout())?;
         let news = self.interfaces.update(pins, &self.programs, policy)?;

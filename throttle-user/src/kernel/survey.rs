@@ -22,10 +22,10 @@ pub struct Survey {
     pub driver: Option<String>,
     pub mtu: u32,
     pub has_ethernet_header: bool,
-    pub xdp: Option<Occupant>,
+    pub xdp: Option<AttachedProgram>,
     /// Each in the order in which they run.
-    pub ingress: Vec<Occupant>,
-    pub egress: Vec<Occupant>,
+    pub ingress: Vec<AttachedProgram>,
+    pub egress: Vec<AttachedProgram>,
     /// `None` if the kernel will not say, as without root.
     pub has_tcx: Option<bool>,
     /// On a kernel without TCX, this qdisc keeps the programs from attaching.
@@ -34,7 +34,7 @@ pub struct Survey {
 
 /// A program on one of the interface's hooks.
 #[derive(Debug)]
-pub struct Occupant {
+pub struct AttachedProgram {
     pub id: u32,
     /// Only root can read it.
     pub name: Option<String>,
@@ -43,7 +43,7 @@ pub struct Occupant {
     pub priority: Option<u16>,
 }
 
-impl Occupant {
+impl AttachedProgram {
     pub fn label(&self) -> String {
         match &self.name {
             Some(name) if !name.is_empty() => format!("program {} ({name})", self.id),
@@ -57,19 +57,19 @@ impl Survey {
         let device = Device::find(interface)?;
         let index = device.index;
         let (mtu, xdp) = netlink::ask(async |netlink| mtu_and_xdp(&netlink, index).await)?;
-        let side = |point| -> Result<Vec<Occupant>> {
+        let side = |point| -> Result<Vec<AttachedProgram>> {
             let links = link::programs_at(index, point).unwrap_or_default();
             let filters = netlink::ask(async |netlink| filters(&netlink, index, point).await)?;
             let all = (links.into_iter().map(|id| (id, None))).chain(filters);
             Ok(all
-                .map(|(id, priority)| Occupant::find(id, priority, &device))
+                .map(|(id, priority)| AttachedProgram::find(id, priority, &device))
                 .collect())
         };
         Ok(Self {
             driver: device.driver(),
             mtu,
             has_ethernet_header: device.has_ethernet_header,
-            xdp: xdp.map(|id| Occupant::find(id, None, &device)),
+            xdp: xdp.map(|id| AttachedProgram::find(id, None, &device)),
             ingress: side(Point::TcxIngress)?,
             egress: side(Point::TcxEgress)?,
             // Distributions backport TCX, so the version would not tell.
@@ -86,7 +86,7 @@ impl Survey {
     }
 
     /// Others' TC programs that run before ours, or would if ours were attached now.
-    pub fn ahead_of_ours(&self) -> Vec<&Occupant> {
+    pub fn ahead_of_ours(&self) -> Vec<&AttachedProgram> {
         let mut ahead = Vec::new();
         for side in [&self.ingress, &self.egress] {
             let before_ours = match side.iter().rposition(|program| program.is_ours) {
@@ -100,7 +100,7 @@ impl Survey {
     }
 }
 
-impl Occupant {
+impl AttachedProgram {
     fn find(id: u32, priority: Option<u16>, device: &Device) -> Self {
         let name = loaded_programs()
             .flatten()

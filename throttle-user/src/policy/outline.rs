@@ -24,14 +24,14 @@ pub(super) struct Outline {
 }
 
 pub(super) fn outline(text: &str) -> Outline {
-    let (mut opening_end, mut counts) = (None, Counts::default());
+    let (mut opening_end, mut size) = (None, ConfigSize::default());
     let excess = Source::new(text).lex().find_map(|token| {
-        counts.take(token.kind());
-        let ends_statement = token.kind() == TokenKind::Newline && counts.depth == 0;
-        if ends_statement && counts.tokens > OPENING_TOKENS {
+        size.take(token.kind());
+        let ends_statement = token.kind() == TokenKind::Newline && size.depth == 0;
+        if ends_statement && size.tokens > OPENING_TOKENS {
             opening_end.get_or_insert(token.span().end());
         }
-        let (error, at) = (Error::new(counts.excess()?), token.span().start());
+        let (error, at) = (Error::new(size.excess()?), token.span().start());
         Some(Mistake { at, error })
     });
     Outline {
@@ -41,7 +41,7 @@ pub(super) fn outline(text: &str) -> Outline {
 }
 
 #[derive(Default)]
-struct Counts {
+struct ConfigSize {
     tokens: usize,
     tables: usize,
     /// The tables that are items of a list, such as tenants.
@@ -58,7 +58,7 @@ struct Counts {
     has_key: bool,
 }
 
-impl Counts {
+impl ConfigSize {
     fn take(&mut self, token: TokenKind) {
         self.tokens += 1;
         match token {

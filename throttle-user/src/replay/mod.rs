@@ -27,7 +27,7 @@ pub const KEY: Key = Key([
 ]);
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Counts {
+pub struct PacketCounts {
     pub packets: u64,
     pub dropped: u64,
     /// From the IP header on.
@@ -39,14 +39,14 @@ pub struct Counts {
 pub struct Source {
     pub source: String,
     #[serde(flatten)]
-    pub counts: Counts,
+    pub counts: PacketCounts,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Report {
     /// Of every frame that arrived, IP or not.
     #[serde(flatten)]
-    pub total: Counts,
+    pub total: PacketCounts,
     /// Packets from the host's own addresses, which are not judged.
     pub sent: u64,
     /// Dropped packets, by the rule that did it.
@@ -59,9 +59,9 @@ pub struct Report {
 pub struct Replay {
     memory: Memory,
     host: Vec<IpNet>,
-    total: Counts,
+    total: PacketCounts,
     sent: u64,
-    sources: HashMap<Address, Counts>,
+    sources: HashMap<Address, PacketCounts>,
 }
 
 impl Replay {
@@ -72,7 +72,7 @@ impl Replay {
         Self {
             memory,
             host: host.to_vec(),
-            total: Counts::default(),
+            total: PacketCounts::default(),
             sent: 0,
             sources: HashMap::new(),
         }
@@ -127,7 +127,7 @@ impl Replay {
     }
 }
 
-impl Counts {
+impl PacketCounts {
     fn add(&mut self, arrival: &Arrival, passes: bool) {
         self.packets += 1;
         self.bytes += u64::from(arrival.bytes);

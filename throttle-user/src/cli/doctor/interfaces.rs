@@ -8,7 +8,7 @@ use nix::net::if_::if_nametoindex;
 use super::finding::Finding;
 use super::gate;
 use crate::api::Status;
-use crate::kernel::{self, Interface, Occupant, Survey};
+use crate::kernel::{self, AttachedProgram, Interface, Survey};
 
 /// The interfaces that are up and that other hosts can address.
 pub fn with_addresses() -> Result<BTreeSet<String>> {
@@ -85,7 +85,7 @@ fn judge_qdisc(name: &str, survey: &Survey) -> Option<Finding> {
 }
 
 fn judge_order(name: &str, survey: &Survey) -> Option<Finding> {
-    let list = |programs: &[&Occupant]| {
+    let list = |programs: &[&AttachedProgram]| {
         programs
             .iter()
             .map(|it| it.label())
@@ -106,7 +106,7 @@ fn judge_order(name: &str, survey: &Survey) -> Option<Finding> {
         return Some(Finding::warning(name, found, fix));
     }
     let all = survey.ingress.iter().chain(&survey.egress);
-    let others: Vec<&Occupant> = all.filter(|program| !program.is_ours).collect();
+    let others: Vec<&AttachedProgram> = all.filter(|program| !program.is_ours).collect();
     let found = format!("TC also runs {}, after throttle", list(&others));
     (!others.is_empty()).then(|| Finding::ok(name, found))
 }

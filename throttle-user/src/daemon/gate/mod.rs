@@ -14,7 +14,7 @@ use throttle_common::gate::{self, Budget, MAX_SYN_LIMITS, SynKey, Verdict, featu
 use throttle_common::gcra;
 
 use crate::api::gate::{LastDrop, Report, Source, Sources, Traffic};
-use crate::kernel::gate::{Counts, GateMaps};
+use crate::kernel::gate::{GateCounters, GateMaps};
 use crate::kernel::{Kernel, Table};
 use crate::policy::tables::gate::{COARSE_CLOCK_BURST_SECONDS, source_name};
 use crate::policy::{Policy, Rate};
@@ -157,7 +157,7 @@ impl Gate {
     }
 }
 
-fn add_counts(report: &mut Report, counts: Counts) {
+fn add_counts(report: &mut Report, counts: GateCounters) {
     report.overflows = counts.overflows;
     for (verdict, [packets, bytes]) in counts.verdicts {
         let traffic = Traffic { packets, bytes };

@@ -21,7 +21,7 @@ pub struct Archive {
 
 /// What an earlier daemon left, besides the incidents that have ended.
 #[derive(Default)]
-pub struct Left {
+pub struct Recovered {
     pub last_id: u64,
     pub unfinished: Vec<Incident>,
     /// Files that cannot be read are left alone.
@@ -29,18 +29,18 @@ pub struct Left {
 }
 
 impl Archive {
-    pub fn open(files: Incidents) -> (Self, Left) {
-        let (mut summaries, mut left) = (BTreeMap::new(), Left::default());
+    pub fn open(files: Incidents) -> (Self, Recovered) {
+        let (mut summaries, mut recovered) = (BTreeMap::new(), Recovered::default());
         let ids = files.ids().unwrap_or_else(|error| {
-            left.errors.push(error);
+            recovered.errors.push(error);
             Vec::new()
         });
         for id in ids {
-            left.last_id = id;
+            recovered.last_id = id;
             match files.read(id) {
-                Ok(it) if it.summary.ended.is_none() => left.unfinished.push(it),
+                Ok(it) if it.summary.ended.is_none() => recovered.unfinished.push(it),
                 Ok(it) => drop(summaries.insert(id, it.summary)),
-                Err(error) => left.errors.push(error),
+                Err(error) => recovered.errors.push(error),
             }
         }
         let archive = Self {
@@ -48,7 +48,7 @@ impl Archive {
             summaries,
             unsaved: BTreeMap::new(),
         };
-        (archive, left)
+        (archive, recovered)
     }
 
     /// Takes an incident that has ended. [`Self::save`] stores it.

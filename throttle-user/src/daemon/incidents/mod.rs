@@ -75,15 +75,18 @@ impl Recorder {
     }
 
     fn open(files: Incidents, host: String, events: broadcast::Sender<Event>) -> Self {
-        let (archive, left) = Archive::open(files);
+        let (archive, recovered) = Archive::open(files);
         let mut recorder = Self {
-            tracker: Tracker::new(host, left.last_id.saturating_add(1)),
+            tracker: Tracker::new(host, recovered.last_id.saturating_add(1)),
             archive,
             events,
             is_saving_failing: false,
         };
-        left.errors.iter().for_each(|error| recorder.warn(error));
-        for incident in left.unfinished {
+        recovered
+            .errors
+            .iter()
+            .for_each(|error| recorder.warn(error));
+        for incident in recovered.unfinished {
             let ended = recorder.tracker.resume(incident, Timestamp::now());
             recorder.file(ended);
         }

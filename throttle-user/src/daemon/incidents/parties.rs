@@ -18,12 +18,12 @@ const LISTED: usize = 8;
 const COUNTED: usize = 4096;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
+pub struct RequestCounts {
     pub requests: u64,
     pub refused: u64,
 }
 
-impl Counts {
+impl RequestCounts {
     /// A count that fell has started again, as when a table's entry changes hands.
     pub fn since(self, earlier: Self) -> Self {
         if self.requests < earlier.requests {
@@ -48,8 +48,8 @@ pub struct Rates {
 
 #[derive(Default)]
 struct Followed {
-    total: Counts,
-    new: Counts,
+    total: RequestCounts,
+    new: RequestCounts,
     rate: Mean,
 }
 
@@ -73,7 +73,7 @@ impl Rates {
     /// In a dry run, some counters take a request that would be refused for two: it is admitted too.
     pub fn read(
         &mut self,
-        totals: impl Iterator<Item = (Arc<str>, Counts)>,
+        totals: impl Iterator<Item = (Arc<str>, RequestCounts)>,
         are_refused_doubled: bool,
         seconds: f64,
     ) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::class_times::ClassTimes;
-use super::parties::{Counts, Rates, Tally};
+use super::parties::{Rates, RequestCounts, Tally};
 use super::timeline::{self, rounded};
 use crate::api::Status;
 use crate::api::admission::{ClientRequests, Confidence, Pool, Visits};
@@ -30,7 +30,7 @@ pub struct Tracker {
 #[derive(Default)]
 struct Watched {
     /// None before the first reading.
-    total: Option<Counts>,
+    total: Option<RequestCounts>,
     visits: Option<Visits>,
     classes: Rates,
     lead_in: VecDeque<Point>,
@@ -41,7 +41,7 @@ struct Watched {
 struct Ongoing {
     incident: Incident,
     seconds: f64,
-    total: Counts,
+    total: RequestCounts,
     visits: Visits,
     classes: Tally,
     class_times: ClassTimes,
@@ -195,7 +195,7 @@ impl Ongoing {
         }
     }
 
-    fn add(&mut self, point: Point, new: Counts, [classes, clients, tenants]: [&Rates; 3]) {
+    fn add(&mut self, point: Point, new: RequestCounts, [classes, clients, tenants]: [&Rates; 3]) {
         let second = rounded(self.seconds);
         timeline::push(&mut self.incident.points, Point { second, ..point });
         self.seconds += point.seconds;
@@ -242,12 +242,12 @@ fn is_overloaded(pool: &Pool, status: &Status) -> bool {
     pool.shedding || pool.overload_unrelieved || is_degraded
 }
 
-fn counts(requests: u64, refused: u64) -> Counts {
-    Counts { requests, refused }
+fn counts(requests: u64, refused: u64) -> RequestCounts {
+    RequestCounts { requests, refused }
 }
 
-fn totals_by_pool(status: &Status) -> HashMap<&Arc<str>, Counts> {
-    let mut totals: HashMap<_, Counts> = HashMap::new();
+fn totals_by_pool(status: &Status) -> HashMap<&Arc<str>, RequestCounts> {
+    let mut totals: HashMap<_, RequestCounts> = HashMap::new();
     for service in &status.admission.services {
         let total = totals.entry(&service.pool).or_default();
         total.requests += service.requests();
@@ -256,14 +256,14 @@ fn totals_by_pool(status: &Status) -> HashMap<&Arc<str>, Counts> {
     totals
 }
 
-fn classes(pool: &Pool) -> impl Iterator<Item = (Arc<str>, Counts)> {
+fn classes(pool: &Pool) -> impl Iterator<Item = (Arc<str>, RequestCounts)> {
     pool.classes.iter().map(|class| {
         let total = counts(class.admitted + class.refused, class.refused);
         (class.name_in(pool), total)
     })
 }
 
-fn point(pool: &Pool, new: Counts, seconds: f64) -> Point {
+fn point(pool: &Pool, new: RequestCounts, seconds: f64) -> Point {
     Point {
         second: 0.0,
         seconds: rounded(seconds),

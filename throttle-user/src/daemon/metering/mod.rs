@@ -17,11 +17,11 @@ use tokio::sync::{broadcast, watch};
 use self::worker::MeterWorker;
 use super::mailbox::{self, Mailbox, Stopping};
 use crate::api::Event;
-use crate::api::usage::{Counts, Flushed, Row};
+use crate::api::usage::{Flushed, Row, UsageCounts};
 use crate::kernel::Kernel;
 use crate::kernel::meters::MeterTable;
 use crate::policy::Policy;
-use crate::policy::tables::admission::{Ids, Register};
+use crate::policy::tables::admission::{IdTable, Ids};
 use crate::store::usage::Reading;
 
 /// The name behind each id that the maps have known, in the policy now or not.
@@ -33,9 +33,8 @@ struct Names {
 
 impl Names {
     fn of(ids: &Ids) -> Self {
-        let by_id = |register: &Register| {
-            (register.iter().map(|(id, name)| (id, Arc::clone(name)))).collect()
-        };
+        let by_id =
+            |table: &IdTable| (table.iter().map(|(id, name)| (id, Arc::clone(name)))).collect();
         Self {
             tenants: by_id(&ids.tenants),
             services: by_id(&ids.services),
@@ -55,7 +54,7 @@ impl Names {
                     id => name(&self.tenants, id),
                 },
                 service: name(&self.services, meter.key.service),
-                counts: Counts {
+                counts: UsageCounts {
                     requests: meter.requests,
                     cost: meter.cost,
                     bytes: meter.bytes,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::api::usage::{Counts, Period, Query, Row};
+use crate::api::usage::{Period, Query, Row, UsageCounts};
 use crate::policy::Tenant;
 use crate::store::usage::{Baseline, Ledger, Reading};
 
@@ -26,9 +26,9 @@ struct PeriodUse {
     period: Period,
     start: Timestamp,
     /// By tenant, then by service.
-    here: HashMap<Arc<str>, HashMap<Arc<str>, Counts>>,
+    here: HashMap<Arc<str>, HashMap<Arc<str>, UsageCounts>>,
     /// On the fleet's other hosts, by tenant.
-    elsewhere: HashMap<String, Counts>,
+    elsewhere: HashMap<String, UsageCounts>,
 }
 
 impl PeriodUse {
@@ -49,12 +49,12 @@ impl PeriodUse {
         Ok(used)
     }
 
-    fn add(&mut self, tenant: Arc<str>, service: Arc<str>, counts: Counts) {
+    fn add(&mut self, tenant: Arc<str>, service: Arc<str>, counts: UsageCounts) {
         let services = self.here.entry(tenant).or_default();
         *services.entry(service).or_default() += counts;
     }
 
-    fn allowance(&self, tenant: &str, total: u64, of: fn(&Counts) -> u64) -> Allowance {
+    fn allowance(&self, tenant: &str, total: u64, of: fn(&UsageCounts) -> u64) -> Allowance {
         let here = self.here.get(tenant).into_iter().flat_map(HashMap::values);
         let used = here.chain(self.elsewhere.get(tenant)).map(of);
         Allowance {
@@ -116,7 +116,7 @@ impl Totals {
         self.add(&Baseline::default().growth(readings));
     }
 
-    fn add(&mut self, growth: &[(&Reading, Counts)]) {
+    fn add(&mut self, growth: &[(&Reading, UsageCounts)]) {
         for used in &mut self.periods {
             for (it, added) in growth {
                 used.add(Arc::clone(&it.tenant), Arc::clone(&it.service), *added);
@@ -170,7 +170,7 @@ impl Totals {
         &self,
         tenant: &str,
         totals: [Option<u64>; 2],
-        of: fn(&Counts) -> u64,
+        of: fn(&UsageCounts) -> u64,
     ) -> Option<Allowance> {
         let periods = self.periods.iter().zip(&self.ahead).zip(totals);
         periods
@@ -203,9 +203,9 @@ mod tests {
             meter,
             tenant: "gold".into(),
             service: format!("service {meter}").into(),
-            counts: Counts {
+            counts: UsageCounts {
                 cost: cost_each,
-                ..Counts::default()
+                ..UsageCounts::default()
             },
         })
     }

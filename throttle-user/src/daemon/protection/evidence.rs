@@ -21,7 +21,7 @@ const REQUESTS_PER_MULTIPLEXED: f64 = 100.0;
 pub struct Evidence {
     protocol: Arc<str>,
     port: u16,
-    counts: Counts,
+    counts: ServiceCounters,
     /// None until there has been traffic.
     quiet_for: Option<Duration>,
     /// Whether there has been traffic since the last latency, where a probe or a report must give it.
@@ -42,7 +42,7 @@ pub struct Evidence {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Counts {
+struct ServiceCounters {
     requests: u64,
     covered_calls: u64,
     uncovered_calls: u64,
@@ -64,7 +64,7 @@ impl Evidence {
         Self {
             protocol: Arc::clone(&service.protocol),
             port: service.port,
-            counts: Counts::of(service),
+            counts: ServiceCounters::of(service),
             quiet_for: None,
             awaits_latency: false,
             answered: Share::default(),
@@ -82,7 +82,7 @@ impl Evidence {
     }
 
     pub fn update(&mut self, service: &Service, pool: &Pool, elapsed: Duration) {
-        let (now, then) = (Counts::of(service), self.counts);
+        let (now, then) = (ServiceCounters::of(service), self.counts);
         self.counts = now;
         let is_at_work = pool.in_flight > 0 && self.has_seen_traffic();
         self.quiet_for = if now != then || is_at_work {
@@ -92,7 +92,8 @@ impl Evidence {
         };
         self.awaits_latency = service.lacks_latency && (self.awaits_latency || now != then);
 
-        let new = |count: fn(&Counts) -> u64| count(&now).saturating_sub(count(&then)) as f64;
+        let new =
+            |count: fn(&ServiceCounters) -> u64| count(&now).saturating_sub(count(&then)) as f64;
         (self.answered).fade(elapsed.div_duration_f64(HANDSHAKE_MEMORY));
         self.answered.part += new(|it| it.connections.syn_acks);
         self.answered.whole += new(|it| it.connections.syns);
@@ -133,7 +134,7 @@ impl Evidence {
     }
 }
 
-impl Counts {
+impl ServiceCounters {
     fn of(service: &Service) -> Self {
         Self {
             requests: service.requests(),

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use throttle_common::admission::unix::layout::{Client as Counts, ClientKey};
+use throttle_common::admission::unix::layout::{Client as ClientCounters, ClientKey};
 
 use super::gaps::{self, MEMORY, Obstacle};
 use crate::api::protection::Gap;
@@ -29,7 +29,7 @@ pub struct Clients {
 }
 
 struct Client {
-    counts: Counts,
+    counts: ClientCounters,
     /// Its part of the service's recent connections.
     weight: f64,
     seen: Instant,

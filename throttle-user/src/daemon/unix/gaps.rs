@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::responder::{Counts, Trouble};
+use super::responder::{DeliveryFault, RequestCounters};
 use crate::api::protection::{Gap, Reason};
 use crate::kernel::unix::MINIMUM_LINUX;
 
@@ -23,14 +23,14 @@ pub enum Obstacle {
 }
 
 /// The share of the recent requests that came on connections which were kept alive.
-pub struct Mix {
-    counts: Counts,
+pub struct KeepAliveShare {
+    counts: RequestCounters,
     kept_alive: f64,
     all: f64,
 }
 
-impl Mix {
-    pub fn since(counts: Counts) -> Self {
+impl KeepAliveShare {
+    pub fn since(counts: RequestCounters) -> Self {
         Self {
             counts,
             kept_alive: 0.0,
@@ -38,7 +38,7 @@ impl Mix {
         }
     }
 
-    pub fn update(&mut self, now: Counts) {
+    pub fn update(&mut self, now: RequestCounters) {
         let then = std::mem::replace(&mut self.counts, now);
         let new = now.admitted.saturating_sub(then.admitted) as f64;
         let kept = (-new / MEMORY).exp();
@@ -91,14 +91,14 @@ pub fn of_client(program: &str, obstacle: &Obstacle) -> Gap {
     )
 }
 
-pub fn of_responder(trouble: Trouble) -> Gap {
-    match trouble {
-        Trouble::Unreached => gap(
+pub fn of_responder(delivery_fault: DeliveryFault) -> Gap {
+    match delivery_fault {
+        DeliveryFault::Unreached => gap(
             Reason::ResponderUnreachable,
             "the proxy did not reach the daemon's responder, so refusing is paused",
             "let the proxy connect to abstract sockets called @throttle-*, in its SELinux or AppArmor policy",
         ),
-        Trouble::Foreign => gap(
+        DeliveryFault::Foreign => gap(
             Reason::WrongProtocol,
             "the proxy speaks none of HTTP/1, FastCGI and uwsgi to it, so refusing is paused",
             USE_A_PORT,

@@ -22,7 +22,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::Result;
 use tokio::sync::watch;
 
-use self::responder::Style;
+use self::responder::ReplyFormat;
 use self::watcher::Watcher;
 use crate::api::admission::Report;
 use crate::api::unix::Socket;
@@ -38,7 +38,7 @@ struct Target {
     name: Arc<str>,
     id: u16,
     path: PathBuf,
-    style: Style,
+    format: ReplyFormat,
 }
 
 /// Dropping it detaches the programs, and answers those whom they had refused.
@@ -68,7 +68,7 @@ impl Sockets {
                 path: service.socket.clone()?,
                 name: service.name.as_str().into(),
                 id: ids.services.id(&service.name),
-                style: Style::new(service, policy, ids),
+                format: ReplyFormat::new(service, policy, ids),
             })
         });
         if let Some((orders, _)) = &self.watcher {

@@ -43,7 +43,7 @@ const RENEWAL: Duration = Duration::from_millis(100);
 /// A daemon that hangs stops refusing after this long.
 const DEADLINE: Duration = Duration::from_millis(700);
 /// A responder that closes first answers for this long, since some connections are on their way.
-const FAREWELL: Duration = Duration::from_millis(50);
+const DRAIN_TIME: Duration = Duration::from_millis(50);
 
 /// If so many are redirected and none is answered for so long, the proxy is getting errors in place
 /// of refusals, and may give up on its upstream. Refusing is then paused.
@@ -56,7 +56,7 @@ const SWITCHED_OFF_RETRY: Duration = Duration::from_secs(5);
 
 /// What a service's refusals say.
 #[derive(Clone)]
-pub struct Style {
+pub struct ReplyFormat {
     pool: u16,
     rules: ClassRules,
     cors: bool,
@@ -64,7 +64,7 @@ pub struct Style {
     pages: Arc<[Page; 2]>,
 }
 
-impl Style {
+impl ReplyFormat {
     pub fn new(service: &Service, policy: &Policy, ids: &Ids) -> Self {
         Self {
             pool: ids.pools.id(&service.pool),
@@ -117,14 +117,14 @@ impl Style {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trouble {
+pub enum DeliveryFault {
     Unreached,
     Foreign,
 }
 
 /// Of requests.
 #[derive(Clone, Copy)]
-pub struct Counts {
+pub struct RequestCounters {
     pub admitted: u64,
     pub kept_alive: u64,
 }
@@ -145,7 +145,7 @@ struct Shared {
 /// One service's. Once it is dropped, nothing is sent to it.
 pub struct Responder {
     state: Arc<State>,
-    style: watch::Sender<Style>,
+    format: watch::Sender<ReplyFormat>,
 }
 
 struct State {
@@ -153,7 +153,7 @@ struct State {
     id: usize,
     answered: AtomicU64,
     foreign: AtomicU64,
-    trouble: watch::Sender<Option<Trouble>>,
+    delivery_fault: watch::Sender<Option<DeliveryFault>>,
 }
 
 impl Responders {
@@ -170,7 +170,7 @@ impl Responders {
         })
     }
 
-    pub fn open(&self, id: u16, style: &Style) -> Result<Responder> {
+    pub fn open(&self, id: u16, format: &ReplyFormat) -> Result<Responder> {
         let mut name = format!("\0throttle-{:032x}", fastrand::u128(..)).into_bytes();
         name.truncate(RESPONDER_NAME_BYTES);
         let listener = net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name[1..])?)
@@ -183,35 +183,35 @@ impl Responders {
             id: id.into(),
             answered: AtomicU64::default(),
             foreign: AtomicU64::default(),
-            trouble: watch::Sender::default(),
+            delivery_fault: watch::Sender::default(),
         });
         state.words().answers_until_ns.store(0);
         for (word, bytes) in state.words().responder.iter().zip(name.as_chunks().0) {
             word.store(u64::from_ne_bytes(*bytes));
         }
-        let style = watch::Sender::new(style.clone());
-        tokio::spawn(Arc::clone(&state).serve(listener, style.subscribe()));
-        Ok(Responder { state, style })
+        let format = watch::Sender::new(format.clone());
+        tokio::spawn(Arc::clone(&state).serve(listener, format.subscribe()));
+        Ok(Responder { state, format })
     }
 }
 
 impl Drop for Responders {
     fn drop(&mut self) {
-        thread::sleep(FAREWELL);
+        thread::sleep(DRAIN_TIME);
     }
 }
 
 impl Responder {
-    pub fn restyle(&self, style: &Style) {
-        self.style.send_replace(style.clone());
+    pub fn set_format(&self, format: &ReplyFormat) {
+        self.format.send_replace(format.clone());
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
-        *self.state.trouble.borrow()
+    pub fn delivery_fault(&self) -> Option<DeliveryFault> {
+        *self.state.delivery_fault.borrow()
     }
 
-    pub fn counts(&self) -> Counts {
-        Counts {
+    pub fn counts(&self) -> RequestCounters {
+        RequestCounters {
             kept_alive: self.state.words().kept_alive.load(),
             admitted: self.state.shared.budgets.services[self.state.id]
                 .admitted
@@ -225,16 +225,16 @@ impl State {
         &self.shared.words[self.id]
     }
 
-    async fn serve(self: Arc<Self>, listener: UnixListener, style: watch::Receiver<Style>) {
+    async fn serve(self: Arc<Self>, listener: UnixListener, format: watch::Receiver<ReplyFormat>) {
         let renew = async {
-            self.renew(style.clone()).await;
+            self.renew(format.clone()).await;
             self.words().answers_until_ns.store(0);
-            time::sleep(FAREWELL).await;
+            time::sleep(DRAIN_TIME).await;
         };
         let accept = async {
             loop {
                 match listener.accept().await {
-                    Ok((stream, _)) => self.spawn_answer(stream, style.borrow().clone()),
+                    Ok((stream, _)) => self.spawn_answer(stream, format.borrow().clone()),
                     // The process is out of descriptors.
                     Err(_) => time::sleep(RENEWAL).await,
                 }
@@ -246,27 +246,27 @@ impl State {
     }
 
     /// Until the [`Responder`] is dropped.
-    async fn renew(&self, mut style: watch::Receiver<Style>) {
-        let tally = || Tally {
+    async fn renew(&self, mut format: watch::Receiver<ReplyFormat>) {
+        let tally = || ConnectionCounters {
             redirected: self.words().redirected.load(),
             answered: self.answered.load(Relaxed),
             foreign: self.foreign.load(Relaxed),
         };
-        let mut check = Check::new(tally());
+        let mut check = DeliveryCheck::new(tally());
         loop {
             let may_refuse = check.update(tally(), Instant::now());
-            self.trouble.send_replace(check.trouble);
+            self.delivery_fault.send_replace(check.delivery_fault);
             let until_ns = monotonic_ns() + DEADLINE.as_nanos() as u64;
             (self.words().answers_until_ns).store(if may_refuse { until_ns } else { 0 });
-            if let Ok(Err(_)) = time::timeout(RENEWAL, style.changed()).await {
+            if let Ok(Err(_)) = time::timeout(RENEWAL, format.changed()).await {
                 return;
             }
         }
     }
 
-    fn spawn_answer(self: &Arc<Self>, stream: UnixStream, style: Style) {
+    fn spawn_answer(self: &Arc<Self>, stream: UnixStream, format: ReplyFormat) {
         let state = Arc::clone(self);
-        let answer = async move { state.answer(stream, &style).await };
+        let answer = async move { state.answer(stream, &format).await };
         let task = tokio::spawn(time::timeout(LONGEST_CONNECTION, answer));
         let mut connections =
             (self.shared.connections.lock()).expect("nothing panics under the lock");
@@ -279,7 +279,7 @@ impl State {
         connections.push_back(task.abort_handle());
     }
 
-    async fn answer(&self, mut stream: UnixStream, style: &Style) -> io::Result<()> {
+    async fn answer(&self, mut stream: UnixStream, format: &ReplyFormat) -> io::Result<()> {
         let mut head = Vec::with_capacity(MAX_HEAD_BYTES);
         let request = loop {
             let room = (MAX_HEAD_BYTES - head.len()) as u64;
@@ -298,7 +298,7 @@ impl State {
             }
         };
         self.answered.fetch_add(1, Relaxed);
-        let refusal = request.frame(style.refusal(&request, &self.shared.budgets));
+        let refusal = request.frame(format.refusal(&request, &self.shared.budgets));
         stream.write_all(&refusal).await?;
         stream.shutdown().await?;
         head.resize(MAX_HEAD_BYTES, 0);
@@ -309,34 +309,34 @@ impl State {
 
 /// Of connections.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct ConnectionCounters {
     redirected: u64,
     answered: u64,
     foreign: u64,
 }
 
 /// Whether refusals get through to the proxy.
-struct Check {
+struct DeliveryCheck {
     /// At the latest answer, or the start of the latest pause.
-    settled: Tally,
+    settled: ConnectionCounters,
     suspect_since: Option<Instant>,
     paused_until: Option<Instant>,
     /// Until the next answer.
-    trouble: Option<Trouble>,
+    delivery_fault: Option<DeliveryFault>,
 }
 
-impl Check {
-    fn new(tally: Tally) -> Self {
+impl DeliveryCheck {
+    fn new(tally: ConnectionCounters) -> Self {
         Self {
             settled: tally,
             suspect_since: None,
             paused_until: None,
-            trouble: None,
+            delivery_fault: None,
         }
     }
 
     /// Returns whether the programs may refuse.
-    fn update(&mut self, tally: Tally, now: Instant) -> bool {
+    fn update(&mut self, tally: ConnectionCounters, now: Instant) -> bool {
         if tally.answered > self.settled.answered {
             *self = Self::new(tally);
         } else if tally.redirected >= self.settled.redirected + UNANSWERED
@@ -345,10 +345,10 @@ impl Check {
             let is_foreign = tally.foreign > self.settled.foreign;
             *self = Self {
                 paused_until: Some(now + PAUSE),
-                trouble: Some(if is_foreign {
-                    Trouble::Foreign
+                delivery_fault: Some(if is_foreign {
+                    DeliveryFault::Foreign
                 } else {
-                    Trouble::Unreached
+                    DeliveryFault::Unreached
                 }),
                 ..Self::new(tally)
             };
@@ -361,8 +361,8 @@ impl Check {
 mod tests {
     use super::*;
 
-    fn tally([redirected, answered, foreign]: [u64; 3]) -> Tally {
-        Tally {
+    fn tally([redirected, answered, foreign]: [u64; 3]) -> ConnectionCounters {
+        ConnectionCounters {
             redirected,
             answered,
             foreign,
@@ -371,25 +371,33 @@ mod tests {
 
     #[test]
     fn refusing_pauses_while_no_refusal_gets_through() {
-        for (foreign, trouble) in [(0, Trouble::Unreached), (9, Trouble::Foreign)] {
-            let (mut check, start) = (Check::new(Tally::default()), Instant::now());
+        for (foreign, delivery_fault) in
+            [(0, DeliveryFault::Unreached), (9, DeliveryFault::Foreign)]
+        {
+            let (mut check, start) = (
+                DeliveryCheck::new(ConnectionCounters::default()),
+                Instant::now(),
+            );
             let (lost, later) = (tally([9, 0, foreign]), start + UNANSWERED_FOR);
             assert!(check.update(lost, start));
             assert!(!check.update(lost, later));
             assert!(check.update(lost, later + PAUSE));
-            assert_eq!(check.trouble, Some(trouble));
+            assert_eq!(check.delivery_fault, Some(delivery_fault));
             assert!(check.update(tally([10, 1, foreign]), later + PAUSE));
-            assert_eq!(check.trouble, None);
+            assert_eq!(check.delivery_fault, None);
         }
     }
 
     #[test]
     fn strangers_at_the_responder_pause_nothing() {
-        let (mut check, start) = (Check::new(Tally::default()), Instant::now());
+        let (mut check, start) = (
+            DeliveryCheck::new(ConnectionCounters::default()),
+            Instant::now(),
+        );
         for second in 1..10 {
             let now = start + Duration::from_secs(second);
             assert!(check.update(tally([0, 0, 100 * second]), now));
         }
-        assert_eq!(check.trouble, None);
+        assert_eq!(check.delivery_fault, None);
     }
 }

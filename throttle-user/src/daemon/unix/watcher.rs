@@ -14,7 +14,7 @@ use throttle_common::admission::unix::layout::Connection;
 use tokio::sync::watch;
 
 use super::clients::Clients;
-use super::gaps::{self, Mix};
+use super::gaps::{self, KeepAliveShare};
 use super::responder::{Responder, Responders};
 use super::{Reports, Target};
 use crate::api::protection::Gap;
@@ -51,7 +51,7 @@ struct Running {
 struct Service {
     responder: Responder,
     listener: Option<UnixSocket>,
-    mix: Mix,
+    keep_alive: KeepAliveShare,
 }
 
 impl Watcher {
@@ -145,12 +145,12 @@ impl Running {
         }
         for target in targets {
             if let Some(service) = self.services.get(&target.id) {
-                service.responder.restyle(&target.style);
+                service.responder.set_format(&target.format);
                 continue;
             }
-            let responder = self.responders.open(target.id, &target.style)?;
+            let responder = self.responders.open(target.id, &target.format)?;
             let service = Service {
-                mix: Mix::since(responder.counts()),
+                keep_alive: KeepAliveShare::since(responder.counts()),
                 responder,
                 listener: None,
             };
@@ -226,14 +226,14 @@ impl Running {
     fn describe(&mut self, target: &Target) -> Option<Socket> {
         let service = self.services.get_mut(&target.id)?;
         let counts = service.responder.counts();
-        service.mix.update(counts);
-        let whole = match (&service.listener, service.responder.trouble()) {
+        service.keep_alive.update(counts);
+        let whole = match (&service.listener, service.responder.delivery_fault()) {
             (None, _) => Some(gaps::no_listener(&target.path)),
-            (_, trouble) => trouble.map(gaps::of_responder),
+            (_, delivery_fault) => delivery_fault.map(gaps::of_responder),
         };
         let mut socket = Socket::at(&target.path);
         socket.clients = self.clients.report(target.id);
-        let parts = [self.clients.gap(target.id), service.mix.gap()];
+        let parts = [self.clients.gap(target.id), service.keep_alive.gap()];
         let largest = parts
             .into_iter()
             .flatten()

@@ -16,7 +16,7 @@ const LEAST_RESERVE: f64 = 0.02;
 /// How far above its smoothed demand a host reaches, since that trails a rising one.
 const HEADROOM: f64 = 1.5;
 /// Demand is published again when it has moved by this fraction, which bounds a part's error.
-const NEWSWORTHY: f64 = 0.02;
+const CHANGE_TO_REPUBLISH: f64 = 0.02;
 /// Demand below this fraction of an even part counts as none.
 const NEGLIGIBLE: f64 = 0.002;
 /// Publications kept while no tally counts them: several seconds' worth.
@@ -117,7 +117,7 @@ impl Quotas {
         };
         let is_news = self.published.back().is_none_or(|(_, last)| {
             amounts().any(|(id, now, negligible)| {
-                (now - last.of(id)).abs() > NEWSWORTHY * now + negligible
+                (now - last.of(id)).abs() > CHANGE_TO_REPUBLISH * now + negligible
             })
         });
         let in_use = amounts().filter(|(_, now, negligible)| now > negligible);

@@ -23,7 +23,7 @@ const CPU_WORDS: usize = size_of::<Cpu>() / size_of::<u64>();
 const COUNTER_WORDS: usize = size_of::<Counters>() / size_of::<u64>();
 
 /// Sums over all CPUs.
-pub struct Counts {
+pub struct GateCounters {
     /// Packets and bytes.
     pub verdicts: Vec<(Verdict, [u64; 2])>,
     pub overflows: u64,
@@ -105,7 +105,7 @@ impl GateMaps {
         Ok(())
     }
 
-    pub fn counts(&self) -> Result<Counts> {
+    pub fn counts(&self) -> Result<GateCounters> {
         let (mut sums, mut sampled_at_ns) = ([0u64; COUNTER_WORDS - 1], 0);
         for of_cpu in self.cpus.get(&0, 0)?.iter() {
             for (sum, count) in sums.iter_mut().zip(of_cpu) {
@@ -115,7 +115,7 @@ impl GateMaps {
         }
         let [tallies @ .., overflows] = sums;
         let tallies = tallies.as_chunks().0.iter().copied();
-        Ok(Counts {
+        Ok(GateCounters {
             verdicts: Verdict::ALL.iter().copied().zip(tallies).collect(),
             overflows,
             sampled_at_ns,

@@ -108,7 +108,7 @@ impl Attachment {
 }
 
 /// What one update changed.
-pub struct News {
+pub struct InterfaceChanges {
     pub interfaces: Vec<Interface>,
     pub warnings: Vec<String>,
 }
@@ -135,7 +135,12 @@ impl Interfaces {
 
     /// A failure on a newly named interface undoes this call's new attachments. One on any other
     /// only marks it missing, since devices come and go.
-    pub fn update(&mut self, pins: &Pins, programs: &Programs, policy: &Policy) -> Result<News> {
+    pub fn update(
+        &mut self,
+        pins: &Pins,
+        programs: &Programs,
+        policy: &Policy,
+    ) -> Result<InterfaceChanges> {
         let has_changed = self.watch.refresh()?;
         self.updates += 1;
         let topology = self.watch.topology();
@@ -154,7 +159,7 @@ impl Interfaces {
             .map(|(position, wanted)| {
                 let is_due =
                     has_changed || wanted.namespace.is_none() || checked.is_turn_of(position);
-                self.bring_about(pins, programs, wanted, is_due)
+                self.reconcile(pins, programs, wanted, is_due)
             })
             .collect();
         let in_use: HashSet<Place> = match &result {
@@ -172,16 +177,16 @@ impl Interfaces {
         let warnings: Vec<_> = (now.iter())
             .filter_map(|it| warnings::of(it, policy, topology))
             .collect();
-        let news = News {
+        let changes = InterfaceChanges {
             interfaces: replace(&mut self.list, list),
             warnings: replace(&mut self.warnings, warnings),
         };
         let by_name = now.into_iter().map(|it| (it.wanted.name.clone(), it));
         self.attachments = Some(by_name.collect());
-        Ok(news)
+        Ok(changes)
     }
 
-    fn bring_about(
+    fn reconcile(
         &self,
         pins: &Pins,
         programs: &Programs,

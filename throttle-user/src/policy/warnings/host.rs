@@ -18,12 +18,12 @@ use crate::text::printable;
 #[derive(Default)]
 pub struct OwnNetworks {
     interfaces: Vec<String>,
-    neighbourhoods: Vec<Neighbourhood>,
+    subnets: Vec<Subnet>,
     /// A host whose address has no network around it has its router outside of that.
     routers: Vec<IpAddr>,
 }
 
-struct Neighbourhood {
+struct Subnet {
     interface: String,
     is_loopback: bool,
     /// The host's address, with the length of its network.
@@ -45,7 +45,7 @@ impl OwnNetworks {
                 let routers = routers
                     .iter()
                     .filter(|(device, router)| device == name && address.contains(router));
-                own.neighbourhoods.push(Neighbourhood {
+                own.subnets.push(Subnet {
                     interface: name.to_owned(),
                     is_loopback: entry.flags.contains(InterfaceFlags::IFF_LOOPBACK),
                     address,
@@ -59,7 +59,7 @@ impl OwnNetworks {
 
     /// Those of every interface, since traffic within the host can come from any of them.
     pub(in crate::policy) fn prefixes(&self) -> BTreeSet<IpNet> {
-        let networks = self.neighbourhoods.iter().map(|it| it.address.trunc());
+        let networks = self.subnets.iter().map(|it| it.address.trunc());
         networks
             .chain(self.routers.iter().map(|it| IpNet::from(*it)))
             .collect()
@@ -76,19 +76,16 @@ impl OwnNetworks {
             .collect();
         // The port of a bridge or a bond carries the traffic of addresses that are not its own.
         let carries_others = attached.iter().any(|name| {
-            let mut own = self
-                .neighbourhoods
-                .iter()
-                .filter(|it| it.interface == **name);
+            let mut own = self.subnets.iter().filter(|it| it.interface == **name);
             own.all(|it| matches!(it.address.addr(), IpAddr::V6(it) if it.is_unicast_link_local()))
         });
-        let guarded = (self.neighbourhoods.iter())
+        let guarded = (self.subnets.iter())
             .filter(|it| attached.contains(&&it.interface) || carries_others && !it.is_loopback);
         first_few(guarded.filter_map(|it| it.warning(&policy.lists)))
     }
 }
 
-impl Neighbourhood {
+impl Subnet {
     fn warning(&self, lists: &Lists) -> Option<String> {
         let (network, address) = (self.address.trunc(), self.address.addr());
         let own = [("network", network), ("address", address.into())];

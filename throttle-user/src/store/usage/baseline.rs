@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::api::usage::Counts;
+use crate::api::usage::UsageCounts;
 
 /// One meter, as the kernel holds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,12 +13,12 @@ pub struct Reading {
     pub tenant: Arc<str>,
     pub service: Arc<str>,
     /// Since the meter was made.
-    pub counts: Counts,
+    pub counts: UsageCounts,
 }
 
 /// Each meter's counts when last read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Baseline(pub(super) HashMap<u32, Counts>);
+pub struct Baseline(pub(super) HashMap<u32, UsageCounts>);
 
 impl Baseline {
     pub fn of(readings: &[Reading]) -> Self {
@@ -26,7 +26,7 @@ impl Baseline {
     }
 
     /// The meters that have moved, each with what was added.
-    pub fn growth<'a>(&self, readings: &'a [Reading]) -> Vec<(&'a Reading, Counts)> {
+    pub fn growth<'a>(&self, readings: &'a [Reading]) -> Vec<(&'a Reading, UsageCounts)> {
         let added = |reading: &Reading| {
             let last = self.0.get(&reading.meter).copied().unwrap_or_default();
             // Counts fall only when the meter was removed and made again.
@@ -35,7 +35,7 @@ impl Baseline {
         readings
             .iter()
             .map(|reading| (reading, added(reading)))
-            .filter(|(_, added)| *added != Counts::default())
+            .filter(|(_, added)| *added != UsageCounts::default())
             .collect()
     }
 }

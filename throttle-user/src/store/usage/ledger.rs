@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior, params};
 
 use super::{Baseline, Reading, VERSION, connect, counts_in, has_schema, select};
-use crate::api::usage::{Counts, Period, Query, Row};
+use crate::api::usage::{Period, Query, Row, UsageCounts};
 
 /// How many periods with traffic are kept: a week of hours, a quarter of days, five years of
 /// months. Counting them, and not their age, means that a wrong clock cannot erase history.
@@ -69,7 +69,7 @@ impl Ledger {
             transaction.pragma_update(None, "user_version", VERSION)?;
         }
         let instance = instance.cast_signed();
-        let mut stored: HashMap<u32, Counts> = transaction
+        let mut stored: HashMap<u32, UsageCounts> = transaction
             .prepare(
                 "SELECT requests, cost, bytes, refused, meter FROM last_read WHERE instance = ?1",
             )?
@@ -79,7 +79,7 @@ impl Ledger {
             Floor::Booked(floor) => Some(floor),
             Floor::AtStart(floor) => is_new.then_some(floor),
         };
-        let is_behind = |(meter, counts): &(u32, Counts)| {
+        let is_behind = |(meter, counts): &(u32, UsageCounts)| {
             stored
                 .get(meter)
                 .is_none_or(|found| found.since(*counts).is_none())
@@ -169,7 +169,7 @@ fn add(
     database: &Connection,
     period: Period,
     time: Timestamp,
-    growth: &[(&Reading, Counts)],
+    growth: &[(&Reading, UsageCounts)],
 ) -> Result<()> {
     let mut upsert = database.prepare_cached(
         "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE SET
@@ -189,7 +189,7 @@ fn add(
 fn note_read(
     database: &Connection,
     instance: i64,
-    moved: impl Iterator<Item = (u32, Counts)>,
+    moved: impl Iterator<Item = (u32, UsageCounts)>,
     gone: &[u32],
 ) -> Result<()> {
     let mut replace =
@@ -219,6 +219,6 @@ fn prune(database: &Connection, instance: i64) -> Result<()> {
     Ok(())
 }
 
-fn columns(counts: Counts) -> [i64; 4] {
+fn columns(counts: UsageCounts) -> [i64; 4] {
     [counts.requests, counts.cost, counts.bytes, counts.refused].map(u64::cast_signed)
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, params};
 
-use crate::api::usage::{Counts, Query, Row};
+use crate::api::usage::{Query, Row, UsageCounts};
 pub use baseline::{Baseline, Reading};
 pub use ledger::{Floor, Ledger};
 
@@ -81,9 +81,9 @@ fn select(database: &Connection, query: &Query) -> Result<Vec<Row>> {
 }
 
 /// The counts in a row's first four columns.
-fn counts_in(row: &rusqlite::Row<'_>) -> rusqlite::Result<Counts> {
+fn counts_in(row: &rusqlite::Row<'_>) -> rusqlite::Result<UsageCounts> {
     let column = |index: usize| row.get(index).map(i64::cast_unsigned);
-    Ok(Counts {
+    Ok(UsageCounts {
         requests: column(0)?,
         cost: column(1)?,
         bytes: column(2)?,

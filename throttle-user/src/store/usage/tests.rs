@@ -9,8 +9,8 @@ fn at(text: &str) -> Timestamp {
     text.parse().unwrap()
 }
 
-fn counts(requests: u64) -> Counts {
-    Counts {
+fn counts(requests: u64) -> UsageCounts {
+    UsageCounts {
         requests,
         cost: requests * 10,
         bytes: requests * 1000,
@@ -213,7 +213,7 @@ proptest! {
             }
         }
         for period in Period::ALL {
-            let mut total = Counts::default();
+            let mut total = UsageCounts::default();
             for row in read(dir.path(), &Query::all(period)).unwrap() {
                 total += row.counts;
             }

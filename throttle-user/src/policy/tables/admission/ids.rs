@@ -15,11 +15,11 @@ use crate::policy::{Policy, Route, Service};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ids {
-    pub services: Register,
-    pub pools: Register,
+    pub services: IdTable,
+    pub pools: IdTable,
     /// Id 0 is everyone else, and has no name.
-    pub tenants: Register,
-    routes: Register,
+    pub tenants: IdTable,
+    routes: IdTable,
 }
 
 impl Ids {
@@ -54,9 +54,9 @@ fn route_name(service: &Service, route: &Route) -> String {
 /// The ids of one kind. A name that leaves the policy keeps its id until no other is free, so
 /// what it used can still be metered, and it finds its budgets again if it returns.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Register(HashMap<Arc<str>, u16>);
+pub struct IdTable(HashMap<Arc<str>, u16>);
 
-impl Register {
+impl IdTable {
     /// Of a name in the policy that the ids were assigned for.
     pub fn id(&self, name: &str) -> u16 {
         self.0[name]
@@ -112,23 +112,23 @@ mod tests {
         fn names_that_stay_keep_their_ids_and_no_two_share_one(
             policies in prop::collection::vec(prop::collection::hash_set("[a-l]", 0..=6), 1..12),
         ) {
-            let mut register = Register::default();
+            let mut table = IdTable::default();
             for names in &policies {
-                let next = register.with(names.iter().map(String::as_str), 1..7);
+                let next = table.with(names.iter().map(String::as_str), 1..7);
                 for name in names {
                     prop_assert!((1..7).contains(&next.id(name)));
-                    prop_assert!(register.get(name).is_none_or(|id| id == next.id(name)));
+                    prop_assert!(table.get(name).is_none_or(|id| id == next.id(name)));
                 }
                 let distinct: HashSet<_> = next.iter().map(|(id, _)| id).collect();
                 prop_assert_eq!(distinct.len(), next.iter().count());
-                register = next;
+                table = next;
             }
         }
     }
 
     #[test]
     fn a_name_that_left_keeps_its_id_while_others_are_free() {
-        let first = Register::default().with(["a"].into_iter(), 0..2);
+        let first = IdTable::default().with(["a"].into_iter(), 0..2);
         let second = first.with(["b"].into_iter(), 0..2);
         assert_eq!((second.get("a"), second.get("b")), (Some(0), Some(1)));
         let third = second.with(["b", "c"].into_iter(), 0..2);

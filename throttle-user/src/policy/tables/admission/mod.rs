@@ -22,7 +22,7 @@ use throttle_common::admission::protocol::http2::static_index;
 use throttle_common::gcra;
 use throttle_common::hash::Key;
 
-pub use self::ids::{Ids, Register};
+pub use self::ids::{IdTable, Ids};
 use crate::policy::{
     Direction, ForwardedHeader, Policy, Priority, Rate, Service, Tenant, Transport,
 };

@@ -51,6 +51,8 @@ mod stats;
 mod tests;
 mod window;
 
+#[doc(hidden)]
+pub use self::stats::Average;
 pub use self::{
     controller::Controller,
     decision::{ClassDecision, Confidence, Decision, Signal, Times, Treatment},

@@ -37,14 +37,14 @@ pub(crate) fn duration(seconds: f64) -> Duration {
 
 /// A sum over a weight, both of which fade. With seconds for the weight it is a rate.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Average {
+pub struct Average {
     sum: f64,
     pub(crate) weight: f64,
 }
 
 impl Average {
     /// What was added `memory` of weight ago counts for about a third.
-    pub(crate) fn add(&mut self, sum: f64, weight: f64, memory: f64) {
+    pub fn add(&mut self, sum: f64, weight: f64, memory: f64) {
         let kept = (-weight / memory.max(TINY)).exp();
         self.sum = self.sum * kept + sum;
         self.weight = self.weight * kept + weight;
@@ -61,7 +61,7 @@ impl Average {
     }
 
     /// Zero while it is empty.
-    pub(crate) fn mean(self) -> f64 {
+    pub fn mean(self) -> f64 {
         self.get().unwrap_or_default()
     }
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::responder::{DeliveryFault, RequestCounters};
 use crate::api::protection::{Gap, Reason};
+use crate::control::Average;
 use crate::kernel::unix::MINIMUM_LINUX;
 
 /// Shares are of about this many of the latest connections or requests.
@@ -25,30 +26,26 @@ pub enum Obstacle {
 /// The share of the recent requests that came on connections which were kept alive.
 pub struct KeepAliveShare {
     counts: RequestCounters,
-    kept_alive: f64,
-    all: f64,
+    share: Average,
 }
 
 impl KeepAliveShare {
     pub fn since(counts: RequestCounters) -> Self {
         Self {
             counts,
-            kept_alive: 0.0,
-            all: 0.0,
+            share: Average::default(),
         }
     }
 
     pub fn update(&mut self, now: RequestCounters) {
         let then = std::mem::replace(&mut self.counts, now);
         let new = now.admitted.saturating_sub(then.admitted) as f64;
-        let kept = (-new / MEMORY).exp();
-        self.kept_alive =
-            self.kept_alive * kept + now.kept_alive.saturating_sub(then.kept_alive) as f64;
-        self.all = self.all * kept + new;
+        let kept_alive = now.kept_alive.saturating_sub(then.kept_alive) as f64;
+        self.share.add(kept_alive, new, MEMORY);
     }
 
     pub fn gap(&self) -> Option<(Gap, f64)> {
-        let share = (self.kept_alive / self.all.max(1.0)).min(1.0);
+        let share = self.share.mean().min(1.0);
         let gap = gap(
             Reason::KeptAlive,
             "the proxy keeps its connections alive, and only a request on a new one can be refused",

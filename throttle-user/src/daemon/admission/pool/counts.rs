@@ -15,7 +15,7 @@ const MEMORY: Duration = Duration::from_millis(400);
 const TRACE_PER_SECOND: f64 = 0.001;
 
 #[derive(Clone, Copy)]
-pub struct Counts {
+pub struct PoolCounters {
     pub admitted: u64,
     pub refused: u64,
     pub completed: u64,
@@ -27,7 +27,7 @@ pub struct Counts {
     pub visits: [VisitCounts; PRIORITIES],
 }
 
-impl Counts {
+impl PoolCounters {
     pub fn read(budget: &Budget) -> Self {
         Self {
             admitted: budget.admitted.load(),
@@ -69,7 +69,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn update(&mut self, new: &Counts, offered: u64, elapsed: Duration) {
+    pub fn update(&mut self, new: &PoolCounters, offered: u64, elapsed: Duration) {
         let weight = 1.0 - (-elapsed.div_duration_f64(MEMORY)).exp();
         let seconds = elapsed.as_secs_f64().max(f64::EPSILON);
         for (rate, count) in [

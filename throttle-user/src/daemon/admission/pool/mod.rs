@@ -20,7 +20,7 @@ use throttle_common::admission::layout::budgets::Pool as Budget;
 use throttle_common::admission::layout::records::{self, outcome};
 
 use self::classes::{Classes, Keys};
-use self::counts::{Counts, RecentMean, Traffic};
+use self::counts::{PoolCounters, RecentMean, Traffic};
 pub use self::enforce::open_wide;
 use self::logins::Logins;
 pub use self::pileup::Calls;
@@ -86,7 +86,7 @@ pub struct Pool {
     /// Requests that finished before this belong to an earlier daemon.
     since_ns: u64,
     /// The kernel's counts at the last tick, and its time.
-    counts: Counts,
+    counts: PoolCounters,
     counted_ns: u64,
     // Gathered for the next tick.
     window: Window,
@@ -117,7 +117,7 @@ impl Pool {
             limit: None,
             decision: Decision::default(),
             since_ns: now_ns,
-            counts: Counts::read(&budgets.pools[usize::from(id)]),
+            counts: PoolCounters::read(&budgets.pools[usize::from(id)]),
             counted_ns: now_ns,
             window: Window::default(),
             latencies: Vec::new(),
@@ -206,7 +206,10 @@ impl Pool {
     /// Reads the budget, decides and writes it.
     pub fn steer(&mut self, budgets: &Budgets, is_degraded: bool, now_ns: u64) -> Vec<Signal> {
         let elapsed = Duration::from_nanos(now_ns - mem::replace(&mut self.counted_ns, now_ns));
-        let earlier = mem::replace(&mut self.counts, Counts::read(&budgets.pools[self.id]));
+        let earlier = mem::replace(
+            &mut self.counts,
+            PoolCounters::read(&budgets.pools[self.id]),
+        );
         let new = self.counts.since(&earlier);
 
         let has_news = new.admitted + new.refused + new.completed > 0;
@@ -313,7 +316,7 @@ impl Pool {
     /// Returns the requests that were on offer.
     fn decide_limit(
         &mut self,
-        new: &Counts,
+        new: &PoolCounters,
         has_news: bool,
         budgets: &Budgets,
         elapsed: Duration,

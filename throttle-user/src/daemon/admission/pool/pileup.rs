@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use throttle_common::admission::layout::records::KeptTls;
 
+use crate::control::Average;
+
 /// Long enough to even out the bursts of a few connections.
 const SMOOTHING_S: f64 = 1.0;
 /// What is usual is that of about so many calls, and is unknown before so many.
@@ -75,8 +77,8 @@ pub struct Pileup {
     /// The latest seconds, which join `usual` only once they have proved calm. The newer is first.
     recent: [Calls; 2],
     recent_s: f64,
-    calls_per_second: f64,
-    answered_per_second: f64,
+    call_rate: Average,
+    answer_rate: Average,
     episode: Option<Episode>,
     since_call_s: Option<f64>,
     /// It rises while a socket has lain unread for longer than the patience, and falls half as fast.
@@ -135,11 +137,10 @@ impl Pileup {
         } else {
             new.asked
         };
-        let kept = (-elapsed_s / SMOOTHING_S).exp();
-        self.calls_per_second = self.calls_per_second * kept + new.asked / SMOOTHING_S;
-        self.answered_per_second = self.answered_per_second * kept + answered / SMOOTHING_S;
-        let is_behind = self.answered_per_second < CLEARLY_LESS * self.calls_per_second
-            && self.calls_per_second > 1.0 / SMOOTHING_S;
+        self.call_rate.add(new.asked, elapsed_s, SMOOTHING_S);
+        self.answer_rate.add(answered, elapsed_s, SMOOTHING_S);
+        let (call_rate, answer_rate) = (self.call_rate.mean(), self.answer_rate.mean());
+        let is_behind = answer_rate < CLEARLY_LESS * call_rate && call_rate > 1.0 / SMOOTHING_S;
         if !is_behind && self.episode.is_none() {
             return self.learn(new, elapsed_s);
         }
@@ -153,7 +154,7 @@ impl Pileup {
         }
         // Clients whose streams are all taken call only as fast as they are answered, and the
         // backlog stands. It is gone once the server has time to spare, or has regained its pace.
-        let pace = self.answered_per_second / episode.answered_per_second();
+        let pace = answer_rate / episode.answered_per_second();
         let is_saturated =
             episode.backlog > 0.0 && (CLEARLY_LESS..1.0 / CLEARLY_LESS).contains(&pace);
         episode.calm_s = if is_behind || is_saturated || (reads_late && episode.is_confirmed) {

@@ -22,6 +22,8 @@ enum Version {
     Tls12(&'static str),
     /// With the suite, the length of its hash, and the client's padding.
     Tls13(u16, u16, u16),
+    /// TLS 1.3 with the client's certificate and `Finished` in one record, which hides this padding.
+    Packed(u16),
 }
 
 const PLAIN_13: Version = Version::Tls13(0x1302, 48, 0);
@@ -53,6 +55,12 @@ impl<'a> Session<'a> {
                 connection.reply(records(&[(23, 250), (23, 250)]));
                 [17 + padding, 17]
             }
+            Version::Packed(padding) => {
+                connection.reply([choosing(0x1302, &[]), records(&[(20, 1), (23, 900)])].concat());
+                connection.send(records(&[(20, 1), (23, 530 + padding)]));
+                connection.reply(records(&[(23, 250), (23, 250)]));
+                [17 + padding, 17]
+            }
         };
         Self {
             connection,
@@ -78,7 +86,8 @@ impl<'a> Session<'a> {
 fn calls_are_timed_by_turns_and_other_frames_are_not() {
     let rig = Rig::serving("tls", "");
     let versions = [Version::Tls12("h2"), PLAIN_13, JAVA[0], JAVA[1]];
-    for (opened, version) in (1..).zip(versions) {
+    let packed = [0, 16].map(Version::Packed);
+    for (opened, version) in (1..).zip(versions.into_iter().chain(packed)) {
         let mut session = Session::open(&rig, version, &BOTH);
         session.send(PREFACE_AND_SETTINGS);
         assert_eq!(rig.in_flight(), 0, "{version:?}");

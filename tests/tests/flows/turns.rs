@@ -78,6 +78,66 @@ fn without_tickets_the_first_reply_is_known_in_hindsight() {
 }
 
 #[test]
+fn the_first_request_is_found_after_any_flight_with_a_certificate() {
+    const REQUEST: u16 = 200;
+    const AS_LONG_AS_A_SIGNATURE: u16 = 96;
+    let rig = Rig::serving("tls", "");
+    // Each with the length of its client's alerts.
+    for (what, flight, alert) in [
+        ("Ed25519", &[400, 89, 69][..], 19),
+        ("P-256", &[400, 96, 69], 19),
+        ("P-384, padded", &[400, 144, 85], 35),
+        ("RSA", &[900, 281, 53], 19),
+        ("a chain of two records", &[16401, 900, 537, 69], 19),
+        ("empty", &[25, 69], 19),
+        ("empty, padded", &[41, 85], 35),
+        ("packed", &[530], 19),
+        ("packed, padded", &[546], 35),
+        ("packed and empty", &[77], 19),
+    ] {
+        for is_after_ticket in [false, true] {
+            let mut connection = tls_13(&rig);
+            for &length in flight {
+                for segment in records(&[(23, length)]).chunks(1400) {
+                    connection.send(segment);
+                }
+            }
+            assert_eq!(rig.in_flight(), 0, "{what}");
+            if is_after_ticket {
+                connection.reply(records(&[(23, 250)]));
+                connection.send(records(&[(23, AS_LONG_AS_A_SIGNATURE)]));
+            } else {
+                connection.send(records(&[(23, REQUEST)]));
+                connection.reply(records(&[(23, 250)]));
+            }
+            assert_eq!(rig.in_flight(), 1, "{what}");
+            connection.reply(records(&[(23, 300)]));
+            connection.send(records(&[(23, alert)]));
+            assert_eq!((rig.in_flight(), rig.samples().len()), (0, 1), "{what}");
+        }
+    }
+}
+
+/// Go's server, which sends its ticket with its handshake, answers Java's `user_canceled` with a 400.
+#[test]
+fn an_answer_to_an_alert_does_not_make_a_ticket_of_the_first_reply() {
+    let rig = Rig::serving("tls", "");
+    for _ in 0..2 {
+        let mut connection = tls_13(&rig);
+        connection.send(records(&[(23, 85), (23, 100)]));
+        connection.reply(records(&[(23, 300)]));
+        let answered_ns = throttle::kernel::monotonic_ns();
+        connection.send(records(&[(23, 35)]));
+        connection.reply(records(&[(23, 120)]));
+        assert!(rig.samples()[0].finished_ns <= answered_ns);
+        assert_eq!(
+            (rig.in_flight(), rig.service().ticket_length.load()),
+            (0, 0)
+        );
+    }
+}
+
+#[test]
 fn http_2_is_not_timed_as_plain_tcp() {
     let rig = Rig::serving("tcp", "");
     rig.connect().send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");

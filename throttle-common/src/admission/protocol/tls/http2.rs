@@ -66,17 +66,20 @@ impl Scan {
             remember(service, true);
         }
         let client = &mut self.reader.own.tls;
-        if client.messages == 0 && !client.has_greeted && bytes <= MAX_OPENING_BYTES {
-            // The preface is as long as four settings, and may have a record of its own.
-            let rest = bytes.wrapping_sub(ACK) % SETTING;
-            client.has_greeted = rest == 0 || rest == WINDOW_UPDATE % SETTING;
-            if client.has_greeted || bytes == PREFACE {
+        let unpadded = bytes.wrapping_sub(client.possible_padding());
+        if client.messages == 0 && !client.has_greeted {
+            // The preface may have a record of its own.
+            if bytes == PREFACE || unpadded == PREFACE {
+                return false;
+            }
+            client.has_greeted = is_opening(bytes) || is_opening(unpadded);
+            if client.has_greeted {
                 return false;
             }
         }
         let is_control = match client.overhead {
             0 => u32::from(length) < u64::BITS,
-            _ => u32::from(bytes) < u64::BITS && CONTROL_LENGTHS >> bytes & 1 != 0,
+            _ => is_control(bytes) || is_control(unpadded),
         };
         self.found.has_bulk |= bytes > MAX_CALL_BYTES;
         !is_control
@@ -189,6 +192,18 @@ fn remember(service: &Service, chooses_http2: bool) {
     if service.chooses_http2.load() != u64::from(chooses_http2) {
         service.chooses_http2.store(chooses_http2.into());
     }
+}
+
+/// A client's settings, with or without the preface, which is as long as four of them.
+#[inline(always)]
+fn is_opening(bytes: u16) -> bool {
+    let rest = bytes.wrapping_sub(ACK) % SETTING;
+    bytes <= MAX_OPENING_BYTES && (rest == 0 || rest == WINDOW_UPDATE % SETTING)
+}
+
+#[inline(always)]
+fn is_control(bytes: u16) -> bool {
+    u32::from(bytes) < u64::BITS && CONTROL_LENGTHS >> bytes & 1 != 0
 }
 
 #[inline(always)]

@@ -1,10 +1,12 @@
 //! Finds requests and replies in TLS from the types and lengths of records, without keys.
 
+mod flight;
 mod hello;
 mod http2;
 
 use bytemuck::Zeroable;
 
+use self::flight::Flight;
 use self::hello::Hello;
 use self::http2::Carries;
 use super::word::Word;
@@ -23,11 +25,8 @@ const MAX_RECORD_BYTES: u16 = (1 << 14) + 2048;
 /// What TLS 1.3 adds to a record's content, and what Java adds to that.
 const OVERHEAD_BYTES: u8 = 17;
 const PADDING_BYTES: u8 = 16;
-/// It disguises alerts and its handshake as application data; their lengths betray them.
+/// It disguises alerts as application data; their length betrays them.
 const ALERT_BYTES: u16 = 2;
-const FINISHED_SHA256_BYTES: u16 = 36 + OVERHEAD_BYTES as u16;
-const FINISHED_SHA384_BYTES: u16 = 52 + OVERHEAD_BYTES as u16;
-const FINISHED_PADDED_BYTES: u16 = FINISHED_SHA384_BYTES + PADDING_BYTES as u16;
 /// Before it is encrypted.
 const FINISHED_TLS_12_BYTES: u16 = 16;
 /// With any cipher. The second hello of TLS 1.3, which may come in the same place, is longer.
@@ -43,6 +42,8 @@ pub(super) struct Session {
     ticket_length: u16,
     /// A server's: a record that may have been a ticket came after the client's first request.
     may_have_answered: bool,
+    /// A client's.
+    flight: Flight,
     /// Records of requests or of replies, up to the most that it holds.
     messages: u16,
     has_spoken: bool,
@@ -152,7 +153,7 @@ fn is_unnamed(declared: Declared, client: &Reader) -> bool {
 fn finish_requests(scan: &mut Scan) {
     let (client, server, events) = (&mut scan.reader, &scan.peer, &mut scan.events);
     let has_records = scan.found.begun != 0;
-    let was_reply = client.count == 1 && server.count == 0 && server.own.tls.may_have_answered;
+    let was_reply = may_have_first_reply(client, server);
     events.emit_if(has_records && was_reply, Event::EndInHindsight);
     if has_records && (was_reply || client.count == server.count) {
         client.count = client.count.wrapping_add(1);
@@ -174,15 +175,22 @@ fn finish_requests(scan: &mut Scan) {
     }
 }
 
+/// Whether all that has come since the first request may have been a ticket, or its reply.
+#[inline(always)]
+fn may_have_first_reply(client: &Reader, server: &Reader) -> bool {
+    client.count == 1 && server.count == 0 && server.own.tls.may_have_answered
+}
+
 #[inline(always)]
 fn finish_replies(scan: &mut Scan, service: &Service) {
     let (server, client, found) = (&mut scan.reader, &scan.peer, &scan.found);
     let is_due = server.count != client.count;
-    // What came before any request, or before a record of another length, was a ticket.
+    // What came before any request, or before a reply of another length, was a ticket.
     let saw_ticket = match found.begun {
         0 => found.doubtful_length != 0 && !is_due,
         _ => {
-            !found.was_past_tickets
+            is_due
+                && !found.was_past_tickets
                 && server.own.tls.ticket_length != 0
                 && !server.own.tls.has_greeted
         }
@@ -249,7 +257,13 @@ impl Scan {
         } else {
             OVERHEAD_BYTES
         };
-        if length == ALERT_BYTES + u16::from(overhead) {
+        let alert_length = ALERT_BYTES + u16::from(overhead);
+        if length == alert_length || length == alert_length + session.possible_padding() {
+            // A client that takes its leave has had its reply. What the server says to that is none.
+            if self.is_from_client() && may_have_first_reply(&self.reader, &self.peer) {
+                self.events.emit(Event::EndInHindsight);
+                self.reader.count = self.peer.count;
+            }
             return;
         }
         self.reader.is_counted = match self.side {
@@ -270,27 +284,6 @@ impl Scan {
         session.messages = session.messages.saturating_add(1);
         self.found.begun += 1;
         self.found.record_bytes += u32::from(length);
-    }
-
-    /// Of a client's record.
-    #[inline(always)]
-    fn is_past_handshake(&mut self, length: u16) -> bool {
-        let (client, server) = (&mut self.reader.own.tls, &self.peer.own.tls);
-        if client.is_established || server.is_established {
-            return true;
-        }
-        if !server.has_disguised {
-            // Before the server has spoken, it is early data.
-            client.is_established = server.has_spoken;
-            return client.is_established;
-        }
-        let is_padded = length == FINISHED_PADDED_BYTES
-            || (length == FINISHED_SHA384_BYTES && server.hello.has_chosen_sha256);
-        client.has_disguised = true;
-        client.overhead = OVERHEAD_BYTES + u8::from(is_padded) * PADDING_BYTES;
-        client.is_established =
-            is_padded || length == FINISHED_SHA256_BYTES || length == FINISHED_SHA384_BYTES;
-        false
     }
 
     /// Of a server's. A client whose last handshake record has an unusual length is done all the same.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::net::if_::if_nametoindex;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, setsockopt, socket, sockopt};
 
 use crate::Host;
 
@@ -23,6 +23,13 @@ impl Wire {
     /// Also sees every frame that enters or leaves by `device`, other than its own.
     pub fn tap(host: &Host, device: &str) -> Self {
         Self::open(host, device, libc::ETH_P_ALL as u16)
+    }
+
+    /// Keeps so many bytes of frames until they are read, whatever the host's limit.
+    #[must_use]
+    pub fn keeping(self, bytes: usize) -> Self {
+        setsockopt(&self.0, sockopt::RcvBufForce, &bytes).unwrap();
+        self
     }
 
     fn open(host: &Host, device: &str, protocol: u16) -> Self {

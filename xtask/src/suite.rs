@@ -16,9 +16,11 @@ const TEST_PACKAGES: &[&str] = &[
     "cpio",
     "crun",
     "curl",
+    "default-jdk-headless",
     "etcd-server",
     "ethtool",
     "g++",
+    "golang-go",
     "gunicorn",
     "haproxy",
     "iproute2",
@@ -48,8 +50,6 @@ const TEST_PACKAGES: &[&str] = &[
 ];
 /// The servers of `bench stacks`, which are too large to fetch for every run of the tests.
 const STACK_PACKAGES: &[&str] = &[
-    "default-jdk-headless",
-    "golang-go",
     "libtomcat10-embed-java",
     "libtomcat10-java",
     "node-express",

@@ -10,6 +10,7 @@ mod refusals;
 mod streams;
 mod support;
 mod tls;
+mod tls_matrix;
 mod trace;
 mod transports;
 mod untimed;

@@ -65,6 +65,21 @@ fn session_tickets_are_not_the_reply() {
 }
 
 #[test]
+fn tickets_may_differ_by_a_block_of_their_cipher() {
+    let rig = Rig::serving("tls", "");
+    for tickets in [[602, 618], [618, 602]] {
+        let mut connection = tls_13(&rig);
+        connection.send(records(&[(23, 69), (23, 100)]));
+        for length in tickets {
+            connection.reply(records(&[(23, length)]));
+        }
+        assert_eq!((rig.in_flight(), rig.samples().len()), (1, 0));
+        connection.reply(records(&[(23, 300)]));
+        assert_eq!((rig.in_flight(), rig.samples().len()), (0, 1));
+    }
+}
+
+#[test]
 fn without_tickets_the_first_reply_is_known_in_hindsight() {
     let rig = Rig::serving("tls", "");
     let mut connection = tls_13(&rig);

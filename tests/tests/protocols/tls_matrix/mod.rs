@@ -17,7 +17,7 @@ use std::{iter, thread};
 use anyhow::Result;
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use throttle::api::{self, admission::Report};
-use throttle_tests::{Host, PATIENCE, SERVER4, Testbed, Wire, exclusive, wait_until};
+use throttle_tests::{Host, SERVER4, Testbed, Wire, exclusive, wait_until};
 
 use self::cell::{Cell, Handshake, VERSIONS};
 use self::clients::Client;
@@ -152,8 +152,10 @@ impl<'a> Matrix<'a> {
 
     /// The status lags by a tick. No request is made meanwhile, so this waits for no luckier window.
     fn check(&mut self, step: &str, check: fn(&Cell, &Report) -> Result<()>) {
+        /// Each step with a miss waits for so long, while servers time their idle connections.
+        const LONGEST_LAG: Duration = Duration::from_secs(10);
         const POLL: Duration = Duration::from_millis(100);
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + LONGEST_LAG;
         let report = loop {
             thread::sleep(POLL);
             let report = report(self.server);

@@ -27,6 +27,8 @@ const OVERHEAD_BYTES: u8 = 17;
 const PADDING_BYTES: u8 = 16;
 /// It disguises alerts as application data; their length betrays them.
 const ALERT_BYTES: u16 = 2;
+/// OpenSSL pads a ticket to whole blocks, and a random number in it has no fixed length.
+const TICKET_BLOCK_BYTES: u16 = 16;
 /// Before it is encrypted.
 const FINISHED_TLS_12_BYTES: u16 = 16;
 /// With any cipher. The second hello of TLS 1.3, which may come in the same place, is longer.
@@ -303,12 +305,16 @@ impl Scan {
         if server.is_established {
             return true;
         }
-        // Tickets come on both sides of the first request, and all have one length.
+        // Tickets come on both sides of the first request, and have one length, give or take a block.
+        let first_length = match server.ticket_length {
+            0 => length,
+            known => known,
+        };
         let may_be_ticket = server.has_disguised
             && self.peer.count <= 1
-            && (server.ticket_length == 0 || server.ticket_length == length);
+            && matches!(length.abs_diff(first_length), 0 | TICKET_BLOCK_BYTES);
         if may_be_ticket {
-            server.ticket_length = length;
+            server.ticket_length = first_length;
             self.found.doubtful_length = length;
         }
         server.is_established = !may_be_ticket;

@@ -140,7 +140,13 @@ impl<'a> Conversation<'a> {
             }
             7..11 => self.respond(self.sent..self.owed().min(self.sent + length)),
             11 => self.respond(size % (self.sent + 1)..self.sent),
-            12 | 13 => kernel.set_limit(size as u64 % 3),
+            12 | 13 => {
+                kernel.set_limit(size as u64 % 3);
+                let is_sampling = size.is_multiple_of(3)
+                    && !kernel.rules.reads_heads()
+                    && kernel.rules.unrouted.strictness == strictness::NEVER;
+                kernel.the_pool().is_sampling.store(is_sampling.into());
+            }
             14 => kernel
                 .now_ns
                 .update(|now_ns| now_ns + size as u64 * 20_000_000),
@@ -266,7 +272,11 @@ impl Metered {
 /// A bystander holds one throughout, so that a slot which is freed twice shows.
 #[track_caller]
 fn assert_slots(kernel: &InMemory, expected: std::ops::RangeInclusive<usize>) {
-    let held = kernel.leases().len();
-    assert_eq!(kernel.the_pool().in_flight.load(), held as u64);
+    let leases = kernel.leases();
+    let (held, weight) = (
+        leases.len(),
+        leases.iter().map(|it| it.ticket.weight()).sum(),
+    );
+    assert_eq!(kernel.the_pool().in_flight.load(), weight);
     assert!(expected.contains(&held), "{held} slots are held");
 }

@@ -23,13 +23,13 @@ pub fn measure<T>(
     };
     wait_until("every service to be protected", || protects(CROWD));
     let name = format!("daemon CPU, idle with {CROWD} {kind}s");
-    report.check(&name, daemon.cpu_percent(10), "%", Target::AtMost(2.0));
+    report.check(&name, daemon.cpu_percent(10), "%", Target::at_most(2.0));
     let resident = daemon.resident_megabytes();
     report.check(
         "daemon resident, maps apart",
         resident,
         "MB",
-        Target::AtMost(60.0),
+        Target::at_most(60.0),
     );
 
     let (mut added, mut longest) = (Vec::new(), Duration::ZERO);
@@ -41,5 +41,5 @@ pub fn measure<T>(
         longest = longest.max(began.elapsed());
     }
     let name = format!("time to protect a new {kind}, longest of 4");
-    report.check(&name, longest.as_secs_f64(), "s", Target::AtMost(2.0));
+    report.check(&name, longest.as_secs_f64(), "s", Target::at_most(2.0));
 }

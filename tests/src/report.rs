@@ -2,21 +2,58 @@
 
 use std::process::ExitCode;
 
+/// A goal, which a figure should meet, and a floor, beyond which it fails the bench.
 #[derive(Clone, Copy)]
-pub enum Target {
-    AtMost(f64),
-    AtLeast(f64),
+pub struct Target {
+    is_upper_bound: bool,
+    goal: f64,
+    floor: f64,
 }
 
-/// Prints each figure as it is measured, and remembers the misses.
+impl Target {
+    pub const fn at_most(goal: f64) -> Self {
+        Self {
+            is_upper_bound: true,
+            goal,
+            floor: goal,
+        }
+    }
+
+    pub const fn at_least(goal: f64) -> Self {
+        Self {
+            is_upper_bound: false,
+            goal,
+            floor: goal,
+        }
+    }
+
+    /// The present figure, with room for noise. Without it the floor is the goal.
+    #[must_use]
+    pub const fn floor(self, floor: f64) -> Self {
+        Self { floor, ..self }
+    }
+
+    /// A figure that is not a number meets no bound.
+    fn meets(self, value: f64, bound: f64) -> bool {
+        if self.is_upper_bound {
+            value <= bound
+        } else {
+            value >= bound
+        }
+    }
+}
+
+/// Prints each figure as it is measured, and remembers those beyond their floors.
 pub struct Report {
-    misses: Vec<String>,
+    failures: Vec<String>,
 }
 
 impl Report {
     pub fn new(title: &str) -> Self {
         println!("\n{title}");
-        Self { misses: Vec::new() }
+        Self {
+            failures: Vec::new(),
+        }
     }
 
     /// A figure with no target.
@@ -24,28 +61,29 @@ impl Report {
         println!("{}", row(name, value, unit).trim_end());
     }
 
-    /// A figure with a target. One that is not a number misses it.
     pub fn check(&mut self, name: &str, value: f64, unit: &str, target: Target) {
-        let (met, wanted) = match target {
-            Target::AtMost(bound) => (value <= bound, format!("at most {bound}")),
-            Target::AtLeast(bound) => (value >= bound, format!("at least {bound}")),
+        let Target { goal, floor, .. } = target;
+        let verdict = if !target.meets(value, floor) {
+            self.failures.push(name.to_owned());
+            "FAILED"
+        } else if target.meets(value, goal) {
+            "ok"
+        } else {
+            "short of the goal"
         };
+        let sign = if target.is_upper_bound { '≤' } else { '≥' };
         println!(
-            "{} {wanted:<16} {}",
-            row(name, value, unit),
-            if met { "ok" } else { "MISSED" }
+            "{} goal {sign} {goal:<6} floor {floor:<6} {verdict}",
+            row(name, value, unit)
         );
-        if !met {
-            self.misses.push(name.to_owned());
-        }
     }
 
     /// What the bench's `main` returns.
     pub fn finish(self) -> ExitCode {
-        if self.misses.is_empty() {
+        if self.failures.is_empty() {
             return ExitCode::SUCCESS;
         }
-        println!("missed: {}", self.misses.join("; "));
+        println!("beyond their floors: {}", self.failures.join("; "));
         ExitCode::FAILURE
     }
 }

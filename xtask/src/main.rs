@@ -6,6 +6,7 @@ mod fuzz;
 mod grpc;
 mod guest;
 mod kubernetes;
+mod lanes;
 mod lint;
 mod package;
 mod process;

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::process::{Run, cargo_in, choose, root, target_dir};
-use crate::{cross, grpc, guest, kubernetes, package, system};
+use crate::{cross, grpc, guest, kubernetes, lanes, package, system};
 
 /// Servers, clients and peers that the tests and benches run.
 const TEST_PACKAGES: &[&str] = &[
@@ -46,6 +46,7 @@ const TEST_PACKAGES: &[&str] = &[
     "util-linux",
     "uwsgi",
     "uwsgi-plugin-python3",
+    "wrk",
     "xdp-tools",
 ];
 /// The servers of `bench stacks`, which are too large to fetch for every run of the tests.
@@ -75,16 +76,21 @@ pub fn test(args: &[String]) -> Result<()> {
     if let Err(error) = guest::fetch() {
         eprintln!("the tests on Linux 6.1 will fail: {error:#}");
     }
-    cargo_running_as_root("test")?
-        .env("THROTTLE_BINARY", shipped)
-        .arg("--no-fail-fast")
+    let cargo_test = || {
+        let mut cargo = cargo_running_as_root("test")?;
+        cargo.env("THROTTLE_BINARY", &shipped).arg("--no-fail-fast");
         // Optimising the tests themselves would take longer than running them.
-        .args(
+        cargo.args(
             ["throttle-tests", "xtask"]
                 .map(|name| format!("--config=profile.release.package.{name}.opt-level=0")),
-        )
-        .args(args)
-        .run()
+        );
+        Ok(cargo)
+    };
+    if !args.is_empty() {
+        return cargo_test()?.args(args).run();
+    }
+    cargo_test()?.arg("--no-run").run()?;
+    lanes::run(cargo_test)
 }
 
 /// Builds the binary and the host tests for aarch64, and runs them in an emulated guest.

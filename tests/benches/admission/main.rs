@@ -3,6 +3,7 @@
 
 mod added_time;
 mod footprint;
+mod healthy;
 mod ranking;
 
 use std::process::ExitCode;
@@ -16,6 +17,7 @@ const CONFIG: &str = "[[service]]\nname = \"api\"\nport = 8080\nprotocol = \"htt
 fn main() -> ExitCode {
     let mut report = Report::new("Admission");
     overload(&mut report);
+    healthy::measure(&mut report);
     added_time::measure(&mut report);
     Host::new().enter(|| ranking::measure(&mut report));
     report.finish()
@@ -28,7 +30,7 @@ fn overload(report: &mut Report) {
     let spec = ServerSpec::new(PORT, 8, ServiceTime::millis(20));
     let _server = Server::start(&bed.server, spec).unwrap();
     let idle_cpu = daemon.cpu_percent(10);
-    report.check("daemon CPU, idle", idle_cpu, "%", Target::AtMost(1.0));
+    report.check("daemon CPU, idle", idle_cpu, "%", Target::at_most(1.0));
 
     let sources = || (1..=50).map(|host| client4(0, host));
     let calm = Stream::new(200.0, 0.0..2.0).sources(sources());
@@ -44,7 +46,7 @@ fn overload(report: &mut Report) {
     };
     for (name, quantile) in [("p50", 0.5), ("p99", 0.99)] {
         let name = format!("refusal latency {name}, handshake included");
-        report.check(&name, refusal_ms(quantile), "ms", Target::AtMost(1.0));
+        report.check(&name, refusal_ms(quantile), "ms", Target::at_most(1.0));
     }
     footprint::measure_memory(report, &bed, &daemon);
 }

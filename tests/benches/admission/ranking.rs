@@ -46,7 +46,7 @@ pub fn measure(report: &mut Report) {
     }
     let ratio = median(rounds.iter().map(|[plain, whole]| whole / plain).collect());
     let added = 100.0 * (ratio - 1.0);
-    report.check("added by the whole head", added, "%", Target::AtMost(10.0));
+    report.check("added by the whole head", added, "%", Target::at_most(10.0));
 }
 
 fn mean_ns(client: &mut Client, rig: &mut Rig) -> f64 {

@@ -127,7 +127,7 @@ fn judge(report: &mut Report, row: &Row, figures: &[Figures]) {
         "auto's goodput over the best",
         auto.goodput / best,
         "x",
-        Target::AtLeast(0.98),
+        Target::at_least(0.98),
     );
     let rivals = peers.iter().filter(|it| it.goodput >= 0.98 * best);
     if let Some(p99_ms) = rivals.map(|it| it.p99_ms).reduce(f64::min) {
@@ -135,7 +135,7 @@ fn judge(report: &mut Report, row: &Row, figures: &[Figures]) {
             "auto's p99 over the best rival's and 1 ms",
             auto.p99_ms / (p99_ms + JITTER_MS),
             "x",
-            Target::AtMost(1.0),
+            Target::at_most(1.0),
         );
     }
     if row.servers.len() > 1 {
@@ -143,7 +143,7 @@ fn judge(report: &mut Report, row: &Row, figures: &[Figures]) {
             "requests that succeed",
             100.0 * auto.served,
             "%",
-            Target::AtLeast(99.5),
+            Target::at_least(99.5),
         );
     }
 }
@@ -165,12 +165,12 @@ fn judge_reactions(report: &mut Report, auto: &Results, surge: &Range<f64>) {
         "last slow request after the surge begins",
         protects_s,
         "s",
-        Target::AtMost(1.0),
+        Target::at_most(1.0),
     );
     report.check(
         "last refusal after it ends",
         lets_go_s,
         "s",
-        Target::AtMost(1.0),
+        Target::at_most(1.0),
     );
 }

@@ -26,11 +26,11 @@ fn surge(report: &mut Report) {
     let load = Load::new((SERVER4, 80), streams).timeout(PATIENCE);
     let mut results = load.run(&bed.client).unwrap();
     let refused = results.during(0.0..8.0).count(Outcome::BUSY) as f64;
-    report.check("refused at half load", refused, "", Target::AtMost(0.0));
+    report.check("refused at half load", refused, "", Target::at_most(0.0));
     results.records.retain(|it| it.latency.as_secs() < 1);
     let goodput = 100.0 * results.during(12.0..22.0).goodput() / capacity;
     let name = "answered within 1 s at 3× load, of gunicorn's capacity";
-    report.check(name, goodput, "%", Target::AtLeast(90.0));
+    report.check(name, goodput, "%", Target::at_least(90.0));
 }
 
 fn many_ports(report: &mut Report) {

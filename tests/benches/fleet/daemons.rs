@@ -27,7 +27,7 @@ pub fn measure(report: &mut Report) {
         "from running `fleet push` to in force on all",
         milliseconds,
         "ms",
-        Target::AtMost(1_000.0),
+        Target::at_most(1_000.0),
     );
 
     let traffic = bed.traffic();
@@ -39,7 +39,7 @@ pub fn measure(report: &mut Report) {
             &format!("quota error 3 s after {when}"),
             error * 100.0,
             "%",
-            Target::AtMost(5.0),
+            Target::at_most(5.0),
         );
     };
     check("demand begins, split 80/15/5", [960, 180, 60]);

@@ -23,7 +23,7 @@ fn main() -> ExitCode {
     println!("\netcd's load for each host, at {large} hosts over that at {small}");
     for ((name, _, _), (before, after)) in scale::LOADS.iter().zip(before.iter().zip(after)) {
         let growth = (after / large as f64) / (before / small as f64);
-        report.check(name, growth, "x", Target::AtMost(1.0));
+        report.check(name, growth, "x", Target::at_most(1.0));
     }
     report.finish()
 }

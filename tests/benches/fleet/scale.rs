@@ -95,7 +95,7 @@ pub fn measure(hosts: usize, report: &mut Report) -> [f64; 4] {
         "quota error, of the worst tenant at the worst time",
         worst * 100.0,
         "%",
-        Target::AtMost(MAX_ERROR * 100.0),
+        Target::at_most(MAX_ERROR * 100.0),
     );
     for ((name, unit, _), load) in LOADS.iter().zip(loads) {
         report.note(&format!("etcd: {name}"), load, unit);
@@ -108,7 +108,7 @@ pub fn measure(hosts: usize, report: &mut Report) -> [f64; 4] {
     let pushed = format!("a policy of {} kB", config.len() / 1_000);
     for (what, millis) in [("a block", block), (&pushed, push)] {
         let name = format!("{what} reaches the last host in");
-        report.check(&name, millis, "ms", Target::AtMost(1_000.0));
+        report.check(&name, millis, "ms", Target::at_most(1_000.0));
     }
 
     world.reversed.store(true, Relaxed);

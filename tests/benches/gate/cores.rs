@@ -22,7 +22,7 @@ pub fn measure(report: &mut Report) {
                 all_cpus(),
                 sources_name(sources)
             );
-            report.check(&name, together / alone, "×", Target::AtMost(1.3));
+            report.check(&name, together / alone, "×", Target::at_most(1.3));
         }
     }
     for (table, key, rate, sources, buckets) in [
@@ -37,7 +37,7 @@ pub fn measure(report: &mut Report) {
         );
         let error = passed_per_second(&config, sources) / f64::from(rate * buckets) - 1.0;
         let name = format!("error of {key} = {rate}/s, {}", sources_name(sources));
-        report.check(&name, error.abs() * 100.0, "%", Target::AtMost(2.0));
+        report.check(&name, error.abs() * 100.0, "%", Target::at_most(2.0));
     }
 }
 

@@ -27,7 +27,7 @@ pub fn measure(report: &mut Report) {
                 &case.packet,
                 sources,
             );
-            report.check(&name, ratio, "×", Target::AtMost(target));
+            report.check(&name, ratio, "×", Target::at_most(target));
         }
     }
     other_packets(report);
@@ -67,14 +67,14 @@ fn growth(report: &mut Report) {
         "cost of 10 million sources over 100,000",
         many / few,
         "×",
-        Target::AtMost(1.1),
+        Target::at_most(1.1),
     );
     report.note("the gate's maps", memory_before, "MiB");
     report.check(
         "their growth",
         map_megabytes() - memory_before,
         "MiB",
-        Target::AtMost(0.0),
+        Target::at_most(0.0),
     );
 }
 
@@ -110,7 +110,7 @@ fn lists(report: &mut Report) {
         "one more block beside them",
         block(0..1),
         "ms",
-        Target::AtMost(100.0),
+        Target::at_most(100.0),
     );
     // Once for each generation.
     block(1..3499);

@@ -20,12 +20,12 @@ pub fn measure(report: &mut Report) {
     }
     let differences = bare.symmetric_difference(&protected).count() as f64;
     let name = "conformance: cases passed, nothing attached";
-    report.check(name, bare.len() as f64, "cases", Target::AtLeast(1.0));
+    report.check(name, bare.len() as f64, "cases", Target::at_least(1.0));
     report.check(
         "conformance: results that differ",
         differences,
         "cases",
-        Target::AtMost(0.0),
+        Target::at_most(0.0),
     );
 }
 

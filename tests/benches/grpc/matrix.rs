@@ -96,13 +96,13 @@ pub fn tally(report: &mut Report, name: &str, refused: usize, least: usize, faul
         &format!("{name}: refused"),
         refused as f64,
         "calls",
-        Target::AtLeast(least as f64),
+        Target::at_least(least as f64),
     );
     report.check(
         &format!("{name}: faults"),
         faults as f64,
         "",
-        Target::AtMost(0.0),
+        Target::at_most(0.0),
     );
 }
 

@@ -18,7 +18,12 @@ pub fn measure(report: &mut Report) {
     let ([bare], [first, next]) = (run(false, [8]), run(true, [25, 15]));
     report.note(&format!("{name}, nothing attached"), bare, "%");
     for (when, share) in [("from a cold start", first), ("afterwards", next)] {
-        report.check(&format!("{name} {when}"), share, "%", Target::AtLeast(99.5));
+        report.check(
+            &format!("{name} {when}"),
+            share,
+            "%",
+            Target::at_least(99.5),
+        );
     }
 }
 

@@ -24,7 +24,7 @@ pub fn measure(report: &mut Report) {
         "added, of a 1 ms call",
         (protected - bare) / 10.0,
         "%",
-        Target::AtMost(5.0),
+        Target::at_most(5.0),
     );
     drop((daemon, servers));
 
@@ -32,7 +32,12 @@ pub fn measure(report: &mut Report) {
     let _daemon = bed.start(&service("grpc", "limit = 1"));
     let _server = go.serve(&bed.server, 200, &[]);
     let refusal_ms = median_micros(&go.call(&bed.client, 1000, 2, &[]).finish(), UNAVAILABLE) / 1e3;
-    report.check("refusal latency p50", refusal_ms, "ms", Target::AtMost(1.0));
+    report.check(
+        "refusal latency p50",
+        refusal_ms,
+        "ms",
+        Target::at_most(1.0),
+    );
 }
 
 fn median_micros(calls: &[Call], code: i32) -> f64 {

@@ -88,7 +88,7 @@ fn measure_damage(report: &mut Report, (name, command): Server, protocol: &str, 
     let [.., uploads] = &BURSTS;
     let lost = (0..CONNECTIONS).filter(|_| send(&bed, uploads).1 != 0);
     let name = format!("{CONNECTIONS} connections of uploads to {name}, `{protocol}`: lost");
-    report.check(&name, lost.count() as f64, "", Target::AtMost(most));
+    report.check(&name, lost.count() as f64, "", Target::at_most(most));
     wait_until("its protection to say so", || {
         let status = bed.server.status();
         status["admission"]["services"][0]["protection"]["reason"] == "calls_not_diverted"

@@ -39,7 +39,7 @@ pub fn run(report: &mut Report) {
         "real node: time from a pod's address to its protection",
         seconds,
         "s",
-        Target::AtMost(2.0),
+        Target::at_most(2.0),
     );
     site.wait_until_ready("limited");
     site.measures_and_protects_under_a_cpu_limit(report);
@@ -149,7 +149,7 @@ impl Site<'_> {
                 &name,
                 100.0 * (ratio - 1.0).abs(),
                 "%",
-                Target::AtMost(15.0),
+                Target::at_most(15.0),
             );
         }
         assert!(results.count(Outcome::BUSY) > 0, "{results}");

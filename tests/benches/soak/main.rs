@@ -72,7 +72,7 @@ fn main() -> anyhow::Result<ExitCode> {
         "in flight afterwards",
         in_flight as f64,
         "",
-        Target::AtMost(0.0),
+        Target::at_most(0.0),
     );
     Ok(report.finish())
 }
@@ -104,10 +104,10 @@ fn load(duration: Duration, seed: u64) -> Load {
 fn judge_requests(report: &mut Report, results: &Results, read_by_server: u64) {
     let count = |outcome| results.count(outcome) as f64;
     let (served, refused) = (count(Outcome::OK), count(Outcome::BUSY));
-    let none = Target::AtMost(0.0);
+    let none = Target::at_most(0.0);
     println!("  {results}");
-    report.check("served", served, "", Target::AtLeast(1.0));
-    report.check("refused", refused, "", Target::AtLeast(1.0));
+    report.check("served", served, "", Target::at_least(1.0));
+    report.check("refused", refused, "", Target::at_least(1.0));
     report.check("corrupted responses", count(Outcome::Corrupt), "", none);
     let broken = (read_by_server as f64 - served).abs();
     report.check("admitted requests broken", broken, "", none);
@@ -120,14 +120,14 @@ fn judge_footprint(report: &mut Report, warm: Footprint, last: Footprint) {
         "resident memory, maps apart",
         last.resident_mb,
         "MB",
-        Target::AtMost(30.0),
+        Target::at_most(30.0),
     );
     let grown_mb = last.resident_mb - warm.resident_mb;
     report.check(
         "its growth in the last quarter",
         grown_mb,
         "MB",
-        Target::AtMost(1.0),
+        Target::at_most(1.0),
     );
     report.note("descriptors", last.descriptors as f64, "");
     let opened = last.descriptors as f64 - warm.descriptors as f64;
@@ -135,7 +135,7 @@ fn judge_footprint(report: &mut Report, warm: Footprint, last: Footprint) {
         "their growth in the last quarter",
         opened,
         "",
-        Target::AtMost(0.0),
+        Target::at_most(0.0),
     );
 }
 

@@ -113,15 +113,15 @@ impl<'a> Operator<'a> {
         let [median_ms, slowest_ms] =
             [took.len() / 2, took.len() - 1].map(|rank| took[rank].as_secs_f64() * 1e3);
         report.note("a block in force and on disk, median", median_ms, "ms");
-        report.check("the slowest", slowest_ms, "ms", Target::AtMost(100.0));
-        report.check("restarts", self.restarts as f64, "", Target::AtLeast(1.0));
-        report.check("crashes", self.crashes as f64, "", Target::AtLeast(1.0));
+        report.check("the slowest", slowest_ms, "ms", Target::at_most(100.0));
+        report.check("restarts", self.restarts as f64, "", Target::at_least(1.0));
+        report.check("crashes", self.crashes as f64, "", Target::at_least(1.0));
         let inherited = self.inherited_descriptors as f64;
         report.check(
             "descriptors added by a restart",
             inherited,
             "",
-            Target::AtMost(0.0),
+            Target::at_most(0.0),
         );
     }
 

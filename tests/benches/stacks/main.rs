@@ -140,14 +140,14 @@ fn judge(report: &mut Report, stack: &Stack, bare: &Run, protected: &Run) {
         &row("healthy: not served"),
         failed as f64,
         "",
-        Target::AtMost(0.0),
+        Target::at_most(0.0),
     );
     report.note(&row("overloaded, unprotected: goodput"), goodput(bare), "%");
     report.check(
         &row("overloaded: goodput"),
         goodput(protected),
         "%",
-        Target::AtLeast(90.0),
+        Target::at_least(90.0),
     );
     match stack.work {
         Work::Even { .. } => {
@@ -165,7 +165,7 @@ fn judge(report: &mut Report, stack: &Stack, bare: &Run, protected: &Run) {
                 &row("overloaded: median over unloaded"),
                 median(protected, JUDGED_S),
                 "x",
-                Target::AtMost(2.5),
+                Target::at_most(2.5),
             );
         }
         // A quick request waits behind a slow one under any limit that keeps the core busy.

@@ -73,10 +73,10 @@ pub fn judge(report: &mut Report, row: &Row) {
         &row("healthy: not served"),
         failures,
         "",
-        Target::AtMost(0.0),
+        Target::at_most(0.0),
     );
     report.note(&row("overloaded, unprotected: goodput"), bare.goodput, "%");
-    let target = Target::AtLeast(bare.goodput.max(90.0));
+    let target = Target::at_least(bare.goodput.max(90.0));
     report.check(&row("overloaded: goodput"), protected.goodput, "%", target);
 }
 

@@ -38,7 +38,7 @@ pub fn measure(report: &mut Report) {
         "the same after 3,500, over that",
         many / few,
         "×",
-        Target::AtMost(1.5),
+        Target::at_most(1.5),
     );
     daemon.stop();
 }

@@ -58,12 +58,12 @@ pub fn measure(report: &mut Report) {
         "  the quiet that are served",
         quiet_passed / quiet_sent,
         "",
-        Target::AtLeast(0.98),
+        Target::at_least(0.98),
     );
     report.check(
         "  capacity in use",
         passed / capacity,
         "",
-        Target::AtLeast(0.95),
+        Target::at_least(0.95),
     );
 }

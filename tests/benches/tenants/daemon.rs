@@ -25,7 +25,7 @@ pub fn measure(report: &mut Report) {
         "idle daemon, 10,000 tenants, of one core",
         percent,
         "%",
-        Target::AtMost(1.0),
+        Target::at_most(1.0),
     );
 
     bed.server.configure(&config(200));

@@ -5,6 +5,7 @@ mod classes;
 mod connections;
 mod detection;
 mod disorder;
+mod fast_path;
 mod inside_tls;
 mod learning;
 mod pages;

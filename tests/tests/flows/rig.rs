@@ -154,7 +154,8 @@ impl Rig {
     #[track_caller]
     pub fn in_flight(&self) -> u64 {
         let held = self.budgets.slots.iter().filter_map(slots::Slot::lease);
-        assert_eq!(self.pool().in_flight.load(), held.count() as u64);
+        let weight: u64 = held.map(|it| it.ticket.weight()).sum();
+        assert_eq!(self.pool().in_flight.load(), weight);
         self.pool().in_flight.load()
     }
 

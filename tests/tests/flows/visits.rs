@@ -1,5 +1,6 @@
 //! What the programs make of clients while a pool has a limit: visits, real work, and when to return.
 
+use std::net::IpAddr;
 use std::thread::sleep;
 use std::time::Duration;
 use throttle_common::atomic::Word;
@@ -108,18 +109,42 @@ fn a_client_is_charged_what_its_requests_took_beside_a_route_with_a_cost() {
     assert_eq!(charged(client4(1, 1), GET), 1);
 }
 
+fn retry_after(rig: &Rig, client: IpAddr) -> u64 {
+    let reply = rig.connect_from(client).send(GET).answer().text;
+    let wait = reply.split("Retry-After: ").nth(1).unwrap().lines().next();
+    wait.unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_client_waits_for_its_own_refused_work_at_any_rank_and_for_what_is_in_flight() {
+    let rig = Rig::serving("http", "");
+    let _other = rig.fill();
+    rig.pool().drain_ns.store(3 * SECOND);
+    assert!(retry_after(&rig, CLIENT4) >= 6);
+    // As if the client had been of another rank.
+    let forget_ranks = || {
+        rig.pool()
+            .ranks
+            .iter()
+            .for_each(|it| it.refused_until_ns.store(0))
+    };
+    for _ in 0..5 {
+        retry_after(&rig, CLIENT4);
+        forget_ranks();
+    }
+    rig.pool().drain_ns.store(1);
+    assert_eq!(retry_after(&rig, client4(1, 1)), 1);
+    assert!(retry_after(&rig, CLIENT4) >= 5);
+}
+
 #[test]
 fn retry_after_is_spread_over_the_time_that_the_refused_work_needs() {
     let rig = Rig::serving("http", "");
     let _other = rig.fill();
     rig.pool().drain_ns.store(SECOND / 2);
-    let waits = [(); 100].map(|()| {
-        let reply = rig.connect().send(GET).answer().text;
-        let wait = reply.split("Retry-After: ").nth(1).unwrap().lines().next();
-        wait.unwrap().parse::<u64>().unwrap()
-    });
+    let waits = [(); 100].map(|()| retry_after(&rig, CLIENT4));
     let at_the_cap = &waits[50..];
-    assert!(waits[0] <= 2, "{waits:?}");
+    assert!((1..=3).contains(&waits[0]), "{waits:?}");
     assert!(
         at_the_cap.iter().all(|it| (10..=30).contains(it)),
         "{waits:?}"

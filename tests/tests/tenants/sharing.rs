@@ -1,8 +1,12 @@
 //! Fair shares, weights, priorities and reserved shares.
 
-use throttle::demo::{Outcome, Results};
+use std::thread::{self, sleep};
+use std::time::Duration;
 
-use crate::site::{API, CAPACITY, Site, settle, stream};
+use throttle::demo::{Outcome, Results, ServerSpec, ServiceTime};
+use throttle_tests::client4;
+
+use crate::site::{API, CAPACITY, PORT, Site, settle, stream};
 
 fn served(results: &Results, name: &str) -> f64 {
     results.stream(name).share(Outcome::OK)
@@ -61,4 +65,33 @@ fn the_lowest_priority_is_refused_first_but_for_its_reserved_share() {
     settle(&load, |it| {
         served(it, "gold") > 0.95 && (0.15..0.3).contains(&share_of_capacity(it, "bulk"))
     });
+}
+
+#[test]
+fn a_burst_that_retries_twice_as_told_loses_at_most_one_request_in_twenty() {
+    const REQUESTS: u32 = 300;
+    let site = Site::with_server(API, ServerSpec::new(PORT, 2, ServiceTime::millis(50)));
+    let ask = || site.get(client4(3, 1), "/", "");
+    (0..30).for_each(|_| assert_eq!(ask().status, 200));
+    let is_served = || {
+        let mut reply = ask();
+        for _ in 0..2 {
+            if let Some(seconds) = reply.retry_after {
+                sleep(Duration::from_secs(seconds));
+                reply = ask();
+            }
+        }
+        reply.status == 200
+    };
+    let lost = thread::scope(|scope| {
+        let start = |_| {
+            sleep(Duration::from_secs(1) / REQUESTS);
+            scope.spawn(is_served)
+        };
+        let requests: Vec<_> = (0..REQUESTS).map(start).collect();
+        let outcomes = requests.into_iter().map(|it| it.join().unwrap());
+        outcomes.filter(|it| !it).count() as u32
+    });
+    assert!(site.report().services[0].refused.busy > u64::from(REQUESTS / 2));
+    assert!(lost <= REQUESTS / 20, "{lost} were lost");
 }

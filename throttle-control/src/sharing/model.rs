@@ -83,6 +83,7 @@ enum Event {
 #[derive(Default)]
 struct Cells {
     debt: Word,
+    refused_until_ns: Word,
     visit: Word,
     usage: Word,
 }
@@ -278,7 +279,8 @@ impl Model {
         {
             pool.refused.add(1);
             cells.visitor().refuse(visits);
-            let wait_ns = retry::wait_ns(pool, rank as u8, work_milli, now_ns, random);
+            let asker = (rank as u8, Some(&cells.refused_until_ns));
+            let wait_ns = retry::wait_ns(pool, asker, work_milli, now_ns, random);
             return Err(wait_ns.unwrap().div_ceil(SECOND));
         }
         pool.ranks[rank].admitted_work_milli.add(work_milli);

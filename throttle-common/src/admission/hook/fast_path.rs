@@ -15,6 +15,17 @@ use crate::admission::segment::Segment;
 use crate::admission::slots::SAMPLED_ONE_IN;
 use crate::admission::tcp::stream;
 use crate::hash::SPREAD;
+use crate::packet::tcp_flags::{FIN, RST};
+
+/// Whether the segment need not even be counted. On a connection that is only watched, this host's
+/// acknowledgment will tell of its bytes.
+#[inline(always)]
+pub fn ignores(segment: &Segment, flow: &Flow) -> bool {
+    !(segment.is_local || segment.has(FIN | RST))
+        && is_watched(flow)
+        && flow.is_simple(segment)
+        && !(flow.tcp.client.has_sent_fin || flow.tcp.server.has_sent_fin)
+}
 
 /// Whether the segment has passed. If not, `is_sampled` says whether it is a request of the sample.
 #[inline(never)]
@@ -24,27 +35,38 @@ pub fn passes(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> b
 
 #[inline(always)]
 fn pass(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option<()> {
-    let is_simple = flow.is_at_rest()
-        && flow.account.tenant == 0
-        && flow.binding.generation == scratch.segment.at.generation
-        && stream::is_next(&scratch.segment, &mut flow.tcp);
-    if !is_simple {
+    if !flow.is_simple(&scratch.segment)
+        || !stream::is_next(&scratch.segment, is_watched(flow), &mut flow.tcp)
+    {
         return None;
     }
     let is_request = flow.conversation.speaks != Speaks::Opaque && count(kernel, scratch, flow)?;
     let (segment, service) = (&scratch.segment, flow.binding.service);
-    let bytes = stream::pass_next(segment, flow, kernel.coarse_now_ns());
-    if bytes != 0
+    stream::pass_next(segment, flow, kernel.coarse_now_ns());
+    let sent = stream::take_unmetered(flow.tcp.half(segment.side));
+    let received = if is_watched(flow) && segment.is_local {
+        stream::take_unmetered(flow.tcp.half(segment.side.other()))
+    } else {
+        0
+    };
+    if sent | received != 0
         && service != NO_SERVICE
         && let Some(meter) = kernel.meter(MeterKey { tenant: 0, service })
     {
-        meter.add_bytes(segment.side, bytes);
+        meter.add_bytes(segment.side, sent);
+        meter.add_bytes(segment.side.other(), received);
         if is_request {
             meter.requests.add(1);
             meter.cost.add(1);
         }
     }
     Some(())
+}
+
+/// A connection that counts against its source's limit has to be seen to end, by any reset.
+#[inline(always)]
+fn is_watched(flow: &Flow) -> bool {
+    flow.conversation.speaks == Speaks::Opaque && flow.tcp.is_counted.load() == 0
 }
 
 /// Whether it is a request. `None` if it has to be read.
@@ -92,6 +114,13 @@ fn is_in_sample(segment: &Segment, flow: &Flow) -> bool {
 }
 
 impl Flow {
+    #[inline(always)]
+    fn is_simple(&self, segment: &Segment) -> bool {
+        self.is_at_rest()
+            && self.account.tenant == 0
+            && self.binding.generation == segment.at.generation
+    }
+
     /// Whether no request of it is being timed, or has been refused.
     #[inline(always)]
     pub(super) fn is_at_rest(&self) -> bool {

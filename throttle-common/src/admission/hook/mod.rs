@@ -42,7 +42,15 @@ pub fn packet(
         };
     }
     let has_payload = scratch.segment.payload_length() != 0;
-    let flow = if let Some(flow) = table::hold(kernel, &scratch.segment.key) {
+    let found = kernel.flow(&scratch.segment.key);
+    if found
+        .as_ref()
+        .is_some_and(|it| fast_path::ignores(&scratch.segment, it))
+    {
+        return Some(Verdict::Pass);
+    }
+    let flow = if let Some(flow) = found.and_then(|it| table::hold_found(it, &scratch.segment.key))
+    {
         if fast_path::passes(kernel, scratch, flow) {
             table::release(kernel, &scratch.segment.key, flow);
             return Some(Verdict::Pass);

@@ -137,7 +137,7 @@ fn by_reason(
 }
 
 #[inline(always)]
-fn client_entry<'a>(maps: &'a impl Maps, request: &Request) -> Option<&'a Refused> {
+pub(super) fn client_entry<'a>(maps: &'a impl Maps, request: &Request) -> Option<&'a Refused> {
     maps.refused(Refused::index(
         &request.at.host(maps)?.secret,
         request.source,

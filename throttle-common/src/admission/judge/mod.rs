@@ -192,7 +192,9 @@ fn ceiling(request: &Request, pool: &Pool) -> Option<u64> {
 fn refuse_as_busy(kernel: &impl Kernel, request: &mut Request, pool: &Pool) -> bool {
     let (random, now_ns) = (kernel.random(), request.at.now_ns);
     let work_milli = request.total_work_milli() * u64::from(!request.was_held);
-    let wait_ns = retry::wait_ns(pool, request.rank, work_milli, now_ns, random);
+    let own = count::client_entry(kernel, request).filter(|it| it.source() == request.source);
+    let asker = (request.rank, own.map(|it| &it.refused_until_ns));
+    let wait_ns = retry::wait_ns(pool, asker, work_milli, now_ns, random);
     request.refuse(Reason::Busy, wait_ns.unwrap_or(0))
 }
 

@@ -214,10 +214,13 @@ pub struct Meter {
 impl Meter {
     #[inline(always)]
     pub fn add_bytes(&self, sender: Side, bytes: u32) {
-        match sender {
-            Side::Client => self.request_bytes.add(bytes.into()),
-            Side::Server => self.response_bytes.add(bytes.into()),
+        let count = match sender {
+            Side::Client => &self.request_bytes,
+            Side::Server => &self.response_bytes,
         };
+        if bytes != 0 {
+            count.add(bytes.into());
+        }
     }
 }
 
@@ -240,6 +243,8 @@ pub struct Refused {
     /// Of its latest refusal; 0 if it has had none.
     pub last_ns: Word,
     last: Word,
+    /// When a pool would be done with its requests that were refused as busy.
+    pub refused_until_ns: Word,
 }
 
 /// The latest refusal of a source.
@@ -313,6 +318,7 @@ impl Refused {
             self.would_refuse.store(0);
             self.admitted.store(0);
             self.last_ns.store(0);
+            self.refused_until_ns.store(0);
             score = 0;
         }
         self.score.store(score.wrapping_add(1).min(MAX_SCORE));

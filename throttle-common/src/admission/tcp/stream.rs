@@ -80,26 +80,30 @@ pub fn follow(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow, fresh: &
     true
 }
 
-/// Whether the segment is the next in order on an open connection, and tells of no bytes that were missed.
+/// Whether the segment is the next in order on an open connection. Only with `may_miss` may it tell of
+/// bytes that have passed unseen.
 #[inline(always)]
-pub fn is_next(segment: &Segment, connection: &mut Connection) -> bool {
+pub fn is_next(segment: &Segment, may_miss: bool, connection: &mut Connection) -> bool {
     let (sender, receiver) = halves(connection, segment.side);
     segment.flags & (ACK | FIN | RST) == ACK
         && segment.sequence == sender.next
-        && is_within(segment.acknowledgment, receiver.acknowledged, receiver.next)
+        && (is_within(segment.acknowledgment, receiver.acknowledged, receiver.next)
+            || may_miss && segment.is_local && is_after(segment.acknowledgment, receiver.next))
         && !(sender.has_sent_fin || receiver.has_sent_fin)
 }
 
-/// Such a segment passes. Gives the bytes that are to be metered.
+/// Such a segment passes.
 #[inline(always)]
-pub fn pass_next(segment: &Segment, flow: &mut Flow, now_ns: u64) -> u32 {
+pub fn pass_next(segment: &Segment, flow: &mut Flow, now_ns: u64) {
     flow.head.last_seen_ns = now_ns;
     if !segment.is_local {
         flow.head.had_socket = 0;
     }
     let (sender, receiver) = halves(&mut flow.tcp, segment.side);
     (sender.next, receiver.acknowledged) = (segment.end(), segment.acknowledgment);
-    take_unmetered(sender)
+    if segment.is_local {
+        catch_up(receiver, segment.acknowledgment);
+    }
 }
 
 /// Whether a segment that is not believed has only been overtaken, so that its receiver may take it.

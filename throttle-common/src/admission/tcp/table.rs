@@ -6,9 +6,14 @@ use crate::admission::layout::flow::FlowKey;
 use crate::admission::memory::Maps;
 
 /// Each flow that this gives must be [released](release).
-#[inline(never)]
+#[inline(always)]
 pub fn hold<'a>(maps: &'a impl Maps, key: &FlowKey) -> Option<&'a mut Flow> {
-    let flow = maps.flow(key)?;
+    hold_found(maps.flow(key)?, key)
+}
+
+/// Until then, what was looked up may only be read, and may be another key's.
+#[inline(never)]
+pub fn hold_found<'a>(flow: &'a mut Flow, key: &FlowKey) -> Option<&'a mut Flow> {
     count::raise(&flow.holders, digest(key))?;
     Some(flow)
 }

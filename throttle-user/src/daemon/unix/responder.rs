@@ -84,7 +84,7 @@ impl ReplyFormat {
             let rank = budgets::rank(self.rules.priority, Standing::Quiet) as u8;
             let wait_ns = retry::wait_ns(
                 pool,
-                rank,
+                (rank, None),
                 USUAL_WORK_MILLI,
                 monotonic_ns(),
                 fastrand::u64(..),

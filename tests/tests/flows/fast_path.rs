@@ -3,6 +3,7 @@
 use throttle::kernel::meters::{Metered, Meters};
 use throttle_common::admission::layout::records::outcome;
 use throttle_common::admission::slots::SAMPLED_ONE_IN;
+use throttle_common::atomic::Word;
 use throttle_tests::CLIENT4;
 use throttle_tests::packet::ACK;
 
@@ -71,7 +72,7 @@ fn totals_stay_exact_whatever_the_requests_look_like() {
         }
         connection.close();
         assert_eq!(metered(&rig), (requests, bytes), "{segments:?}");
-        let admitted = [&rig.service().admitted, &rig.pool().admitted].map(|it| it.load());
+        let admitted = [&rig.service().admitted, &rig.pool().admitted].map(Word::load);
         assert_eq!(admitted, [requests; 2], "{segments:?}");
         assert_eq!((rig.in_flight(), rig.flows()), (0, 0), "{segments:?}");
     }

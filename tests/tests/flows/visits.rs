@@ -126,7 +126,7 @@ fn a_client_waits_for_its_own_refused_work_at_any_rank_and_for_what_is_in_flight
         rig.pool()
             .ranks
             .iter()
-            .for_each(|it| it.refused_until_ns.store(0))
+            .for_each(|it| it.refused_until_ns.store(0));
     };
     for _ in 0..5 {
         retry_after(&rig, CLIENT4);

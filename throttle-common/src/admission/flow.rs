@@ -219,5 +219,5 @@ pub(super) struct Tombstone {
     /// Where the reply goes in a Multipath connection's own numbering, if `is_mapped`.
     pub data_sequence: u32,
     pub is_mapped: bool,
-    pub is_erected: bool,
+    pub is_set: bool,
 }

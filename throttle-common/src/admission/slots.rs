@@ -57,9 +57,9 @@ pub enum Stage {
 
 /// What a lease runs from, and by which rule.
 #[derive(Clone, Copy, Debug)]
-pub struct Terms(pub u64);
+pub struct LeaseClock(pub u64);
 
-impl Terms {
+impl LeaseClock {
     const STAGE: u64 = 7;
     const STRICT: u64 = 8;
     const FLAGS: u64 = Self::STAGE | Self::STRICT;
@@ -70,15 +70,15 @@ impl Terms {
     }
 }
 
-/// Names one tenure of one slot, and what it is charged to. Zero is no ticket.
+/// Names one use of one slot, and what it is charged to. Zero is no ticket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ticket(pub u64);
 
 impl Ticket {
     const HELD: u64 = 1 << 63;
     const SAMPLED: u64 = 1 << 52;
-    const TENURE_SHIFT: u32 = 53;
-    const TENURE_MASK: u64 = 0x3ff << Self::TENURE_SHIFT;
+    const GENERATION_SHIFT: u32 = 53;
+    const GENERATION_MASK: u64 = 0x3ff << Self::GENERATION_SHIFT;
 
     /// What to ask [`take`] for.
     #[inline(always)]
@@ -133,14 +133,14 @@ impl Ticket {
 #[repr(C)]
 pub struct Slot {
     ticket: Word,
-    terms: Word,
+    clock: Word,
 }
 
 /// A held slot, as it was at one moment.
 #[derive(Clone, Copy, Debug)]
 pub struct Lease {
     pub ticket: Ticket,
-    terms: u64,
+    clock: u64,
 }
 
 impl Slot {
@@ -149,7 +149,7 @@ impl Slot {
         let ticket = Ticket(self.ticket.load());
         ticket.is_held().then(|| Lease {
             ticket,
-            terms: self.terms.load(),
+            clock: self.clock.load(),
         })
     }
 }
@@ -157,7 +157,7 @@ impl Slot {
 impl Lease {
     #[inline(always)]
     pub fn stage(&self) -> Stage {
-        match self.terms & Terms::STAGE {
+        match self.clock & LeaseClock::STAGE {
             0 => Stage::Waiting,
             1 => Stage::Responding,
             2 => Stage::Arriving,
@@ -169,20 +169,20 @@ impl Lease {
     /// Whether its client waits for nothing but the server.
     #[inline(always)]
     pub fn is_waiting(&self) -> bool {
-        self.terms & Terms::STAGE <= Stage::Responding as u64
+        self.clock & LeaseClock::STAGE <= Stage::Responding as u64
     }
 
     /// Whether it is to be held for as long as the server has the request.
     #[inline(always)]
     pub fn is_strict(&self) -> bool {
-        self.terms & Terms::STRICT != 0
+        self.clock & LeaseClock::STRICT != 0
     }
 
     /// From the request's last byte while it [waits](Self::is_waiting), and otherwise from when its
     /// stage began.
     #[inline(always)]
     pub fn age_ns(&self, now_ns: u64) -> u64 {
-        now_ns.saturating_sub(self.terms & !Terms::FLAGS)
+        now_ns.saturating_sub(self.clock & !LeaseClock::FLAGS)
     }
 
     #[inline(always)]
@@ -247,7 +247,7 @@ pub fn force_entry(ledger: &impl Ledger, claim: Ticket) -> u64 {
 /// Finds a slot for a request that has [entered](enter) its pool and its tenant. If the table is
 /// full the request leaves them again, and gets no ticket.
 #[inline(always)]
-pub fn take(ledger: &impl Ledger, claim: Ticket, terms: Terms, random: u64) -> Ticket {
+pub fn take(ledger: &impl Ledger, claim: Ticket, clock: LeaseClock, random: u64) -> Ticket {
     for probe in 0..PROBES {
         let index = probe_index(random, probe);
         let Some(slot) = ledger.slot(index) else {
@@ -257,11 +257,11 @@ pub fn take(ledger: &impl Ledger, claim: Ticket, terms: Terms, random: u64) -> T
         if Ticket(free).is_held() {
             continue;
         }
-        // Before the swap, or a sweep could read the last tenure's time. A rival that loses the
+        // Before the swap, or a sweep could read the time of its last use. A rival that loses the
         // swap may overwrite it, with a time just as fresh.
-        slot.terms.store(terms.0);
-        let tenure = free.wrapping_add(1 << Ticket::TENURE_SHIFT) & Ticket::TENURE_MASK;
-        let ticket = Ticket::HELD | tenure | claim.0 | u64::from(index);
+        slot.clock.store(clock.0);
+        let generation = free.wrapping_add(1 << Ticket::GENERATION_SHIFT) & Ticket::GENERATION_MASK;
+        let ticket = Ticket::HELD | generation | claim.0 | u64::from(index);
         if slot.ticket.compare_exchange(free, ticket).is_ok() {
             return Ticket(ticket);
         }
@@ -278,10 +278,10 @@ pub fn is_live(ledger: &impl Ledger, ticket: Ticket) -> bool {
 
 /// Begins the lease anew; false if the ticket has been freed.
 #[inline(never)]
-pub fn renew(ledger: &impl Ledger, ticket: Ticket, terms: Terms) -> bool {
+pub fn renew(ledger: &impl Ledger, ticket: Ticket, clock: LeaseClock) -> bool {
     match ledger.slot(ticket.index()) {
         Some(slot) if ticket.is_held() && slot.ticket.load() == ticket.0 => {
-            slot.terms.store(terms.0);
+            slot.clock.store(clock.0);
             true
         }
         _ => false,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::MIN_LIMIT;
 use crate::{
     observe::{Ended, Observation, Traffic},
     stats::{
@@ -80,8 +81,7 @@ impl Baselines {
 
     /// Whether they were learned while a server with so many workers cannot have had a queue.
     pub(super) fn had_room(&self, workers: f64) -> bool {
-        // Two workers have room for two requests, which is the least above one that can be found.
-        self.calm * ALIKE < workers.max(SLOW) || self.calm.round() <= SLOW && workers * ALIKE > SLOW
+        self.calm * ALIKE < workers.max(MIN_LIMIT)
     }
 
     /// Whether far more are in flight than of late or, while answers are slow, than when they were learned.

@@ -38,6 +38,9 @@ use crate::{
     stats::{ALIKE, Average, Moments, RECENT_SAMPLES, SLOW},
 };
 
+/// One request at work and one ready to follow it.
+pub(crate) const MIN_LIMIT: f64 = 2.0;
+
 /// Under a limit, no queue is made longer than this part of the patience.
 pub(crate) const LONGEST_WAIT: f64 = 0.3;
 
@@ -249,7 +252,7 @@ impl Estimator {
             .or(counted.map(|it| (it, Signal::Socket)));
         // No limit is under two, so no trial shows that there are fewer workers. Quick work gets the benefit of that doubt.
         let fewest = if cost_s < self.estimate.patience_s {
-            SLOW
+            MIN_LIMIT
         } else {
             0.0
         };

@@ -9,8 +9,8 @@ use super::{
 use crate::{
     observe::{Ended, Observation, TOGETHER},
     stats::{
-        ALIKE, Average, FEW, HALF, HANDFUL, LIKELY, Line, Moments, PRECISION, RECENT_SAMPLES, SLOW,
-        SURE, TINY, USUAL_S,
+        ALIKE, Average, FEW, HALF, HANDFUL, LIKELY, Line, Moments, PRECISION, RECENT_SAMPLES, SURE,
+        TINY,
     },
 };
 
@@ -34,11 +34,9 @@ pub(super) struct Trend {
     /// A stretch of time, and the latency that Little's law gives for it.
     seconds: f64,
     latency: Average,
-    /// That of the first stretch since the server kept up, whether a later one had far more, and for how long
-    /// it has kept up.
+    /// That of the first stretch since the server kept up, and whether a later one had far more.
     first: Option<Average>,
     has_climbed: bool,
-    steady_s: f64,
 }
 
 impl Trend {
@@ -63,9 +61,6 @@ impl Trend {
         let spread = slow.map(Moments::spread).fold(PRECISION, f64::max);
         let (slope, error) = self.line.slope(spread);
         self.follow_backlog(seen, backlog, patience_s);
-        // Uneven work may never show a flat line, but whatever has made it slower is doing no more harm.
-        let is_steady =
-            self.steady_s > SLOW * USUAL_S * backlog.seen_s.max(1.0) && !backlog.is_unread();
         let is_flat = slope + SURE * error < HALF
             && self.second_wave_s < Some(seen.now_s)
             && (backlog.lately.keeps_up || backlog.is_unread());
@@ -80,7 +75,7 @@ impl Trend {
             || self.has_climbed && !backlog.lately.keeps_up && backlog.passing.is_empty()
         {
             Verdict::Queue
-        } else if has_line && (is_flat || is_steady) {
+        } else if has_line && is_flat {
             Verdict::SlowerWork
         } else {
             Verdict::Unknown
@@ -107,9 +102,6 @@ impl Trend {
         self.latency
             .add(backlog.length * seen.elapsed_s, answers, f64::INFINITY);
         self.seconds += seen.elapsed_s;
-        self.steady_s = (self.steady_s
-            + if backlog.lately.keeps_up { 1.0 } else { -SURE } * seen.elapsed_s)
-            .max(0.0);
         if self.seconds > HALF * patience_s && self.latency.weight >= FEW {
             let latency = std::mem::take(&mut self.latency);
             let first = self

@@ -22,13 +22,11 @@ use self::{
 };
 use crate::{
     Harm, Reason, Settings,
-    estimate::{Estimate, LONGEST_WAIT, Phase},
+    estimate::{Estimate, LONGEST_WAIT, MIN_LIMIT, Phase},
     observe::{Observation, Traffic},
     stats::{ALIKE, BRIEF_S, FEW, HALF, SLOW, TINY, USUAL_S},
 };
 
-/// One request at work and one ready to follow it.
-const MIN_LIMIT: f64 = 2.0;
 /// The share of the workers' time that may go idle for want of a longer queue.
 const IDLE_SHARE: f64 = 0.02;
 /// The queue grows by this much for each request that idle workers could have served.

@@ -15,7 +15,7 @@ use core::ffi::c_void;
 use throttle_common::admission::hook;
 use throttle_common::admission::layout::flow::FlowKey;
 use throttle_common::admission::memory::{Kernel, Maps, Route, Steps, Verdict, Way};
-use throttle_common::admission::slots::{Terms, Ticket};
+use throttle_common::admission::slots::{LeaseClock, Ticket};
 use throttle_common::{hash::SPREAD, packet::Link};
 
 /// One run of a program.
@@ -114,8 +114,8 @@ impl Kernel for Run {
     }
 
     #[inline(always)]
-    fn take_slot(&self, claim: Ticket, terms: Terms) -> Ticket {
-        Ticket(stages::admission_take_slot(claim.0, terms.0))
+    fn take_slot(&self, claim: Ticket, clock: LeaseClock) -> Ticket {
+        Ticket(stages::admission_take_slot(claim.0, clock.0))
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use throttle_common::admission::hook::Scratch;
 use throttle_common::admission::hook::stages::{self, Request, Stages};
 use throttle_common::admission::memory::Kernel;
 use throttle_common::admission::protocol::http2::{Channel, Step};
-use throttle_common::admission::slots::{self, Terms, Ticket};
+use throttle_common::admission::slots::{self, LeaseClock, Ticket};
 
 use super::Run;
 
@@ -44,8 +44,14 @@ export!(http2_cancel = cancel_calls(flow: Flow) or 0);
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn admission_take_slot(claim: u64, terms: u64) -> u64 {
-    slots::take(&MAPS_ONLY, Ticket(claim), Terms(terms), MAPS_ONLY.random()).0
+pub extern "C" fn admission_take_slot(claim: u64, clock: u64) -> u64 {
+    slots::take(
+        &MAPS_ONLY,
+        Ticket(claim),
+        LeaseClock(clock),
+        MAPS_ONLY.random(),
+    )
+    .0
 }
 
 impl Stages for Run {

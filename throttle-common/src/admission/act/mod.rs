@@ -17,7 +17,7 @@ use super::flow::{Flow, Parking};
 use super::judge::{Need, Request};
 use super::layout::records::Reason;
 use super::memory::{Kernel, Verdict};
-use super::protocol::Manner;
+use super::protocol::RefusalKind;
 use super::segment::Segment;
 use crate::packet::tcp_flags::{ACK, RST};
 
@@ -56,19 +56,19 @@ pub fn choose(
     segment: &Segment,
     flow: &mut Flow,
     request: &Request,
-    manner: Manner,
+    refusal_kind: RefusalKind,
 ) -> Action {
     // Only a connection with one request at a time can be held up.
-    match manner {
+    match refusal_kind {
         _ if request.need == Need::Room => return Action::Reset,
-        Manner::Divert => return Action::Divert,
-        Manner::Farewell => return Action::Reply,
-        Manner::FarewellIfForbidden
+        RefusalKind::Divert => return Action::Divert,
+        RefusalKind::Farewell => return Action::Reply,
+        RefusalKind::FarewellIfForbidden
             if matches!(request.refusal.reason, Reason::OverQuota | Reason::Blocked) =>
         {
             return Action::Reply;
         }
-        Manner::FarewellIfForbidden | Manner::Unrefusable => {
+        RefusalKind::FarewellIfForbidden | RefusalKind::Unrefusable => {
             if let Some(service) = kernel.service(request.service) {
                 service.escaped_calls.add(1);
             }
@@ -84,27 +84,27 @@ pub fn choose(
         return Action::Park;
     }
     flow.head.parked_until_ns = 0;
-    let action = turn_away(segment, flow, request.refusal.reason, manner);
+    let action = turn_away(segment, flow, request.refusal.reason, refusal_kind);
     if action == Action::Reply && !reply::is_within_budget(kernel, &segment.at, request.service) {
         return Action::Defer;
     }
     if action == Action::Defer && is_first_try {
-        note_deferral(kernel, request, manner);
+        note_deferral(kernel, request, refusal_kind);
     }
     action
 }
 
 #[inline(always)]
-fn note_deferral(kernel: &impl Kernel, request: &Request, manner: Manner) -> Option<()> {
+fn note_deferral(kernel: &impl Kernel, request: &Request, refusal_kind: RefusalKind) -> Option<()> {
     kernel.service(request.service)?.deferred.add(1);
-    if manner == Manner::Defer && request.refusal.reason == Reason::Busy {
+    if refusal_kind == RefusalKind::Defer && request.refusal.reason == Reason::Busy {
         (kernel.pool(request.pool.into())?.deferred_ns).store(request.at.now_ns);
     }
     Some(())
 }
 
 #[inline(never)]
-fn turn_away(segment: &Segment, flow: &Flow, reason: Reason, manner: Manner) -> Action {
+fn turn_away(segment: &Segment, flow: &Flow, reason: Reason, refusal_kind: RefusalKind) -> Action {
     let is_busy = reason == Reason::Busy;
     let held_ns = segment.at.now_ns.wrapping_sub(flow.holding.since_ns);
     // TCP goes on sending the request of a client that has given up, and that one needs room.
@@ -112,16 +112,20 @@ fn turn_away(segment: &Segment, flow: &Flow, reason: Reason, manner: Manner) -> 
         held_ns > MAX_DEFERRAL_NS && !(is_busy && flow.holding.parking == Parking::Abandoned);
     let has_everything =
         !flow.tcp.server.has_closed && segment.acknowledgment == flow.tcp.server.next;
-    match manner {
-        Manner::Reply if has_everything => Action::Reply,
+    match refusal_kind {
+        RefusalKind::Reply if has_everything => Action::Reply,
         // A caller on this host is told at once, in the only way that its protocol allows.
-        Manner::Close | Manner::Defer if segment.is_local || reason == Reason::Blocked => {
+        RefusalKind::Close | RefusalKind::Defer
+            if segment.is_local || reason == Reason::Blocked =>
+        {
             Action::Reset
         }
-        Manner::Close if is_busy && held_ns > SHORT_DEFERRAL_NS => Action::Reset,
+        RefusalKind::Close if is_busy && held_ns > SHORT_DEFERRAL_NS => Action::Reset,
         // Waiting would not make an answer safe, or holds up the rest of an admitted request.
-        Manner::NoReply if is_busy => Action::Admit,
-        Manner::NoReply | Manner::ReplyLaterOrAdmit if has_waited && reason != Reason::Blocked => {
+        RefusalKind::NoReply if is_busy => Action::Admit,
+        RefusalKind::NoReply | RefusalKind::ReplyLaterOrAdmit
+            if has_waited && reason != Reason::Blocked =>
+        {
             Action::Admit
         }
         _ if is_busy && has_waited => Action::Admit,
@@ -150,7 +154,7 @@ pub fn carry_out(
         Action::Defer => Verdict::Drop,
         Action::Park => queue::park(kernel, segment, flow).unwrap_or(Verdict::Drop),
         Action::Reply | Action::Reset => {
-            tombstone::erect(kernel, segment, flow, action == Action::Reply, draft);
+            tombstone::set(kernel, segment, flow, action == Action::Reply, draft);
             forge::answer_and_reset(kernel, segment, &flow.tcp, draft)
         }
     }

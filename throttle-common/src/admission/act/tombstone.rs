@@ -28,7 +28,7 @@ const MAX_PAGE_AGE_NS: u64 = 2_000_000_000;
 
 /// Drafts the client's reply. Without `replies` that is a reset, as is the answer to all that follows.
 #[inline(never)]
-pub(super) fn erect(
+pub(super) fn set(
     kernel: &impl Kernel,
     segment: &Segment,
     flow: &mut Flow,
@@ -36,7 +36,7 @@ pub(super) fn erect(
     draft: &mut Draft,
 ) -> bool {
     let tombstone = &mut flow.tombstone;
-    (tombstone.is_erected, tombstone.since_ns) = (true, segment.at.now_ns);
+    (tombstone.is_set, tombstone.since_ns) = (true, segment.at.now_ns);
     if flow.conversation.speaks == Speaks::Http2 {
         // Its reply stands for all that the client may lack.
         flow.tcp.server.next = flow.tcp.server.acknowledged;

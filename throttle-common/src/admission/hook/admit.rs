@@ -27,8 +27,8 @@ pub fn turns_away(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) 
     request.must_queue =
         events.stream == 0 && act::queue::has_others_ahead(kernel, segment, flow, request);
     if !act::queue::is_stranded(kernel, segment, flow) && kernel.refuses(request) {
-        let manner = scan.speaks.manner(&flow.conversation, scan);
-        let action = act::choose(kernel, segment, flow, request, manner);
+        let refusal_kind = scan.speaks.refusal_kind(&flow.conversation, scan);
+        let action = act::choose(kernel, segment, flow, request, refusal_kind);
         if action != Action::Admit {
             scratch.trace.action = action;
             return true;

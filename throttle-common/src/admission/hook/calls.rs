@@ -8,7 +8,7 @@ use crate::admission::layout::diversions::Kind;
 use crate::admission::layout::records::{MeterKey, Service};
 use crate::admission::memory::Kernel;
 use crate::admission::protocol::http2::{Channel, Handle};
-use crate::admission::protocol::{Event, Manner, Speaks};
+use crate::admission::protocol::{Event, RefusalKind, Speaks};
 use crate::admission::reading;
 use crate::admission::requests::{self, streams};
 use crate::admission::tcp::stream;
@@ -26,7 +26,7 @@ pub fn describe(
     let scan = &mut scratch.scan;
     scratch.trace.events |= scan.events.bits();
     scan.events.may_end_unseen = !streams::list(kernel, flow, channel, scan.events.stream);
-    (scan.speaks, scan.manner) = (Speaks::Http2, Manner::Unrefusable);
+    (scan.speaks, scan.refusal_kind) = (Speaks::Http2, RefusalKind::Unrefusable);
     if scan.head.class.rules.exempt == 0 {
         find_manner(kernel, scratch, flow, channel);
     }
@@ -56,13 +56,13 @@ fn find_manner(
     let rules = kernel.service_rules(scratch.segment.at.half(), service)?;
     let reads_heads = rules.reads_heads() || cursor.facts.believes_forwarded;
     channel.handle(cursor, reads_heads, &mut scratch.handle);
-    scratch.scan.manner = manner(kernel.service(service)?, &scratch.handle);
+    scratch.scan.refusal_kind = refusal_kind(kernel.service(service)?, &scratch.handle);
     Some(())
 }
 
 /// Also counts whether the call could be refused in an overload.
 #[inline(always)]
-fn manner(service: &Service, call: &Handle) -> Manner {
+fn refusal_kind(service: &Service, call: &Handle) -> RefusalKind {
     /// More than the first calls of a few clients that connect together.
     const LEAD_OF_ONE_CALL_CLIENTS: u64 = 32;
     service.diversions.note_call(call.kind);
@@ -75,19 +75,19 @@ fn manner(service: &Service, call: &Handle) -> Manner {
     }
     if call.diversion().is_some() {
         service.covered_calls.add(1);
-        return Manner::Divert;
+        return RefusalKind::Divert;
     }
     let has_one_call = call.is_tableless || (call.is_first && lead >= LEAD_OF_ONE_CALL_CLIENTS);
     if call.is_alone && has_one_call {
         service.covered_calls.add(1);
-        return Manner::Farewell;
+        return RefusalKind::Farewell;
     }
     service.uncovered_calls.add(1);
     // More calls are likely to be right behind an early one, and a body behind an upload's head.
     if call.is_alone && !call.is_early && call.kind != Kind::Upload {
-        Manner::FarewellIfForbidden
+        RefusalKind::FarewellIfForbidden
     } else {
-        Manner::Unrefusable
+        RefusalKind::Unrefusable
     }
 }
 

@@ -125,6 +125,6 @@ impl Flow {
     #[inline(always)]
     pub(super) fn is_at_rest(&self) -> bool {
         self.request.phase == Phase::Done
-            && !(self.tombstone.is_erected || self.conversation.has_channel)
+            && !(self.tombstone.is_set || self.conversation.has_channel)
     }
 }

@@ -75,7 +75,7 @@ pub fn packet(
 
 #[inline(always)]
 fn on_flow(kernel: &impl Stages, scratch: &mut Scratch, flow: &mut Flow) -> Verdict {
-    if flow.tombstone.is_erected {
+    if flow.tombstone.is_set {
         if flow.conversation.speaks != Speaks::Http2 {
             read_refused_head(kernel, scratch, flow);
         } else if scratch.segment.is_from_client() && !flow.tcp.server.has_closed {

@@ -20,7 +20,7 @@ use super::layout::rules::{
 use super::layout::settings::{Editing, HostRules, Settings};
 use super::protocol::http2::Channel;
 use super::protocol::{RouteQuery, Window};
-use super::slots::{self, Ledger, Terms, Ticket};
+use super::slots::{self, LeaseClock, Ledger, Ticket};
 use crate::{address::Address, atomic::Word, packet::Bytes};
 
 /// The lengths of the arrays `HALF_OPEN`, `NEW_SOCKETS` and `STREAMS`.
@@ -122,11 +122,11 @@ pub trait Kernel: Maps + Frame {
     fn repeat(&self, limit: u32, steps: &mut impl Steps);
 
     /// [`slots::take`], which the programs export so that the verifier walks it once.
-    fn take_slot(&self, claim: Ticket, terms: Terms) -> Ticket
+    fn take_slot(&self, claim: Ticket, clock: LeaseClock) -> Ticket
     where
         Self: Sized,
     {
-        slots::take(self, claim, terms, self.random())
+        slots::take(self, claim, clock, self.random())
     }
 }
 

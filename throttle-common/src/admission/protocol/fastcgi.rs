@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 
 use super::word::Word;
 use super::{
-    Conversation, Declared, Envelope, Event, Manner, Protocol, Reader, Scan, Source, State,
+    Conversation, Declared, Envelope, Event, Protocol, Reader, RefusalKind, Scan, Source, State,
 };
 
 pub const VERSION: u8 = 1;
@@ -160,15 +160,18 @@ impl Protocol for FastCgi {
 
     /// A client that multiplexes would lose its other requests with the connection.
     #[inline(always)]
-    fn manner(Conversation { client, server, .. }: &Conversation, _scan: &Scan) -> Manner {
+    fn refusal_kind(
+        Conversation { client, server, .. }: &Conversation,
+        _scan: &Scan,
+    ) -> RefusalKind {
         let is_inside_head = client.own.fastcgi.part != Part::Outside;
         let is_alone = client.count.wrapping_sub(is_inside_head.into()) == server.count;
         let records = &server.own.fastcgi;
         if is_alone && server.state == State::Idle && records.header_bytes == 0 && !records.is_open
         {
-            Manner::Reply
+            RefusalKind::Reply
         } else {
-            Manner::NoReply
+            RefusalKind::NoReply
         }
     }
 

@@ -56,7 +56,7 @@ impl Side {
 /// How a request that may not pass can be turned away, as its connection now stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
 #[repr(u8)]
-pub enum Manner {
+pub enum RefusalKind {
     /// A reply would be read as this request's, once the client has all that the server sent.
     Reply = 0,
     /// A reply will be possible when an earlier response has ended.
@@ -169,8 +169,8 @@ trait Protocol {
     }
 
     #[inline(always)]
-    fn manner(_conversation: &Conversation, _scan: &Scan) -> Manner {
-        Manner::Defer
+    fn refusal_kind(_conversation: &Conversation, _scan: &Scan) -> RefusalKind {
+        RefusalKind::Defer
     }
 
     /// Words a refusal, from the `length` bytes of HTTP/1's. Those begin with `first_word`.

@@ -7,7 +7,7 @@
 use bytemuck::Zeroable;
 
 use super::{
-    Conversation, Declared, Event, Events, Head, Manner, Path, Reader, Side, Speaks, State,
+    Conversation, Declared, Event, Events, Head, Path, Reader, RefusalKind, Side, Speaks, State,
     word::Word,
 };
 use crate::admission::layout::records::Service;
@@ -95,7 +95,7 @@ pub struct Scan {
     window_end: u32,
     pub speaks: Speaks,
     /// Of a call that a channel has read.
-    pub manner: Manner,
+    pub refusal_kind: RefusalKind,
     /// What the batch is read as.
     pub(super) grammar: Speaks,
     /// What it is to speak when this batch is done.

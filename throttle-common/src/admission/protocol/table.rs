@@ -5,7 +5,7 @@ use core::fmt;
 use bytemuck::Zeroable;
 
 use super::{
-    Conversation, Envelope, Manner, Progress, Protocol, Reader, Scan, Side, Source, detect,
+    Conversation, Envelope, Progress, Protocol, Reader, RefusalKind, Scan, Side, Source, detect,
     fastcgi, http1, http2, plain, proxy, tls, uwsgi,
 };
 use crate::admission::layout::records::{MAX_PROTOCOLS, Spoken};
@@ -271,7 +271,7 @@ impl Speaks {
 
     /// `conversation` is as it stood before the segment in hand, which `scan` has read.
     #[inline(always)]
-    pub fn manner(self, conversation: &Conversation, scan: &Scan) -> Manner {
-        dispatch!(self, manner(conversation, scan))
+    pub fn refusal_kind(self, conversation: &Conversation, scan: &Scan) -> RefusalKind {
+        dispatch!(self, refusal_kind(conversation, scan))
     }
 }

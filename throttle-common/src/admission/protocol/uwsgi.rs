@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 
 use super::http1::Http1;
 use super::word::Word;
-use super::{Conversation, Declared, Manner, Progress, Protocol, Scan, Source, Speaks};
+use super::{Conversation, Declared, Progress, Protocol, RefusalKind, Scan, Source, Speaks};
 
 /// A modifier, the size of the block in two bytes, and a second modifier.
 const HEADER_BYTES: u8 = 4;
@@ -109,8 +109,8 @@ impl Protocol for Uwsgi {
     }
 
     #[inline(always)]
-    fn manner(conversation: &Conversation, scan: &Scan) -> Manner {
-        Http1::manner(conversation, scan)
+    fn refusal_kind(conversation: &Conversation, scan: &Scan) -> RefusalKind {
+        Http1::refusal_kind(conversation, scan)
     }
 }
 

@@ -5,7 +5,7 @@ use crate::admission::judge::client;
 use crate::admission::layout::classes::USUAL_WORK_MILLI;
 use crate::admission::layout::records::{Sample, outcome};
 use crate::admission::memory::Kernel;
-use crate::admission::slots::{self, Stage, Terms, Ticket};
+use crate::admission::slots::{self, LeaseClock, Stage, Ticket};
 use crate::admission::work;
 
 impl InFlight {
@@ -34,8 +34,8 @@ impl InFlight {
 /// For a request that has entered its pool.
 #[inline(always)]
 pub fn take_slot(kernel: &impl Kernel, open: &InFlight, stage: Stage, since_ns: u64) {
-    let terms = Terms::new(stage, since_ns, open.is_strict);
-    let ticket = kernel.take_slot(open.claim(), terms);
+    let clock = LeaseClock::new(stage, since_ns, open.is_strict);
+    let ticket = kernel.take_slot(open.claim(), clock);
     let earlier = Ticket(open.ticket.swap(ticket.0));
     if earlier.is_held() {
         slots::release(kernel, earlier);
@@ -48,7 +48,7 @@ pub fn set_stage(kernel: &impl Kernel, open: &InFlight, stage: Stage, since_ns: 
     slots::renew(
         kernel,
         open.ticket(),
-        Terms::new(stage, since_ns, open.is_strict),
+        LeaseClock::new(stage, since_ns, open.is_strict),
     )
 }
 

@@ -20,7 +20,7 @@ use super::layout::records::{MeterKey, Reason, Sample, outcome};
 use super::layout::rules::ServiceRules;
 
 use super::memory::Maps;
-use super::slots::{self, Stage, Terms, Ticket};
+use super::slots::{self, LeaseClock, Stage, Ticket};
 use crate::masked;
 
 /// A control loop that is this late refuses nothing more, even if its responder still answers.
@@ -100,7 +100,7 @@ impl<'a, M: Maps> Event<'a, M> {
         }
         connection.has_left.store(0);
         connection.asked_ns.store(self.now_ns);
-        if !slots::renew(self.maps, ticket, self.terms(Stage::Waiting)) {
+        if !slots::renew(self.maps, ticket, self.clock(Stage::Waiting)) {
             let in_flight = slots::force_entry(self.maps, self.claim());
             self.take_slot(Stage::Waiting, in_flight, random);
         }
@@ -114,7 +114,7 @@ impl<'a, M: Maps> Event<'a, M> {
             slots::release(self.maps, self.ticket());
         } else if self.connection.has_left.swap(1) == 0 {
             self.report(asked_ns, outcome::ABANDONED, 0);
-            slots::renew(self.maps, self.ticket(), self.terms(Stage::Abandoned));
+            slots::renew(self.maps, self.ticket(), self.clock(Stage::Abandoned));
         }
     }
 
@@ -143,7 +143,7 @@ impl<'a, M: Maps> Event<'a, M> {
     fn take_slot(&self, stage: Stage, in_flight: u64, random: u64) -> Option<()> {
         let mut ticket = Ticket(0);
         if self.needs_slot() {
-            ticket = slots::take(self.maps, self.claim(), self.terms(stage), random);
+            ticket = slots::take(self.maps, self.claim(), self.clock(stage), random);
         } else {
             slots::leave(self.maps, self.claim());
         }
@@ -222,8 +222,8 @@ impl<'a, M: Maps> Event<'a, M> {
 
     /// Never strict: a close that neither end reads or writes goes unseen, so every lease must end.
     #[inline(always)]
-    fn terms(&self, stage: Stage) -> Terms {
-        Terms::new(stage, self.now_ns, false)
+    fn clock(&self, stage: Stage) -> LeaseClock {
+        LeaseClock::new(stage, self.now_ns, false)
     }
 
     #[inline(always)]

@@ -19,7 +19,8 @@ pub use self::shape::Shape;
 use self::start_line::CONNECT;
 pub use self::start_line::{GET, HEAD};
 use super::{
-    Conversation, Declared, Event, Manner, Progress, Protocol, Reader, Scan, Source, Speaks, State,
+    Conversation, Declared, Event, Progress, Protocol, Reader, RefusalKind, Scan, Source, Speaks,
+    State,
 };
 
 /// A request whose sender is not known by then is judged as anonymous. Most servers take no more.
@@ -92,17 +93,20 @@ impl Protocol for Http1 {
     /// A reply is safe if every earlier response has provably been sent whole, and the segment holds
     /// nothing of an earlier request.
     #[inline(always)]
-    fn manner(Conversation { client, server, .. }: &Conversation, _scan: &Scan) -> Manner {
+    fn refusal_kind(
+        Conversation { client, server, .. }: &Conversation,
+        _scan: &Scan,
+    ) -> RefusalKind {
         let is_inside = client.is_inside_message() && client.state != State::Lost;
         if server.state == State::Lost || server.lasts_until_close() || client.gaps != server.gaps {
-            Manner::NoReply
+            RefusalKind::NoReply
         } else if is_inside && !client.is_before_body() {
-            Manner::ReplyLaterOrAdmit
+            RefusalKind::ReplyLaterOrAdmit
         } else if unanswered(client, server) == u32::from(is_inside) && server.state == State::Idle
         {
-            Manner::Reply
+            RefusalKind::Reply
         } else {
-            Manner::ReplyLater
+            RefusalKind::ReplyLater
         }
     }
 }

@@ -1,7 +1,7 @@
 //! HTTP/2's line in the table of protocols.
 
 use super::Frame;
-use crate::admission::protocol::{Conversation, Manner, Protocol, Scan};
+use crate::admission::protocol::{Conversation, Protocol, RefusalKind, Scan};
 
 /// Its client's preface is one of the signatures in [`detect`](crate::admission::protocol::detect).
 pub struct Http2;
@@ -21,7 +21,7 @@ impl Protocol for Http2 {
     }
 
     #[inline(always)]
-    fn manner(_conversation: &Conversation, scan: &Scan) -> Manner {
-        scan.manner
+    fn refusal_kind(_conversation: &Conversation, scan: &Scan) -> RefusalKind {
+        scan.refusal_kind
     }
 }

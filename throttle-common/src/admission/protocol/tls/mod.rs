@@ -11,7 +11,8 @@ use self::hello::Hello;
 use self::http2::Carries;
 use super::word::Word;
 use super::{
-    Conversation, Declared, Event, Manner, Progress, Protocol, Reader, Scan, Side, Source, State,
+    Conversation, Declared, Event, Progress, Protocol, Reader, RefusalKind, Scan, Side, Source,
+    State,
 };
 use crate::admission::layout::records::Service;
 
@@ -132,13 +133,13 @@ impl Protocol for Tls {
     }
 
     #[inline(always)]
-    fn manner(conversation: &Conversation, scan: &Scan) -> Manner {
+    fn refusal_kind(conversation: &Conversation, scan: &Scan) -> RefusalKind {
         if scan.events.is_unrefusable {
-            Manner::Unrefusable
+            RefusalKind::Unrefusable
         } else if is_unnamed(conversation.declared, &conversation.client) {
-            Manner::Defer
+            RefusalKind::Defer
         } else {
-            Manner::Close
+            RefusalKind::Close
         }
     }
 }

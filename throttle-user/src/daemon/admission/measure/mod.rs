@@ -61,7 +61,7 @@ impl Measurer {
             Tracepoint::Attached { .. } => {}
             _ => {
                 self.tracepoint =
-                    (self.reads.verify()).map_or_else(unavailable, |()| Tracepoint::Ready)
+                    (self.reads.verify()).map_or_else(unavailable, |()| Tracepoint::Ready);
             }
         }
         if timed.any(|it| it.protocol != Protocol::Auto) {

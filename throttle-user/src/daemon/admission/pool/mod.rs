@@ -44,6 +44,9 @@ const DEFAULT_SOFT_LIMIT: f64 = 0.8;
 /// as when a worker is killed after the client has left, so it counts for no longer than this.
 const CAPPED_SOCKET_LEASE: Duration = Duration::from_secs(30);
 
+/// A pool that admits less than this share of its capacity is as good as shut.
+const SHUT_SHARE: f64 = 0.1;
+
 /// By id.
 pub type Pools = BTreeMap<u16, Pool>;
 
@@ -224,7 +227,7 @@ impl Pool {
         // The last of a backlog takes a slow server a while too.
         let is_shut = self
             .capacity()
-            .is_some_and(|it| self.state.demand.admitted_per_second() < it / 10.0);
+            .is_some_and(|it| self.state.demand.admitted_per_second() < SHUT_SHARE * it);
         let is_draining = new.admitted == 0 && times_limit >= if is_shut { 1.0 } else { 2.0 };
         let draining_capacity = self.capacity().filter(|_| is_draining);
         let state = &mut self.state;
@@ -329,8 +332,10 @@ impl Pool {
             .saturating_sub(new.refused * u64::from(self.is_dry_run));
         let mut window = mem::take(&mut self.window);
         (window.now, window.refused) = (self.state.clock, new.refused);
-        window.refused_surplus =
-            (new.refused as f64 * (self.state.demand.weight_of_refused() - 1.0)) as u64;
+        if new.refused > 0 {
+            window.refused_surplus =
+                (new.refused as f64 * (self.state.demand.weight_of_refused() - 1.0)) as u64;
+        }
         window.in_flight = in_flight(budget) as u32;
         window.retry_after = (new.retry_afters > 0)
             .then(|| retry_after::read(budget))

@@ -74,7 +74,7 @@ mod tests {
         waiting.pending.push(Pending::new(0, slow));
         for window in [answered, waiting] {
             let mut sampling = Sampling::default();
-            let states = [window, Window::new(PAUSE - TICK), Window::new(PAUSE)].map(|window| {
+            let states = [window, Window::new(PAUSE / 2), Window::new(PAUSE)].map(|window| {
                 sampling.update(&window, 50_000.0, PATIENCE);
                 sampling.is_on()
             });

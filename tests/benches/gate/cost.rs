@@ -35,13 +35,14 @@ pub fn measure(report: &mut Report) {
     lists(report);
 }
 
-/// A name that has both times, and their ratio.
+/// A name that has both times and the gate's over an empty program, and the ratio of the two.
 fn compare(name: &str, subject: &Subject, packet: &Packet, sources: u32) -> (String, f64) {
     let gate = Fed::new(subject.program("gate_xdp"), sources);
-    let [filter, gate] = Yardstick::new(sources).net(&gate, &packet.frame());
+    let [empty, filter, gate] = Yardstick::new(sources).net(&gate, &packet.frame());
     let name = format!(
-        "{name}, {} ({gate:.0}/{filter:.0} ns)",
-        sources_name(sources)
+        "{name}, {} ({gate:.0}/{filter:.0} ns; {:.0} over empty)",
+        sources_name(sources),
+        gate - empty
     );
     (name, gate / filter)
 }

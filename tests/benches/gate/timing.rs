@@ -134,11 +134,11 @@ impl Yardstick {
         }
     }
 
-    /// The times of xdp-filter and of `gate`, which is fed alike, without that of the feeding.
-    pub fn net(&self, gate: &Fed, frame: &[u8]) -> [f64; 2] {
+    /// The times of the empty program, of xdp-filter and of `gate`, without that of the feeding.
+    pub fn net(&self, gate: &Fed, frame: &[u8]) -> [f64; 3] {
         let contenders = [&self.empty, &self.fed_empty, &self.filter, gate];
         let [empty, fed_empty, filter, gate] = best(contenders.map(|it| (&it.program, frame, 1)));
-        [filter, gate].map(|ns| ns - (fed_empty - empty))
+        [fed_empty, filter, gate].map(|ns| ns - (fed_empty - empty))
     }
 }
 

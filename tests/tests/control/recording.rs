@@ -111,7 +111,7 @@ fn a_surge_is_explained_and_replays_exactly_through_a_change_and_a_restart() {
         "{said}"
     );
     let text = succeed(Command::new("gzip").arg("-dc").arg(&trace));
-    for private in ["penguins", "api", "198."] {
+    for private in ["penguins", "api", "198.18.", "198.19."] {
         assert!(!text.contains(private), "{private}");
     }
 }

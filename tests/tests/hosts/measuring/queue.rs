@@ -1,5 +1,6 @@
 //! The wait in the server's socket.
 
+use std::fs;
 use std::io::{Read as _, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
@@ -11,7 +12,7 @@ use throttle::control::{Sample, Window};
 use throttle::kernel::Kernel;
 use throttle::kernel::admission::Reads;
 use throttle_common::admission::layout::reads::Read;
-use throttle_tests::{Host, SERVER4, Testbed, exclusive, median, require, succeed};
+use throttle_tests::{Host, SERVER4, Testbed, exclusive, median, require, succeed, wait_until};
 
 use super::{
     ask, ask_in_turns, connect, gunicorn, milliseconds, recording_command, send, services, start,
@@ -200,4 +201,30 @@ fn a_foreign_socket_leaves_no_trace() {
     foreign.write_all(b"?").unwrap();
     ours.read_exact(&mut [0]).unwrap();
     assert!(words() != before && reads.take_reader(0).is_some());
+}
+
+#[test]
+fn the_tracepoint_is_off_while_all_traffic_is_only_watched() {
+    let bed = Testbed::new();
+    let listener = (bed.server).enter(|| TcpListener::bind((SERVER4, PORT)).unwrap());
+    let daemon = bed.start(&format!("[[service]]\nport = {PORT}\nprotocol = 'auto'"));
+    let is_attached = || {
+        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.id())).unwrap();
+        let mut texts = descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok());
+        texts.any(|it| {
+            it.contains("link_type:\traw_tracepoint") || it.contains("link_type:\ttracing")
+        })
+    };
+    assert!(is_attached());
+    let mut database = connect(&bed, PORT);
+    database.write_all(b"*1\r\n$4\r\nPING\r\n").unwrap();
+    listener
+        .accept()
+        .unwrap()
+        .0
+        .write_all(b"+PONG\r\n")
+        .unwrap();
+    wait_until("the tracepoint to go", || !is_attached());
+    send(&connect(&bed, PORT), "/");
+    wait_until("the tracepoint to return", is_attached);
 }

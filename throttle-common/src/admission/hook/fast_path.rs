@@ -15,16 +15,12 @@ use crate::admission::segment::Segment;
 use crate::admission::slots::SAMPLED_ONE_IN;
 use crate::admission::tcp::stream;
 use crate::hash::SPREAD;
-use crate::packet::tcp_flags::{FIN, RST};
 
 /// Whether the segment need not even be counted. On a connection that is only watched, this host's
 /// acknowledgment will tell of its bytes.
 #[inline(always)]
 pub fn ignores(segment: &Segment, flow: &Flow) -> bool {
-    !(segment.is_local || segment.has(FIN | RST))
-        && is_watched(flow)
-        && flow.is_simple(segment)
-        && !(flow.tcp.client.has_sent_fin || flow.tcp.server.has_sent_fin)
+    is_watched(flow) && flow.is_simple(segment) && stream::may_go_unseen(segment, &flow.tcp)
 }
 
 /// Whether the segment has passed. If not, `is_sampled` says whether it is a request of the sample.

@@ -80,6 +80,20 @@ pub fn follow(kernel: &impl Kernel, segment: &Segment, flow: &mut Flow, fresh: &
     true
 }
 
+/// Whether this host's own segments will tell all that matters of this one.
+#[inline(always)]
+pub fn may_go_unseen(segment: &Segment, connection: &Connection) -> bool {
+    let Connection { client, server, .. } = connection;
+    let receiver = if segment.is_from_client() {
+        server
+    } else {
+        client
+    };
+    !(segment.is_local || segment.has(FIN | RST) || client.has_sent_fin || server.has_sent_fin)
+        // Numbers wrap, so what has been acknowledged must not fall far behind.
+        && is_near(segment.acknowledgment, receiver.acknowledged)
+}
+
 /// Whether the segment is the next in order on an open connection. Only with `may_miss` may it tell of
 /// bytes that have passed unseen.
 #[inline(always)]

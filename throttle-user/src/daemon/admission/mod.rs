@@ -152,7 +152,7 @@ impl Admission {
         }
         self.configure_pools(now_ns);
         self.configure_services();
-        self.measurer.configure(&self.policy);
+        self.measurer.follow(&self.services, &self.budgets);
         (self.remotes).configure(&self.policy, &self.ids, &self.budgets);
         self.tenants
             .configure(&self.policy, &self.ids, &self.budgets, now_ns);
@@ -289,6 +289,7 @@ impl Admission {
 
     /// Hands each pool its finished requests, those that still wait, its CPU, and probed latencies.
     fn gather(&mut self, now_ns: u64) {
+        self.measurer.follow(&self.services, &self.budgets);
         let pools = &mut self.pools;
         self.samples.drain(now_ns, |mut sample| {
             self.measurer.vet(&mut sample);

@@ -15,7 +15,7 @@ use crate::api::spoken::Spoken;
 use crate::api::unix::Socket;
 use crate::kernel::admission::Budgets;
 use crate::policy::tables::admission::Ids;
-use crate::policy::{self, Pod, Policy, Protocol};
+use crate::policy::{self, Direction, Pod, Policy, Protocol};
 
 /// As long as a rate outlasts its last latency.
 const SILENCE_NS: u64 = 10_000_000_000;
@@ -31,6 +31,8 @@ pub struct Service {
     pub pool_id: u16,
     pub port: u16,
     pub protocol: Protocol,
+    /// Whether a server on this host may read requests of it.
+    pub has_reads: bool,
     /// Shared with each report, as are `pod` and `socket`.
     protocol_name: Arc<str>,
     pod: Option<Arc<Pod>>,
@@ -65,6 +67,7 @@ impl Service {
             pool_id: ids.pools.id(&config.pool),
             port: config.port,
             protocol: config.protocol,
+            has_reads: config.direction == Direction::Inbound && config.protocol.takes_turns(),
             protocol_name: config.protocol.as_str().into(),
             pod: config.pod.clone().map(Arc::new),
             socket: config.socket.as_deref().map(|it| Arc::new(Socket::at(it))),

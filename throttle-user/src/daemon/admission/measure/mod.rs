@@ -12,10 +12,11 @@ use throttle_common::admission::layout::records::{Sample, outcome};
 use throttle_common::admission::slots::{Lease, Stage};
 
 use self::cpu::Processors;
-use super::pool::{Pool, Pools};
-use crate::kernel::admission::{ReadWatch, Reads};
+use super::pool::Pools;
+use super::service::Service;
+use crate::kernel::admission::{Budgets, ReadWatch, Reads};
 use crate::kernel::{Kernel, monotonic_ns};
-use crate::policy::{Direction, Policy, Protocol};
+use crate::policy::Protocol;
 
 /// A pool that changes its way of reading is believed after this many answers.
 const MAX_LEAD: i8 = 8;
@@ -30,8 +31,6 @@ pub struct Measurer {
 
 enum Tracepoint {
     Unneeded,
-    /// Loaded, for ports that have had no request yet and may be only watched.
-    Ready,
     Unavailable,
     /// The read of a request from before `since_ns` may have been missed.
     Attached {
@@ -51,21 +50,19 @@ impl Measurer {
     }
 
     /// The tracepoint costs every reader on the host a little, so it runs only while it is of use.
-    pub fn configure(&mut self, policy: &Policy) {
-        let mut timed = (policy.services.iter())
-            .filter(|it| it.direction != Direction::Outbound && it.protocol.takes_turns())
-            .peekable();
+    pub fn follow(&mut self, services: &[Service], budgets: &Budgets) {
+        let timed = || services.iter().filter(|it| it.has_reads);
+        let is_only_watched = |it: &Service| {
+            it.protocol == Protocol::Auto && it.counters(budgets).admitted.load() == 0
+        };
+        // A port that has had no client is measured from its first request, unless another is paying for that.
+        let is_needed = timed().any(|it| !is_only_watched(it))
+            || timed().next().is_some()
+                && timed().all(|it| it.counters(budgets).foreign.load() == 0);
         match self.tracepoint {
-            Tracepoint::Unavailable => {}
-            _ if timed.peek().is_none() => self.tracepoint = Tracepoint::Unneeded,
-            Tracepoint::Attached { .. } => {}
-            _ => {
-                self.tracepoint =
-                    (self.reads.verify()).map_or_else(unavailable, |()| Tracepoint::Ready);
-            }
-        }
-        if timed.any(|it| it.protocol != Protocol::Auto) {
-            self.begin();
+            Tracepoint::Unneeded if is_needed => self.tracepoint = self.attach(),
+            Tracepoint::Attached { .. } if !is_needed => self.tracepoint = Tracepoint::Unneeded,
+            _ => {}
         }
     }
 
@@ -91,9 +88,6 @@ impl Measurer {
 
     /// Hands each pool what its servers computed since the last tick.
     pub fn gather_cpu(&mut self, pools: &mut Pools, now_ns: u64) {
-        if pools.values().any(Pool::is_active) {
-            self.begin();
-        }
         self.leads.retain(|id, _| pools.contains_key(id));
         self.processors.read(|id| pools.contains_key(&id), now_ns);
         for (&id, pool) in pools {
@@ -104,25 +98,22 @@ impl Measurer {
         }
     }
 
-    fn begin(&mut self) {
-        if matches!(self.tracepoint, Tracepoint::Ready) {
-            self.tracepoint =
-                (self.reads.watch()).map_or_else(unavailable, |watch| Tracepoint::Attached {
-                    since_ns: monotonic_ns(),
-                    _watch: watch,
-                });
+    fn attach(&self) -> Tracepoint {
+        match self.reads.watch() {
+            Ok(watch) => Tracepoint::Attached {
+                since_ns: monotonic_ns(),
+                _watch: watch,
+            },
+            Err(error) => {
+                log::warn!(
+                    "queue time and CPU are not measured, so queues are inferred from latency: {error:#}"
+                );
+                Tracepoint::Unavailable
+            }
         }
     }
 
     fn was_watching(&self, at_ns: u64) -> bool {
         matches!(self.tracepoint, Tracepoint::Attached { since_ns, .. } if since_ns <= at_ns)
     }
-}
-
-#[expect(clippy::needless_pass_by_value, reason = "it takes a `Result`'s error")]
-fn unavailable(error: anyhow::Error) -> Tracepoint {
-    log::warn!(
-        "queue time and CPU are not measured, so queues are inferred from latency: {error:#}"
-    );
-    Tracepoint::Unavailable
 }

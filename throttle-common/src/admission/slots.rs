@@ -23,7 +23,7 @@ const PROBES: u32 = 16;
 
 /// While a pool is [sampling](Pool::is_sampling), one plain `GET` in so many is timed. It counts as that
 /// many in flight, in its class and in its client's share.
-pub const SAMPLED_ONE_IN: u64 = 16;
+pub const SAMPLED_ONE_IN: u64 = 32;
 
 #[inline(always)]
 pub const fn weight(is_sampled: bool) -> u64 {

@@ -191,23 +191,25 @@ fn cell_of<'a>(
     segment: &Segment,
     local_next: u32,
 ) -> Option<(&'a HalfOpen, u64)> {
-    let hash = hash_of_key(kernel, segment);
-    let fingerprint = segment
-        .at
-        .host(kernel)?
-        .secret
-        .hash(hash, local_next.into());
-    let cell = kernel.half_open((hash % HALF_OPEN_CELLS as u64) as u32)?;
+    let (hash, port) = (
+        hash_of_ends(kernel, segment),
+        u64::from(segment.key.client_port),
+    );
+    let numbers = port << u32::BITS | u64::from(local_next);
+    let fingerprint = segment.at.host(kernel)?.secret.hash(hash, numbers);
+    // One client's handshakes lie side by side, so those of a busy proxy stay in the cache.
+    let cell = kernel.half_open((hash.wrapping_add(port) % HALF_OPEN_CELLS as u64) as u32)?;
     Some((cell, fingerprint | 1))
 }
 
+/// Of all but the client's port.
 #[inline(never)]
-fn hash_of_key(kernel: &impl Kernel, segment: &Segment) -> u64 {
+fn hash_of_ends(kernel: &impl Kernel, segment: &Segment) -> u64 {
     let key = &segment.key;
     segment.at.host(kernel).map_or(0, |host| {
-        let ports = u64::from(key.client_port) << 16 | u64::from(key.server_port);
+        let port = u64::from(key.server_port);
         let client = host.secret.hash(key.client.words[0], key.client.words[1]);
-        let server = (host.secret).hash(key.server.words[0] ^ ports, key.server.words[1]);
+        let server = (host.secret).hash(key.server.words[0] ^ port, key.server.words[1]);
         host.secret.hash(client, server)
     })
 }

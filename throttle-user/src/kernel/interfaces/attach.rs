@@ -23,7 +23,7 @@ pub(super) fn attach(pins: &Pins, programs: &Programs, wanted: &Wanted) -> Resul
         if let Some(path) = &wanted.namespace {
             hooks.note_namespace(path)?;
         }
-        let (mode, reason) = set_programs(&hooks, &device, programs, &wanted.role)?;
+        let (mode, reason) = set_programs(&hooks, &device, programs, wanted)?;
         Ok(Attachment {
             wanted: wanted.clone(),
             place: Some(place),
@@ -49,19 +49,20 @@ fn set_programs(
     hooks: &Hooks,
     device: &Device,
     programs: &Programs,
-    role: &Role,
+    Wanted {
+        role, has_rates, ..
+    }: &Wanted,
 ) -> Result<(Mode, Option<String>)> {
     // What frees a slot comes before what takes one, and each goes in front of the last.
-    let (tc, gate): (&[Hook], _) = match role {
-        Role::AdmissionOnly => (&[Hook::Egress, Hook::Ingress], None),
-        _ => (
-            &[Hook::Egress, Hook::GateEgress, Hook::Ingress],
-            Some(if *role == Role::GateInXdp && device.has_ethernet_header {
-                Hook::GateXdp
-            } else {
-                Hook::GateTc
-            }),
-        ),
+    let tc: &[Hook] = if *has_rates {
+        &[Hook::Egress, Hook::GateEgress, Hook::Ingress]
+    } else {
+        &[Hook::Egress, Hook::Ingress]
+    };
+    let gate = match role {
+        Role::AdmissionOnly => None,
+        Role::GateInXdp if device.has_ethernet_header => Some(Hook::GateXdp),
+        _ => Some(Hook::GateTc),
     };
     // Verifying takes far longer than swapping, and may fail: finish it first.
     for hook in tc.iter().chain(&gate) {
@@ -71,10 +72,14 @@ fn set_programs(
         hooks.set(*hook, device, programs)?;
     }
 
+    if !has_rates {
+        hooks.remove(Hook::GateEgress)?;
+    }
+
     // When the mode changes, packets meet two gates for a moment rather than none.
     let reason = match (gate, role) {
         (None, _) => {
-            for hook in [Hook::GateXdp, Hook::GateTc, Hook::GateEgress] {
+            for hook in [Hook::GateXdp, Hook::GateTc] {
                 hooks.remove(hook)?;
             }
             return Ok((Mode::Admission, None));

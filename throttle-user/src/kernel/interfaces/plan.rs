@@ -18,6 +18,8 @@ pub struct Wanted {
     /// By the config or a flag, as opposed to found.
     pub is_named: bool,
     pub role: Role,
+    /// Whether the gate needs to see what this host sends.
+    pub has_rates: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,11 +40,13 @@ pub fn wanted(policy: &Policy, topology: &Topology) -> Vec<Wanted> {
         GateMode::Auto if !is_named => Role::GateAtTc(NOT_NAMED),
         GateMode::Auto | GateMode::Xdp => Role::GateInXdp,
     };
+    let has_rates = policy.has_gate_rates();
     let named = policy.interfaces.iter().map(|name| Wanted {
         name: name.clone(),
         device: name.clone(),
         namespace: None,
         is_named: true,
+        has_rates,
         role: gate(true),
     });
     let found = (policy.found_interfaces.iter())
@@ -52,6 +56,7 @@ pub fn wanted(policy: &Policy, topology: &Topology) -> Vec<Wanted> {
             device: found.device.clone(),
             namespace: found.namespace.clone(),
             is_named: false,
+            has_rates: has_rates && found.has_gate,
             role: if found.has_gate {
                 gate(false)
             } else {

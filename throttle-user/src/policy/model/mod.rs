@@ -122,6 +122,14 @@ impl Default for Policy {
 }
 
 impl Policy {
+    /// Whether the gate may hold any packet to a rate.
+    pub fn has_gate_rates(&self) -> bool {
+        self.per_source != PerSource::default()
+            || self.per_network != PerNetwork::default()
+            || self.aggregate != Aggregate::default()
+            || !(self.overrides.is_empty() && self.port_rules.is_empty())
+    }
+
     /// `proxies` and `passthrough_proxies`: all that speak for many clients.
     pub fn all_proxies(&self) -> impl Iterator<Item = &IpNet> + Clone {
         self.proxies.iter().chain(&self.passthrough_proxies)

@@ -356,12 +356,8 @@ impl Pool {
         self.latencies.clear();
         let patience = self.patience();
         if let Some(sampling) = &mut self.sampling {
-            let per_second = admitted as f64 / elapsed.max(TICK).as_secs_f64();
-            sampling.update(
-                &window,
-                per_second.max(self.state.traffic.admitted),
-                patience,
-            );
+            let answered = new.completed as f64 / elapsed.max(TICK).as_secs_f64();
+            sampling.update(&window, answered, patience);
         }
         admitted + new.refused
     }

@@ -7,8 +7,10 @@ use throttle_common::admission::slots::SAMPLED_ONE_IN;
 use crate::control::{TICK, Window};
 use crate::policy::{Direction, Protocol, Service};
 
-/// Sampling begins where that still times ten requests in a tick, and ends at half the rate.
-const LEAST_PER_SECOND: f64 = 10.0 * SAMPLED_ONE_IN as f64 / TICK.as_secs_f64();
+/// Sampling begins where that still times five requests in a tick.
+const LEAST_PER_SECOND: f64 = 5.0 * SAMPLED_ONE_IN as f64 / TICK.as_secs_f64();
+/// It outlasts a lull of this length.
+const LULL: Duration = Duration::from_secs(2);
 /// A request that takes this share of the patience ends it, long before a limit could be needed.
 const SLOW_SHARE: f64 = 0.05;
 /// Every request is then timed for so long.
@@ -17,7 +19,8 @@ const PAUSE: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Sampling {
     is_on: bool,
-    /// By the controller's clock.
+    /// Both by the controller's clock.
+    busy_until: Duration,
     paused_until: Duration,
 }
 
@@ -33,15 +36,18 @@ impl Sampling {
             && service.strict != Some(true)
     }
 
-    pub fn update(&mut self, window: &Window, per_second: f64, patience: Duration) {
+    /// `answered` is per second. Arrivals would not do: a burst comes quickly to a slow server too.
+    pub fn update(&mut self, window: &Window, answered: f64, patience: Duration) {
         let mut times = (window.samples.iter().map(|it| it.latency))
             .chain(window.pending.iter().map(|it| it.age));
         let slow = patience.mul_f64(SLOW_SHARE);
         if times.any(|it| it > slow) {
             self.paused_until = window.now + PAUSE;
         }
-        let least = LEAST_PER_SECOND / if self.is_on { 2.0 } else { 1.0 };
-        self.is_on = per_second >= least && window.now >= self.paused_until;
+        if answered >= LEAST_PER_SECOND {
+            self.busy_until = window.now + LULL;
+        }
+        self.is_on = (self.paused_until..self.busy_until).contains(&window.now);
     }
 
     pub fn is_on(&self) -> bool {
@@ -57,13 +63,18 @@ mod tests {
     const PATIENCE: Duration = Duration::from_secs(1);
 
     #[test]
-    fn it_follows_the_rate_without_flickering() {
+    fn it_needs_a_high_rate_and_outlasts_a_lull() {
         let mut sampling = Sampling::default();
-        let states = [3000.0, 3300.0, 2000.0, 1500.0, 2000.0].map(|per_second| {
-            sampling.update(&Window::default(), per_second, PATIENCE);
+        let rates = [(0, 3000.0), (1, 3300.0), (2, 0.0), (3, 3000.0)];
+        let states = rates.map(|(second, answered)| {
+            sampling.update(
+                &Window::new(Duration::from_secs(second)),
+                answered,
+                PATIENCE,
+            );
             sampling.is_on()
         });
-        assert_eq!(states, [false, true, true, false, false]);
+        assert_eq!(states, [false, true, true, false]);
     }
 
     #[test]

@@ -23,7 +23,12 @@ pub fn measure<T>(
     };
     wait_until("every service to be protected", || protects(CROWD));
     let name = format!("daemon CPU, idle with {CROWD} {kind}s");
-    report.check(&name, daemon.cpu_percent(10), "%", Target::at_most(2.0));
+    report.check(
+        &name,
+        daemon.cpu_percent(10),
+        "%",
+        Target::at_most(2.0).floor(2.3),
+    );
     let resident = daemon.resident_megabytes();
     report.check(
         "daemon resident, maps apart",

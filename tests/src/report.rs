@@ -99,5 +99,5 @@ fn row(name: &str, value: f64, unit: &str) -> String {
         1.0.. => 2,
         _ => 3,
     };
-    format!("  {name:<58} {value:>10.decimals$} {unit:<6}")
+    format!("  {name:<72} {value:>10.decimals$} {unit:<6}")
 }

@@ -8,61 +8,60 @@ use anyhow::{Result, ensure};
 
 use crate::process::{choose, root};
 
-/// Folders of `tests/tests`, in the order in which each lane runs them.
-///
-/// The longest of those that overload servers in real time. `hosts` boots guests, so it comes when the other
-/// lanes have ended.
-const LONG: [&str; 3] = ["protocols", "control", "hosts"];
-/// They compute, and wait for no clock, so they get only the time that the others leave. So do the unit tests.
-const COMPUTING: [&str; 3] = ["flows", "gate", "config"];
-const UNIT_TESTS: [&str; 3] = ["--lib", "--bin=xtask", "--doc"];
+/// Cargo's flags for targets, or folders of `tests/tests`, that run one after another.
+type Lane<'a> = &'a [&'a str];
+
+/// They compute and wait for no clock, so they get only the time that the first stage leaves. That has
+/// every folder that is not named here.
+const COMPUTING: Lane = &["--lib", "--bin=xtask", "--doc", "flows", "config"];
 const LOWEST_PRIORITY: &str = "--adjustment=19";
 
-/// `cargo_test` gives a command to which the choice of a target is added. Each binary's output is printed whole.
+/// Tests in real time come later, when nothing fills the cores. A stage's lanes run side by side.
+const LATER_STAGES: [&[Lane]; 2] = [
+    &[&["control", "sockets", "proxies"], &["tenants", "fleet"]],
+    // These judge goodput, rates and CPU time closely, and bear no neighbour.
+    &[&["protocols", "gate", "hosts"]],
+];
+
+/// `cargo_test` gives a command to which the choice of a target is added.
 pub fn run(cargo_test: impl Fn() -> Result<Command> + Sync) -> Result<()> {
-    let mut others = choose(&root().join("tests/tests"), &[])?;
-    others.retain(|it| !LONG.contains(&it.as_str()) && !COMPUTING.contains(&it.as_str()));
-    // `tenants` first, while no other lane is busy with a guest.
-    others.reverse();
-    let target = |name: &str| format!("--test={name}");
-    let computing = UNIT_TESTS
-        .map(str::to_owned)
-        .into_iter()
-        .chain(COMPUTING.map(target));
-    let lanes: [(Vec<_>, bool); 3] = [
-        (LONG.map(target).into(), false),
-        (others.iter().map(|it| target(it)).collect(), false),
-        (computing.collect(), true),
-    ];
-    let run_lane = |(targets, is_background): &(Vec<String>, bool)| -> Result<Vec<String>> {
-        let mut failed = Vec::new();
-        for target in targets {
-            let mut command = cargo_test()?;
-            command.arg(target);
-            if !passes(if *is_background {
-                nice(&command)
-            } else {
-                command
-            })? {
-                failed.push(target.clone());
+    let named = [&LATER_STAGES.concat().concat(), COMPUTING].concat();
+    let folders = choose(&root().join("tests/tests"), &[])?;
+    let others: Vec<_> = (folders.iter().map(String::as_str))
+        .filter(|it| !named.contains(it))
+        .collect();
+    let mut failed = Vec::new();
+    for stage in [&[COMPUTING, &others][..]].into_iter().chain(LATER_STAGES) {
+        thread::scope(|scope| {
+            let start = |lane| scope.spawn(|| run_lane(lane, &cargo_test));
+            for lane in stage.iter().copied().map(start).collect::<Vec<_>>() {
+                failed.extend(lane.join().expect("a lane does not panic")?);
             }
-        }
-        Ok(failed)
-    };
-    let failed = thread::scope(|scope| {
-        let lanes = lanes.each_ref().map(|lane| scope.spawn(|| run_lane(lane)));
-        let ends = lanes.map(|it| it.join().expect("a lane does not panic"));
-        ends.into_iter().collect::<Result<Vec<_>>>()
-    })?
-    .concat();
+            anyhow::Ok(())
+        })?;
+    }
     ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
     Ok(())
 }
 
-fn passes(mut command: Command) -> Result<bool> {
-    let output = command.output()?;
-    io::stdout().write_all(&[output.stderr, output.stdout].concat())?;
-    Ok(output.status.success())
+/// Prints each target's output whole, and gives those that failed.
+fn run_lane<'a>(lane: Lane<'a>, cargo_test: &impl Fn() -> Result<Command>) -> Result<Vec<&'a str>> {
+    let mut failed = Vec::new();
+    for &target in lane {
+        let mut command = cargo_test()?;
+        command
+            .args((!target.starts_with('-')).then_some("--test"))
+            .arg(target);
+        if lane == COMPUTING {
+            command = nice(&command);
+        }
+        let output = command.output()?;
+        io::stdout().write_all(&[output.stderr, output.stdout].concat())?;
+        if !output.status.success() {
+            failed.push(target);
+        }
+    }
+    Ok(failed)
 }
 
 fn nice(command: &Command) -> Command {

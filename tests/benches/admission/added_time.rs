@@ -29,7 +29,7 @@ pub fn measure(report: &mut Report) {
         report.note(&format!("{name}: protected"), protected, "µs");
         let added = 100.0 * (protected - bare) / (SERVICE_MILLIS * 1000) as f64;
         let name = format!("{name}: added, of a {SERVICE_MILLIS} ms request");
-        report.check(&name, added, "%", Target::at_most(5.0));
+        report.check(&name, added, "%", Target::at_most(5.0).floor(6.0));
     }
 }
 

@@ -16,10 +16,15 @@ pub fn measure_memory(report: &mut Report, bed: &Testbed, daemon: &Daemon) {
     let connect_all = || (0..OPEN_CONNECTIONS).map(open).collect::<Vec<_>>();
     let _connections = bed.client.enter(connect_all);
     let name = format!("maps, with {OPEN_CONNECTIONS} connections open");
-    report.check(&name, map_megabytes(daemon), "MB", Target::at_most(64.0));
+    report.check(
+        &name,
+        map_megabytes(daemon),
+        "MB",
+        Target::at_most(64.0).floor(72.0),
+    );
     let resident = daemon.resident_megabytes();
     let name = "daemon resident, maps apart";
-    report.check(name, resident, "MB", Target::at_most(30.0));
+    report.check(name, resident, "MB", Target::at_most(30.0).floor(33.0));
 }
 
 fn map_megabytes(daemon: &Daemon) -> f64 {

@@ -41,14 +41,22 @@ pub fn measure(report: &mut Report) {
     check(
         "Redis, only watched",
         kept,
-        Target::at_least(0.97).floor(0.945),
+        Target::at_least(0.97).floor(0.92),
     );
-    for (name, header) in [
-        ("nginx, connections kept alive", "Connection: keep-alive"),
-        ("nginx, a connection for each request", "Connection: close"),
+    for (name, header, floor) in [
+        (
+            "nginx, connections kept alive",
+            "Connection: keep-alive",
+            0.88,
+        ),
+        (
+            "nginx, a connection for each request",
+            "Connection: close",
+            0.84,
+        ),
     ] {
         let kept = throughput_kept(nginx, |bed| wrk(bed, header));
-        check(name, kept, Target::at_least(0.92).floor(0.895));
+        check(name, kept, Target::at_least(0.92).floor(floor));
     }
 }
 

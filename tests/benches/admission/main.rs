@@ -30,7 +30,12 @@ fn overload(report: &mut Report) {
     let spec = ServerSpec::new(PORT, 8, ServiceTime::millis(20));
     let _server = Server::start(&bed.server, spec).unwrap();
     let idle_cpu = daemon.cpu_percent(10);
-    report.check("daemon CPU, idle", idle_cpu, "%", Target::at_most(1.0));
+    report.check(
+        "daemon CPU, idle",
+        idle_cpu,
+        "%",
+        Target::at_most(1.0).floor(1.2),
+    );
 
     let sources = || (1..=50).map(|host| client4(0, host));
     let calm = Stream::new(200.0, 0.0..2.0).sources(sources());

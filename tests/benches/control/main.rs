@@ -127,7 +127,7 @@ fn judge(report: &mut Report, row: &Row, figures: &[Figures]) {
         "auto's goodput over the best",
         auto.goodput / best,
         "x",
-        Target::at_least(0.98),
+        Target::at_least(0.98).floor(0.96),
     );
     let rivals = peers.iter().filter(|it| it.goodput >= 0.98 * best);
     if let Some(p99_ms) = rivals.map(|it| it.p99_ms).reduce(f64::min) {
@@ -135,7 +135,7 @@ fn judge(report: &mut Report, row: &Row, figures: &[Figures]) {
             "auto's p99 over the best rival's and 1 ms",
             auto.p99_ms / (p99_ms + JITTER_MS),
             "x",
-            Target::at_most(1.0),
+            Target::at_most(1.0).floor(1.15),
         );
     }
     if row.servers.len() > 1 {

@@ -30,7 +30,7 @@ fn surge(report: &mut Report) {
     results.records.retain(|it| it.latency.as_secs() < 1);
     let goodput = 100.0 * results.during(12.0..22.0).goodput() / capacity;
     let name = "answered within 1 s at 3× load, of gunicorn's capacity";
-    report.check(name, goodput, "%", Target::at_least(90.0));
+    report.check(name, goodput, "%", Target::at_least(90.0).floor(93.0));
 }
 
 fn many_ports(report: &mut Report) {

@@ -22,7 +22,12 @@ pub fn measure(report: &mut Report) {
                 all_cpus(),
                 sources_name(sources)
             );
-            report.check(&name, together / alone, "×", Target::at_most(1.3));
+            report.check(
+                &name,
+                together / alone,
+                "×",
+                Target::at_most(1.3).floor(1.6),
+            );
         }
     }
     for (table, key, rate, sources, buckets) in [

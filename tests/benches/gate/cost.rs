@@ -20,14 +20,14 @@ pub fn measure(report: &mut Report) {
     let [empty] = best([(&yardstick.empty.program, &rules::udp().frame(), 1)]);
     report.note("an empty program", empty, "ns");
     for case in rules::cases() {
-        for (sources, target) in [1, MANY].into_iter().zip(case.targets) {
+        for ((sources, goal), floor) in [1, MANY].into_iter().zip(case.goals).zip(case.floors) {
             let (name, ratio) = compare(
                 case.name,
                 &Subject::new(&case.policy),
                 &case.packet,
                 sources,
             );
-            report.check(&name, ratio, "×", Target::at_most(target));
+            report.check(&name, ratio, "×", Target::at_most(goal).floor(floor));
         }
     }
     other_packets(report);

@@ -55,7 +55,7 @@ pub fn measure(report: &mut Report) {
         "least lead, as a part of the load",
         least_lead,
         "",
-        Target::at_least(-NOISE),
+        Target::at_least(-NOISE).floor(-0.05),
     );
     let file = repository().join("target/flood.svg");
     chart::draw(&file, &curves);

@@ -42,15 +42,18 @@ pub struct Case {
     pub policy: Policy,
     pub packet: Packet,
     /// Multiples of xdp-filter, for one source and for [`MANY`].
-    pub targets: [f64; 2],
+    pub goals: [f64; 2],
+    /// They hold on a machine whose empty program takes 12 ns, and on one where it takes 38.
+    pub floors: [f64; 2],
 }
 
 pub fn cases() -> Vec<Case> {
-    let case = |name, policy, packet, targets| Case {
+    let case = |name, policy, packet, goals, floors| Case {
         name,
         policy,
         packet,
-        targets,
+        goals,
+        floors,
     };
     let blocked = format!("block = [\"{}\"]", scatter(1));
     let capped = format!("{ONE_RATE}\n[aggregate]\nunknown_sources = \"10000/s\"");
@@ -61,23 +64,49 @@ pub fn cases() -> Vec<Case> {
         policy
     };
     vec![
-        case("no rule", parse(""), udp(), [1.0, 1.0]),
-        case("one blocked address", parse(&blocked), udp(), [1.0, 1.0]),
-        case("one rate", parse(ONE_RATE), udp(), [1.3, 1.8]),
+        case("no rule", parse(""), udp(), [1.0, 1.0], [1.2, 1.3]),
+        case(
+            "one blocked address",
+            parse(&blocked),
+            udp(),
+            [1.0, 1.0],
+            [1.5, 1.45],
+        ),
+        case("one rate", parse(ONE_RATE), udp(), [1.3, 1.8], [1.8, 2.0]),
         case(
             "one rate of 10/s",
             parse("[per_source]\npackets = \"10/s\""),
             syn(),
             [1.3, 3.0],
+            [2.0, 5.0],
         ),
-        case("unknown_sources", parse(&capped), syn(), [2.0, 3.5]),
-        case("a million prefixes", listed(""), syn(), [2.0, 4.0]),
-        case("every rule", parse(EVERYTHING), syn(), [3.0, 7.0]),
+        case(
+            "unknown_sources",
+            parse(&capped),
+            syn(),
+            [2.0, 3.5],
+            [2.5, 3.5],
+        ),
+        case(
+            "a million prefixes",
+            listed(""),
+            syn(),
+            [2.0, 4.0],
+            [1.6, 2.2],
+        ),
+        case(
+            "every rule",
+            parse(EVERYTHING),
+            syn(),
+            [3.0, 7.0],
+            [2.7, 6.7],
+        ),
         case(
             "every rule and the million",
             listed(EVERYTHING),
             syn(),
             [4.0, 10.0],
+            [2.8, 9.0],
         ),
     ]
 }

@@ -34,7 +34,7 @@ pub fn measure(report: &mut Report) {
             &name("throttle / nftables"),
             gate / nftables,
             "×",
-            Target::at_most(1.0),
+            Target::at_most(1.0).floor(0.85),
         );
     }
 }

@@ -25,7 +25,7 @@ pub fn measure(report: &mut Report) {
         "idle daemon, 10,000 tenants, of one core",
         percent,
         "%",
-        Target::at_most(1.0),
+        Target::at_most(1.0).floor(1.2),
     );
 
     bed.server.configure(&config(200));

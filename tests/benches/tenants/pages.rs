@@ -36,7 +36,7 @@ pub fn measure(report: &mut Report) {
         "whole pages of 13 requests at 3x, over capacity",
         whole_pages(Contender::Throttle),
         "",
-        Target::at_least(0.8),
+        Target::at_least(0.8).floor(0.88),
     );
     let (limit, whole) = best(NGINX_LIMITS, |limit| Contender::Nginx { limit });
     report.note(

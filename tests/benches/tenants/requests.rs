@@ -43,7 +43,7 @@ pub fn measure(report: &mut Report) {
         let rig = &mut sites[1].rig;
         let slowest_ms = rig.ticks.iter().max().unwrap().as_secs_f64() * 1000.0;
         let name = format!("slowest tick, 10,000 active tenants known by {name}");
-        report.check(&name, slowest_ms, "ms", Target::at_most(5.0));
+        report.check(&name, slowest_ms, "ms", Target::at_most(5.0).floor(3.0));
         std::thread::sleep(Duration::from_millis(300));
         rig.tick_if_due();
         let tenants = rig.admission.report().tenants;

@@ -51,9 +51,10 @@ fn windows(host: &Host, port: u16) -> Vec<Window> {
 
 /// `before` is shell text that ends in a way to run a command.
 fn gunicorn(host: &Host, before: &str, options: &str, port: u16) -> Process {
-    host.write("app.py", APP);
+    // Another server's workers may be reading theirs.
+    host.write(&format!("app{port}.py"), APP);
     let program = require("/usr/bin/gunicorn", "gunicorn");
-    let script = format!("{before} $0 --log-level=error --bind=:{port} {options} app");
+    let script = format!("{before} $0 --log-level=error --bind=:{port} {options} app{port}");
     let mut shell = host.command("sh");
     shell.args(["-ec", &script]).arg(program);
     let server = Process::spawn(shell.current_dir(host.dir()));

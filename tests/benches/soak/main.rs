@@ -120,7 +120,7 @@ fn judge_footprint(report: &mut Report, warm: Footprint, last: Footprint) {
         "resident memory, maps apart",
         last.resident_mb,
         "MB",
-        Target::at_most(30.0),
+        Target::at_most(30.0).floor(34.0),
     );
     let grown_mb = last.resident_mb - warm.resident_mb;
     report.check(

@@ -33,7 +33,8 @@ pub fn run(cargo_test: impl Fn() -> Result<Command> + Sync) -> Result<()> {
     let mut failed = Vec::new();
     for stage in [&[COMPUTING, &others][..]].into_iter().chain(LATER_STAGES) {
         thread::scope(|scope| {
-            let start = |lane| scope.spawn(|| run_lane(lane, &cargo_test));
+            let cargo_test = &cargo_test;
+            let start = |lane| scope.spawn(move || run_lane(lane, cargo_test));
             for lane in stage.iter().copied().map(start).collect::<Vec<_>>() {
                 failed.extend(lane.join().expect("a lane does not panic")?);
             }

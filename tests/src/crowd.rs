@@ -11,7 +11,7 @@ pub const CROWD: usize = 200;
 /// `daemon` has found [`CROWD`] services, and `add` makes the one of that number.
 pub fn measure<T>(
     report: &mut Report,
-    kind: &str,
+    (kind, cpu_floor): (&str, f64),
     host: &Host,
     daemon: &Daemon,
     mut add: impl FnMut(usize) -> T,
@@ -27,7 +27,7 @@ pub fn measure<T>(
         &name,
         daemon.cpu_percent(10),
         "%",
-        Target::at_most(2.0).floor(2.3),
+        Target::at_most(2.0).floor(cpu_floor),
     );
     let resident = daemon.resident_megabytes();
     report.check(

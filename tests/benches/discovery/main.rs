@@ -38,5 +38,5 @@ fn many_ports(report: &mut Report) {
     let listen = |_| bed.server.enter(|| TcpListener::bind("[::]:0").unwrap());
     let _listeners: Vec<_> = (0..CROWD).map(listen).collect();
     let daemon = bed.server.start_auto("");
-    crowd::measure(report, "port", &bed.server, &daemon, listen);
+    crowd::measure(report, ("port", 2.2), &bed.server, &daemon, listen);
 }

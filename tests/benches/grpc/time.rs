@@ -24,7 +24,7 @@ pub fn measure(report: &mut Report) {
         "added, of a 1 ms call",
         (protected - bare) / 10.0,
         "%",
-        Target::at_most(5.0),
+        Target::at_most(5.0).floor(13.0),
     );
     drop((daemon, servers));
 

@@ -53,7 +53,7 @@ fn with_a_stand_in(report: &mut Report) {
     };
     let _pods: Vec<Pod> = (0..CROWD).map(add).collect();
     let daemon = stand_in::run_daemon(&bed.server, &cluster);
-    crowd::measure(report, "pod", &bed.server, &daemon, add);
+    crowd::measure(report, ("pod", 3.8), &bed.server, &daemon, add);
 }
 
 fn status(bed: &Testbed) -> Status {

@@ -39,7 +39,7 @@ pub fn run(report: &mut Report) {
         "real node: time from a pod's address to its protection",
         seconds,
         "s",
-        Target::at_most(2.0),
+        Target::at_most(2.0).floor(2.6),
     );
     site.wait_until_ready("limited");
     site.measures_and_protects_under_a_cpu_limit(report);

@@ -284,8 +284,8 @@ impl Refused {
     #[inline(always)]
     pub fn record(&self, source: Address, refusal: LastRefusal, now_ns: u64) {
         if self.contend(source, now_ns) {
-            self.refused.add_unlocked(1);
-            self.would_refuse.add_unlocked(refusal.is_dry_run.into());
+            self.refused.add(1);
+            self.would_refuse.add(refusal.is_dry_run.into());
             self.last_ns.store(now_ns);
             self.last.store(bytemuck::cast(refusal));
         }
@@ -294,35 +294,70 @@ impl Refused {
     #[inline(always)]
     pub fn record_admission(&self, source: Address, requests: u64, now_ns: u64) {
         if self.contend(source, now_ns) {
-            self.admitted.add_unlocked(requests);
+            self.admitted.add(requests);
         }
     }
 
-    /// Whether the entry is now this source's. Plain stores: CPUs that race lose a count or mix two
-    /// requests, until the next one.
+    /// Whether the entry is now this source's. CPUs that race to take it from another may lose a count.
     #[inline(always)]
     fn contend(&self, source: Address, now_ns: u64) -> bool {
         /// Bounds how long a source that has calmed down can keep a louder one out.
         const MAX_SCORE: u64 = 1024;
         const STALE_NS: u64 = 2_000_000_000;
 
-        let mut score = self.score.load();
+        // Read before the source, so that another CPU's first request for the same one is no rival.
+        let (mut score, seen_ns) = (self.score.load(), self.seen_ns.load());
         if self.source() != source {
-            if score > 1 && now_ns < self.seen_ns.load().wrapping_add(STALE_NS) {
+            if score > 1 && now_ns < seen_ns.wrapping_add(STALE_NS) {
                 self.score.store(score - 1);
                 return false;
             }
             self.source[0].store(source.words[0]);
             self.source[1].store(source.words[1]);
-            self.refused.store(0);
-            self.would_refuse.store(0);
-            self.admitted.store(0);
-            self.last_ns.store(0);
-            self.refused_until_ns.store(0);
+            if seen_ns != 0 {
+                self.refused.store(0);
+                self.would_refuse.store(0);
+                self.admitted.store(0);
+                self.last_ns.store(0);
+                self.refused_until_ns.store(0);
+            }
             score = 0;
         }
         self.score.store(score.wrapping_add(1).min(MAX_SCORE));
         self.seen_ns.store(now_ns);
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn cpus_that_meet_a_client_at_once_lose_none_of_its_requests() {
+        const REQUESTS: u64 = 100;
+        let entries: Vec<_> = (0..1000).map(|_| Refused::default()).collect();
+        let (source, start) = (Address { words: [1, 2] }, Barrier::new(2));
+        let cpu = || {
+            start.wait();
+            for entry in &entries {
+                for now_ns in 1..=REQUESTS {
+                    entry.record(source, LastRefusal::default(), now_ns);
+                    entry.record_admission(source, 1, now_ns);
+                }
+            }
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(cpu);
+            cpu();
+        });
+        for entry in &entries {
+            assert_eq!(
+                [entry.refused.load(), entry.admitted.load()],
+                [2 * REQUESTS; 2]
+            );
+        }
     }
 }

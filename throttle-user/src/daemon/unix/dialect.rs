@@ -5,8 +5,9 @@ use std::iter;
 
 use throttle_common::admission::protocol::Accept;
 use throttle_common::admission::protocol::fastcgi::{
-    self, BEGIN_REQUEST, BODY_BYTES, END_REQUEST, HEADER_BYTES, PARAMS, STDOUT,
+    self, BEGIN_REQUEST, BODY_BYTES, END_REQUEST, HEADER_BYTES, PARAMS, STDIN, STDOUT,
 };
+use tokio::io::{self, AsyncRead, AsyncReadExt};
 
 /// An exit status of zero, and "request complete".
 const COMPLETE: [u8; BODY_BYTES as usize] = [0; _];
@@ -44,6 +45,22 @@ pub fn read(bytes: &[u8], is_all: bool) -> Reading {
 }
 
 impl Request {
+    /// Reads the whole request again, to the end of FastCGI's input. Apache resets the HTTP/2 stream of an
+    /// upload that is answered sooner, and some clients then lose the answer.
+    pub async fn skip_upload(&self, mut request: impl AsyncRead + Unpin) -> io::Result<()> {
+        while self.fastcgi_id.is_some() {
+            let mut header = [0; _];
+            request.read_exact(&mut header).await?;
+            let (kind, length, padding) = fastcgi_record(header);
+            if kind == STDIN && length == 0 {
+                break;
+            }
+            let mut content = (&mut request).take((length + padding) as u64);
+            io::copy(&mut content, &mut io::sink()).await?;
+        }
+        Ok(())
+    }
+
     pub fn frame(&self, http: Vec<u8>) -> Vec<u8> {
         let Some(id) = self.fastcgi_id else {
             return http;
@@ -106,16 +123,13 @@ fn http(bytes: &[u8]) -> (Option<Request>, bool) {
 
 fn fastcgi(mut bytes: &[u8], id: u16) -> (Option<Request>, bool) {
     let (mut parameters, mut is_whole) = (Vec::new(), false);
-    while let Some((header, rest)) = bytes.split_first_chunk::<{ HEADER_BYTES as usize }>() {
-        let [_, kind, _, _, high, low, padding, _] = *header;
-        let length = usize::from(u16::from_be_bytes([high, low]));
+    while let Some((header, rest)) = bytes.split_first_chunk() {
+        let (kind, length, padding) = fastcgi_record(*header);
         if kind == PARAMS {
             parameters.extend_from_slice(rest.get(..length).unwrap_or(rest));
             is_whole |= length == 0;
         }
-        bytes = rest
-            .get(length + usize::from(padding)..)
-            .unwrap_or_default();
+        bytes = rest.get(length + padding..).unwrap_or_default();
     }
     let mut rest = &parameters[..];
     let mut request = Request::of_parameters(iter::from_fn(|| {
@@ -124,6 +138,12 @@ fn fastcgi(mut bytes: &[u8], id: u16) -> (Option<Request>, bool) {
     }));
     request.fastcgi_id = Some(id);
     (Some(request), is_whole)
+}
+
+/// Its type, and the lengths of its content and its padding.
+fn fastcgi_record(header: [u8; HEADER_BYTES as usize]) -> (u8, usize, usize) {
+    let [_, kind, _, _, high, low, padding, _] = header;
+    (kind, u16::from_be_bytes([high, low]).into(), padding.into())
 }
 
 fn fastcgi_length(bytes: &mut &[u8]) -> Option<usize> {
@@ -237,6 +257,26 @@ mod tests {
                     *place.get_mut(&mut head) = *byte;
                 }
                 prop_assert_ne!(read(&head, true), Reading::More);
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn only_fastcgi_is_read_to_the_end_of_its_upload() {
+        let upload = [
+            record(STDIN, &[0; 300], 4),
+            record(STDIN, &[5], 7),
+            record(STDIN, &[], 0),
+        ]
+        .concat();
+        for head in heads("POST", "*/*", "a", 20) {
+            let Reading::Request(request) = read(&head, false) else {
+                panic!("{head:?}")
+            };
+            let whole = [&head[..], &upload].concat();
+            for end in head.len()..=whole.len() {
+                let is_over = request.skip_upload(&whole[..end]).await.is_ok();
+                assert_eq!(is_over, request.fastcgi_id.is_none() || end == whole.len());
             }
         }
     }

@@ -39,6 +39,9 @@ const MAX_HEAD_BYTES: usize = 16 << 10;
 /// An upload is read to its end, or the proxy would log that it could not send it. But not for longer.
 const LONGEST_CONNECTION: Duration = Duration::from_secs(30);
 
+/// A slower upload is answered before its end, so that few connections ever wait for their answers.
+const LONGEST_UPLOAD: Duration = Duration::from_secs(2);
+
 const RENEWAL: Duration = Duration::from_millis(100);
 /// A daemon that hangs stops refusing after this long.
 const DEADLINE: Duration = Duration::from_millis(700);
@@ -298,6 +301,8 @@ impl State {
             }
         };
         self.answered.fetch_add(1, Relaxed);
+        let upload = request.skip_upload(head.as_slice().chain(&mut stream));
+        time::timeout(LONGEST_UPLOAD, upload).await.ok();
         let refusal = request.frame(format.refusal(&request, &self.shared.budgets));
         stream.write_all(&refusal).await?;
         stream.shutdown().await?;

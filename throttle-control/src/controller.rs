@@ -224,10 +224,10 @@ impl Controller {
         let (capacity, confidence) = match imposed.zip(latency_s).filter(|_| binds) {
             Some((limit, latency_s)) => {
                 let by_limit = f64::from(limit.max(1)) / latency_s.max(TINY);
-                (
-                    Some(by_limit.min(estimate.capacity.unwrap_or(f64::MAX))),
-                    Confidence::Measured,
-                )
+                // Workers that were counted behind a queue may be too few for what it answers.
+                let served = self.traffic.work().map(|it| it.1.served.mean()).sum();
+                let by_workers = estimate.capacity.map_or(f64::MAX, |it| it.max(served));
+                (Some(by_limit.min(by_workers)), Confidence::Measured)
             }
             None => (estimate.capacity, estimate.confidence),
         };

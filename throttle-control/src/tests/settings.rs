@@ -44,6 +44,27 @@ fn a_floor_above_the_workers_does_not_raise_the_baseline() {
 }
 
 #[test]
+fn under_a_fixed_limit_the_capacity_is_no_less_than_what_is_answered() {
+    let settings = Settings {
+        fixed_limit: Some(16),
+        ..Settings::default()
+    };
+    for seed in 0..100 {
+        let workload = Workload {
+            seed,
+            jitter_s: 0.003,
+            ..Workload::new([usual(8.0, 500.0 + 10.0 * seed as f64)])
+        };
+        let trace = simulate(&workload, settings);
+        let period = trace.between(5.0..8.0);
+        for moment in period.moments {
+            let capacity = moment.decision.capacity_per_second.unwrap();
+            assert_within(capacity / period.goodput(), 0.95.., "capacity over goodput");
+        }
+    }
+}
+
+#[test]
 fn a_fixed_limit_never_moves() {
     let trace = overloaded(Settings {
         fixed_limit: Some(9),

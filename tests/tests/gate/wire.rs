@@ -64,7 +64,10 @@ fn the_acks_of_a_download_are_not_dropped() {
     let bed = Testbed::new();
     let _daemon = bed.start("[per_source]\npackets = \"100/s\"\nbytes = \"80kbit/s\"");
     let (client, server) = connect(&bed);
-    transfer(&server, &client, 20_000_000);
+    // A quick receiver acknowledges 200 kB at a time.
+    for _ in 0..10 {
+        transfer(&server, &client, 20_000_000);
+    }
     let row = client_row(&bed);
     assert!(
         row["passed"].as_u64().unwrap() > 100 && row["dropped"] == 0,

@@ -120,7 +120,9 @@ pub fn warm_up(host: &Host) {
     };
     let before = judged();
     wait_until("a request to be judged", || {
-        fetch(host, "/index.php", &[]).status == 200 && judged() > before
+        // The first may be found open and counted, some time before it is reported as kept alive.
+        let is_proxy_known = !service(host).socket.unwrap().clients.is_empty();
+        fetch(host, "/index.php", &[]).status == 200 && is_proxy_known && judged() > before
     });
 }
 

@@ -28,7 +28,7 @@ pub fn describe(
     scan.events.may_end_unseen = !streams::list(kernel, flow, channel, scan.events.stream);
     (scan.speaks, scan.refusal_kind) = (Speaks::Http2, RefusalKind::Unrefusable);
     if scan.head.class.rules.exempt == 0 {
-        find_manner(kernel, scratch, flow, channel);
+        find_refusal_kind(kernel, scratch, flow, channel);
     }
     Some(())
 }
@@ -46,7 +46,7 @@ fn classify(
 }
 
 #[inline(never)]
-fn find_manner(
+fn find_refusal_kind(
     kernel: &impl Kernel,
     scratch: &mut Scratch,
     flow: &Flow,

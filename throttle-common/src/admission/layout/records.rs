@@ -141,7 +141,6 @@ pub struct Service {
     pub syn_acks: Word,
     /// Of TLS session tickets, as last seen.
     pub ticket_length: Word,
-
     /// Connections by what their first bytes showed, whatever is declared.
     pub spoken: Spoken,
     /// Connections with HTTP/2 inside TLS.

@@ -53,9 +53,7 @@ impl Processor {
         }
         let own_s = used_s - self.background.mean() * elapsed_s;
         let answered = seen.answered();
-        // An overload of costlier work has few answers, and its end must show in them.
-        let memory = self.ceiling.map_or(MANY, |_| RECENT_SAMPLES);
-        self.cost.add(own_s, answered, memory);
+        self.cost.add(own_s, answered, MANY);
         if self.busy(self.cores) < HALF {
             let inside_s = seen.work().map(|it| it.work_s() * seen.weight).sum::<f64>();
             self.asleep.add(inside_s - own_s, answered, MANY);

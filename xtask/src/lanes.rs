@@ -18,9 +18,9 @@ const LOWEST_PRIORITY: &str = "--adjustment=19";
 
 /// Tests in real time come later, when nothing fills the cores. A stage's lanes run side by side.
 const LATER_STAGES: [&[Lane]; 2] = [
-    &[&["control", "sockets", "proxies"], &["tenants", "fleet"]],
-    // These judge goodput, rates and CPU time closely, and bear no neighbour.
-    &[&["protocols", "gate", "hosts"]],
+    &[&["control"], &["tenants"]],
+    // These judge goodput, rates and CPU time closely, or start many servers, and bear no neighbour.
+    &[&["sockets", "proxies", "fleet", "protocols", "gate", "hosts"]],
 ];
 
 /// `cargo_test` gives a command to which the choice of a target is added.

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use throttle_common::admission::layout::records::outcome;
+use throttle_common::admission::layout::records::{Sample, outcome};
 use throttle_tests::CLIENT4;
 use throttle_tests::packet::{ACK, FIN, PSH, RST};
 
@@ -60,18 +60,44 @@ fn a_trickle_holds_no_slot_and_counts_again_when_complete() {
 }
 
 #[test]
-fn a_client_that_leaves_keeps_its_slot_and_gives_no_sample() {
+fn a_client_that_leaves_at_once_keeps_its_slot_and_only_an_answer_gives_a_sample() {
     let rig = Rig::serving("http", "");
-    for flags in [RST, FIN | ACK] {
+    // After a reset, nothing more of the connection is seen.
+    for (flags, answers) in [(RST, 0), (FIN | ACK, 1)] {
         let mut connection = rig.connect();
         connection.send(GET);
         connection.client_says(flags, b"");
-        assert_eq!(rig.in_flight(), 1);
+        assert_eq!((rig.in_flight(), rig.samples().len()), (1, 0));
         rig.end_short_leases();
         connection.reply(OK);
         assert_eq!(rig.in_flight(), 0);
+        let told = (rig.samples().into_iter()).map(|it| (it.outcome, it.has(Sample::LATE)));
+        assert_eq!(
+            told.collect::<Vec<_>>(),
+            vec![(outcome::ANSWERED, false); answers]
+        );
     }
-    assert_eq!(rig.samples(), []);
+}
+
+#[test]
+fn a_client_that_closes_its_half_after_each_request_is_timed_like_any_other() {
+    for (protocol, request, reply) in [
+        ("http", GET, OK),
+        ("auto", GET, OK),
+        ("tcp", "PING\r\n", "+PONG\r\n"),
+    ] {
+        let rig = Rig::serving(protocol, "");
+        let mut connection = rig.connect();
+        connection.send(request);
+        connection.client_says(FIN | ACK, b"");
+        thread::sleep(Duration::from_millis(5));
+        connection.reply(reply);
+        let [sample] = rig.samples()[..] else {
+            panic!("{protocol} gives no single sample");
+        };
+        assert!(sample.latency_ns >= 5_000_000, "{protocol}: {sample:?}");
+        assert_eq!((rig.in_flight(), rig.pool().completed.load()), (0, 1));
+    }
 }
 
 #[test]

@@ -313,6 +313,7 @@ impl Refused {
             }
             self.source[0].store(source.words[0]);
             self.source[1].store(source.words[1]);
+            // Clearing an unused entry could wipe the first count of another CPU that has taken it too.
             if seen_ns != 0 {
                 self.refused.store(0);
                 self.would_refuse.store(0);

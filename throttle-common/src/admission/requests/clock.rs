@@ -115,10 +115,15 @@ pub fn abandon(kernel: &impl Kernel, open: &mut InFlight, now_ns: u64) -> bool {
     if open.phase == Phase::Done || core::mem::replace(&mut open.is_abandoned, true) {
         return false;
     }
-    // A quick close says nothing of the server; a client that gave up does.
     let waited_ns = now_ns.saturating_sub(open.asked_ns);
-    open.gives_sample &= open.phase != Phase::Arriving
+    let gave_up = open.phase != Phase::Arriving
         && (kernel.pool(open.pool.into())).is_some_and(|it| waited_ns > slots::lease_ns(it, false));
+    if !gave_up {
+        // A quick close says nothing of the server, but an answer to the request is work like any other.
+        open.gives_sample &= open.phase == Phase::Waiting;
+        open.worked_ns = 0;
+        return true;
+    }
     let had_lapsed = open.takes_slot && !slots::is_live(kernel, open.ticket());
     open.flags |= u8::from(had_lapsed) * Sample::OUTLIVED_LEASE;
     (open.outcome, open.worked_ns) = (outcome::ABANDONED, now_ns);

@@ -48,17 +48,19 @@ impl Request {
     /// Reads the whole request again, to the end of FastCGI's input. Apache resets the HTTP/2 stream of an
     /// upload that is answered sooner, and some clients then lose the answer.
     pub async fn skip_upload(&self, mut request: impl AsyncRead + Unpin) -> io::Result<()> {
-        while self.fastcgi_id.is_some() {
+        if self.fastcgi_id.is_none() {
+            return Ok(());
+        }
+        loop {
             let mut header = [0; _];
             request.read_exact(&mut header).await?;
             let (kind, length, padding) = fastcgi_record(header);
             if kind == STDIN && length == 0 {
-                break;
+                return Ok(());
             }
             let mut content = (&mut request).take((length + padding) as u64);
             io::copy(&mut content, &mut io::sink()).await?;
         }
-        Ok(())
     }
 
     pub fn frame(&self, http: Vec<u8>) -> Vec<u8> {

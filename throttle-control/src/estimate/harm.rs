@@ -1,7 +1,7 @@
 //! Whether anyone is being harmed: the wait is passing their patience, or they are giving up.
 
 use super::{
-    Baselines, Estimate, HEADROOM, LONGEST_WAIT,
+    Baselines, Estimate, HARMLESS_WAIT, HEADROOM, LONGEST_WAIT,
     backlog::{Backlog, slow_s},
     trend::{Trend, Verdict},
 };
@@ -9,7 +9,8 @@ use crate::{
     Harm, Settings,
     observe::{FINDING_S, Observation, Traffic},
     stats::{
-        Average, FEW, HALF, HANDFUL, LIKELY, NEARLY, PRECISION, RECENT_SAMPLES, SLOW, SURE, TINY,
+        ALIKE, Average, FEW, HALF, HANDFUL, LIKELY, NEARLY, PRECISION, RECENT_SAMPLES, SLOW, SURE,
+        TINY,
     },
 };
 
@@ -117,7 +118,7 @@ impl Watch {
             self.impatience = Some((wait_s, seen.now_s));
             estimate.harm = Some(Harm::GivingUp { after_s });
         } else if estimate.wait_s > NEARLY * patience_s
-            && is_beyond_chance(backlog, estimate.wait_s, has_leapt)
+            && is_beyond_chance(backlog, estimate, has_leapt)
         {
             let wait_s = estimate.wait_s;
             estimate.harm = Some(Harm::Wait { wait_s, patience_s });
@@ -198,12 +199,16 @@ fn throughput(backlog: &Backlog, measured: Measured, estimate: &Estimate, doubt:
     (exact.or(estimate.capacity).unwrap_or(assumed).min(most)).max(seen)
 }
 
-/// If the server has slowed down, the queue counts as what it would usually have done meanwhile.
-fn is_beyond_chance(backlog: &Backlog, wait_s: f64, has_leapt: bool) -> bool {
-    let cost_s = backlog.cost.mean_s();
+/// A run of slow requests makes a short queue look endless, so a short one must show its wait. Where
+/// requests take about as long as the patience, even that is usual.
+fn is_beyond_chance(backlog: &Backlog, estimate: &Estimate, has_leapt: bool) -> bool {
+    let (cost_s, patience_s) = (backlog.cost.mean_s(), estimate.patience_s);
     let waiting = backlog.length - backlog.answered / backlog.span_s * cost_s;
-    let is_long = waiting.max(wait_s * backlog.usual)
-        >= CHANCE_QUEUE * (1.0 + backlog.cost.variability())
-        || wait_s > CHANCE_QUEUE * cost_s;
-    waiting >= HALF * CHANCE_QUEUE && (has_leapt || is_long)
+    let is_long = waiting >= CHANCE_QUEUE * (1.0 + backlog.cost.variability());
+    let has_shown = if estimate.wait_s > CHANCE_QUEUE * cost_s {
+        backlog.seen_s > HARMLESS_WAIT * patience_s
+    } else {
+        backlog.seen_s > ALIKE * patience_s && SLOW * cost_s < patience_s
+    };
+    waiting >= FEW && (has_leapt || is_long || has_shown)
 }

@@ -44,6 +44,9 @@ pub(crate) const MIN_LIMIT: f64 = 2.0;
 /// Under a limit, no queue is made longer than this part of the patience.
 pub(crate) const LONGEST_WAIT: f64 = 0.3;
 
+/// A queue with a wait of this part of it is not yet harm.
+pub(crate) const HARMLESS_WAIT: f64 = 0.75;
+
 /// Work that may have become slower is allowed this part of it, since it may be no wait at all.
 const UNKNOWN_WORK: f64 = 0.45;
 

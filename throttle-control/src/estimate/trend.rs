@@ -47,21 +47,25 @@ impl Trend {
         baselines: &Baselines,
         patience_s: f64,
     ) -> Verdict {
+        let is_slow = |answer: &Ended| {
+            (baselines.of(answer.class)).is_some_and(|it| answer.work_s() > slow_s(it, patience_s))
+        };
         if backlog.slow.is_empty() && !seen.answers.is_empty() {
-            *self = Self::default();
-        }
-        for answer in seen.answers.iter().filter(|it| !it.is_overtaken) {
-            let baseline = baselines.of(answer.class);
-            if baseline.is_some_and(|it| answer.work_s() > slow_s(it, patience_s)) {
-                self.add(answer);
+            (self.line, self.newest_s, self.second_wave_s) = Default::default();
+            // On shared cores, slow answers may all have been overtaken for a while.
+            if !seen.answers.iter().all(is_slow) {
+                *self = Self::default();
             }
+        }
+        for answer in (seen.answers.iter()).filter(|it| !it.is_overtaken && is_slow(it)) {
+            self.add(answer);
         }
         // Timers and the scheduler blur even constant work.
         let slow = backlog.slow.iter().filter_map(|&it| baselines.of(it));
         let spread = slow.map(Moments::spread).fold(PRECISION, f64::max);
         let (slope, error) = self.line.slope(spread);
         self.follow_backlog(seen, backlog, patience_s);
-        let is_flat = slope + SURE * error < HALF
+        let is_flat = slope < (HALF - SURE * error).min(HALF * RISING)
             && self.second_wave_s < Some(seen.now_s)
             && (backlog.lately.keeps_up || backlog.is_unread());
         // A slope that is in doubt will do once requests have in fact waited too long.

@@ -22,7 +22,7 @@ use self::{
 };
 use crate::{
     Harm, Reason, Settings,
-    estimate::{Estimate, LONGEST_WAIT, MIN_LIMIT, Phase},
+    estimate::{Estimate, HARMLESS_WAIT, LONGEST_WAIT, MIN_LIMIT, Phase},
     observe::{Observation, Traffic},
     stats::{ALIKE, BRIEF_S, FEW, HALF, SLOW, TINY, USUAL_S},
 };
@@ -31,8 +31,6 @@ use crate::{
 const IDLE_SHARE: f64 = 0.02;
 /// The queue grows by this much for each request that idle workers could have served.
 const QUEUE_GAIN: f64 = 0.25;
-/// A queue with a wait of this part of the patience is not yet harm.
-const HARMLESS_WAIT: f64 = 0.75;
 /// An overload is called unrelieved after this long, by which a first backlog has mostly drained.
 const UNRELIEVED_S: f64 = 4.0;
 

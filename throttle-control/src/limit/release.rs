@@ -62,7 +62,7 @@ impl Release {
         self.lull.extend_while(self.shortfall > 0.0, seen);
         self.since_refusal.extend_while(seen.refused == 0.0, seen);
         let (unrefused, cost_s) = (&self.since_refusal, estimate.cost_s.unwrap_or_default());
-        let demand_fell = self.shortfall > FEW * traffic.dispersion()
+        let demand_fell = self.shortfall > FEW * traffic.dispersion().sqrt()
             && self.lull.seconds > BRIEF_S
             // Or else the capacity has fallen further than the demand.
             && self.lull.refused <= self.lull.admitted

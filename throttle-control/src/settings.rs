@@ -68,7 +68,7 @@ impl FromStr for Algorithm {
 /// The settings of a controller. The defaults need no tuning.
 ///
 /// For a [`RateController`](super::RateController) the three limits are per second, and
-/// `algorithm`, `patience`, `queue_allowance` and `outbound` have no effect.
+/// `algorithm`, `patience`, `queue_allowance`, `deferral` and `outbound` have no effect.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Settings {
@@ -87,6 +87,9 @@ pub struct Settings {
     /// For `auto`: the mean latency to hold under overload. Nothing is refused below it, and it
     /// takes the place of `patience`.
     pub latency_target: Option<Duration>,
+    /// For `auto`: a request that finds no room is not refused, but has to come again after this long.
+    #[serde(default)]
+    pub deferral: Duration,
     /// The server is a third party: also back off when it fails, and honour its `Retry-After`.
     pub outbound: bool,
 }

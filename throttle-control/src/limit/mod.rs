@@ -192,7 +192,11 @@ impl Limit {
             .into_iter()
             .chain(settings.queue_allowance.map(f64::from));
         // Some queue must be seen, to know that the server has no more to give.
-        let least = ((ALIKE - 1.0) * workers).max(1.0);
+        let to_be_seen = ((ALIKE - 1.0) * workers).max(1.0);
+        // Nobody gains by being deferred for longer than the queue would take.
+        let wait_s =
+            (HALF * settings.deferral.as_secs_f64()).min(LONGEST_WAIT * estimate.patience_s);
+        let least = to_be_seen.max(wait_s * estimate.capacity.unwrap_or_default());
         let limit = match asked.reduce(f64::min) {
             Some(queue) => knee.max(workers + queue.max(1.0)),
             None => knee + least + self.extra.max(0.0),

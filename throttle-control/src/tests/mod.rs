@@ -192,6 +192,7 @@ const UNPROTECTED: Settings = Settings {
     queue_allowance: None,
     patience: None,
     latency_target: None,
+    deferral: Duration::ZERO,
     outbound: false,
 };
 

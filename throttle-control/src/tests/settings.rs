@@ -99,6 +99,23 @@ fn a_queue_allowance_is_held() {
 }
 
 #[test]
+fn where_requests_are_deferred_the_queue_takes_half_a_deferral_within_the_patience() {
+    for (patience_ms, wait_s) in [(1000, 0.1), (200, 0.06)] {
+        let trace = overloaded(Settings {
+            deferral: Duration::from_millis(200),
+            patience: Some(Duration::from_millis(patience_ms)),
+            ..Settings::default()
+        });
+        let waited_s = trace.between(5.0..22.0).latency_s(0.5) - 0.02;
+        assert_within(
+            waited_s / wait_s,
+            0.9..1.1,
+            "the wait over the one intended",
+        );
+    }
+}
+
+#[test]
 fn the_reference_algorithms_follow_their_definitions() {
     let limits = |algorithm, samples: &[(u64, u32, bool)]| -> Vec<u32> {
         let mut reference = Reference::new(algorithm).unwrap();

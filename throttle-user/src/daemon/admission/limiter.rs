@@ -10,8 +10,11 @@ use crate::api::admission::Unit;
 use crate::control::{
     self, Confidence, Controller, Decision, RateController, RateWindow, Settings, Window,
 };
-use crate::policy::{self, Algorithm, Limit};
+use crate::policy::{self, Algorithm, Direction, Limit, Policy, Protocol};
 use crate::recording::Track;
+
+/// Linux sends a dropped segment again after no less than this.
+const TCP_MIN_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Limiter {
@@ -76,10 +79,6 @@ impl Limiter {
             track.resumed(snapshot);
         }
         *self.track() = Some(track);
-    }
-
-    pub fn configure(&mut self, unit: Unit, config: &policy::Pool, outbound: bool) {
-        self.apply(unit, settings(config, outbound));
     }
 
     /// Keeps what was learned, unless it is in another unit.
@@ -191,7 +190,7 @@ pub fn fixed_limit(config: &policy::Pool) -> Option<u32> {
     }
 }
 
-fn settings(config: &policy::Pool, outbound: bool) -> Settings {
+pub fn settings(config: &policy::Pool, policy: &Policy) -> Settings {
     let mut settings = Settings::default();
     settings.algorithm = match config.algorithm {
         Algorithm::Auto => control::Algorithm::Auto,
@@ -204,6 +203,11 @@ fn settings(config: &policy::Pool, outbound: bool) -> Settings {
     (settings.min_limit, settings.max_limit) = (config.min_limit, config.max_limit);
     settings.queue_allowance = config.queue_allowance;
     (settings.patience, settings.latency_target) = (config.patience, config.latency_target);
-    settings.outbound = outbound;
+    let services = || policy.services_in(config);
+    settings.outbound = services().any(|it| it.direction == Direction::Outbound);
+    // A caller on this host is reset at once.
+    if !settings.outbound && services().all(|it| it.protocol == Protocol::Tcp) {
+        settings.deferral = TCP_MIN_TIMEOUT;
+    }
     settings
 }

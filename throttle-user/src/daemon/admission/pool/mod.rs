@@ -26,7 +26,7 @@ use self::logins::Logins;
 pub use self::pileup::Calls;
 use self::pileup::Pileup;
 use self::sampling::Sampling;
-use super::limiter::Limiter;
+use super::limiter::{self, Limiter};
 use super::retry_after;
 use crate::api::admission::Unit;
 use crate::control::sharing::{Demand, FairRate, Signal, Signals, Visits, Work};
@@ -35,7 +35,7 @@ use crate::control::{
 };
 use crate::kernel::admission::Budgets;
 use crate::policy::tables::admission::Ids;
-use crate::policy::{self, Direction, Policy};
+use crate::policy::{self, Policy};
 
 /// Early enough for an autoscaler to act before anything is refused.
 const DEFAULT_SOFT_LIMIT: f64 = 0.8;
@@ -144,7 +144,8 @@ impl Pool {
         } else {
             Unit::PerSecond
         };
-        self.is_outbound = services().any(|service| service.direction == Direction::Outbound);
+        let settings = limiter::settings(config, policy);
+        self.is_outbound = settings.outbound;
         self.is_dry_run = policy.dry_run;
         let mut routes = services().flat_map(|service| &service.routes);
         self.weighs_work = unit == Unit::InFlight && routes.all(|route| route.cost == 1);
@@ -155,7 +156,7 @@ impl Pool {
         let is_capped_socket =
             self.fixed_limit().is_some() && services().any(|it| it.socket.is_some());
         self.least_lease = CAPPED_SOCKET_LEASE * u32::from(is_capped_socket);
-        (self.state.limiter).configure(unit, config, self.is_outbound);
+        self.state.limiter.apply(unit, settings);
         (self.limit, self.decision) = self.state.limiter.decision();
         self.enforce(budgets, true, now_ns);
     }
@@ -389,7 +390,7 @@ impl Pool {
     }
 
     fn fixed_limit(&self) -> Option<u32> {
-        super::limiter::fixed_limit(&self.config)
+        limiter::fixed_limit(&self.config)
     }
 
     fn soft_limit(&self) -> f64 {

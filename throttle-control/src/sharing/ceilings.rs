@@ -35,6 +35,8 @@ pub struct Limit {
     pub hard: f64,
     /// How many the server works on at once, if that is known.
     pub workers: Option<f64>,
+    /// The requests that the server is known to get through.
+    pub answers_per_second: f64,
 }
 
 /// The marginal rank is held to the limit, better ranks get headroom above it, and worse ones are
@@ -58,7 +60,7 @@ pub fn ceilings(limit: Limit, demand: &Demand, visits: &Visits, shedding: bool) 
         .max(1.0)
         .floor();
 
-    let headroom = headroom(level, demand, &margin);
+    let headroom = headroom(level, limit.answers_per_second, demand, &margin);
     let room_for = |visits| level + headroom + visits * rest;
     let above =
         (limit.harmless).clamp(room_for(VISITS_AT_ONCE.start), room_for(VISITS_AT_ONCE.end));
@@ -106,11 +108,12 @@ fn tier(rank: usize) -> Range<usize> {
 }
 
 /// As much work again as the limit holds.
-fn headroom(level: f64, demand: &Demand, margin: &Range<usize>) -> f64 {
+fn headroom(level: f64, answers_per_second: f64, demand: &Demand, margin: &Range<usize>) -> f64 {
     let (better, least) = (0..margin.start, level.max(MIN_HEADROOM));
     let times = demand.mean_work(margin.start..RANKS) / demand.mean_work(better.clone());
     if times > LIGHTER {
-        let waiting = LIGHT_WAIT_S * demand.requests_per_second(better);
+        // A rank seems to fit for as long as all of it is admitted. Only the answers show that it does.
+        let waiting = LIGHT_WAIT_S * demand.requests_per_second(better).min(answers_per_second);
         (least * times).min(waiting).max(least)
     } else {
         least

@@ -1,5 +1,6 @@
 //! Sharing in virtual time, on the [`model`](super::model).
 
+use throttle_common::admission::layout::budgets::{Pool, STANDINGS};
 use throttle_common::admission::layout::rules::priority::{HIGH, LOW, NORMAL};
 
 use super::model::{Group, Model, Visit};
@@ -15,6 +16,7 @@ const ADAPTIVE: Limit = Limit {
     harmless: 300.0,
     hard: 1e9,
     workers: Some(WORKERS as f64),
+    answers_per_second: f64::INFINITY,
 };
 
 /// Principals that together offer `load` times capacity, in single requests.
@@ -87,6 +89,7 @@ fn serve<const N: usize>(
         harmless: workers_f + 0.75 * capacity,
         hard: 1e9,
         workers: Some(workers_f),
+        answers_per_second: capacity,
     };
     serve_under(limit, (workers, capacity), groups, seed)
 }
@@ -266,6 +269,7 @@ fn a_fixed_limit_keeps_room_for_visits_but_not_from_workers() {
         harmless: slots,
         hard: slots,
         workers: Some(4.0),
+        answers_per_second: f64::INFINITY,
     };
     let [visitors] = serve_under(fixed(64.0), (4, 200.0), [pages(3.0, 1, 12)], 1);
     assert!(visitors.useful > 0.75, "{visitors:?}");
@@ -357,6 +361,36 @@ fn slow_calls_are_told_from_quick_ones_behind_a_queue_that_stands() {
     let groups = [Group::new(4, 200.0, 0.005), Group::new(1, 40.0, 0.4)];
     let [light, heavy] = serve_under(long, (WORKERS, 217.0), groups, 1);
     assert!(light.whole > 0.95, "{light:?} {heavy:?}");
+}
+
+/// As a limit begins, all that was offered has been admitted, so every rank seems to fit.
+#[test]
+fn light_requests_that_outrun_the_server_get_no_more_room_than_it_answers_in_time() {
+    let first = usize::from(NORMAL) * STANDINGS;
+    let (quiet, over) = (first + demand::QUIET, first + demand::OVER_SHARE);
+    for (light_per_second, heavy_work) in [(200, 7), (200, 50), (2000, 100)] {
+        let pool = Pool::default();
+        for (rank, requests, work) in [(quiet, light_per_second, 1), (over, 5, heavy_work)] {
+            let rank = &pool.ranks[rank];
+            rank.offered.store(requests);
+            rank.offered_work_milli.store(1000 * requests * work);
+            rank.admitted_work_milli.store(1000 * requests * work);
+        }
+        let mut demand = Demand::default();
+        demand.update(&RankCounts::read(&pool), Duration::from_secs(1));
+        let limit = Limit {
+            target: 30.0,
+            harmless: 30.0,
+            answers_per_second: 70.0,
+            ..ADAPTIVE
+        };
+        let room =
+            f64::from(ceilings(limit, &demand, &Visits::default(), true)[quiet]) - limit.target;
+        assert!(
+            room >= limit.target && room < limit.answers_per_second,
+            "{room}"
+        );
+    }
 }
 
 #[test]

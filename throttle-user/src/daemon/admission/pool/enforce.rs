@@ -121,6 +121,8 @@ impl Pool {
             harmless: self.decision.unattended_limit.map_or(target, f64::from),
             hard: hard.unwrap_or(u32::MAX).into(),
             workers: self.decision.workers.map(f64::from),
+            answers_per_second: (self.state.traffic.completed)
+                .max(self.capacity().unwrap_or_default()),
         }
     }
 }
@@ -151,6 +153,7 @@ fn burst(per_second: f64, is_fixed: bool) -> Limit {
         harmless: target,
         hard,
         workers: None,
+        answers_per_second: per_second,
     }
 }
 

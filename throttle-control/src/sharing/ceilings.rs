@@ -52,9 +52,16 @@ pub fn ceilings(limit: Limit, demand: &Demand, visits: &Visits, shedding: bool) 
     let all_but_room_for = |ranks| hard - f64::from(shedding) * slots_to_keep(hard, ranks);
     let most_visiting = all_but_room_for(demand.load_before(visiting));
     // Visits take no slot from a worker: a page that is larger than the limit would still break.
-    let for_visits = (limit.workers).map_or(hard, |it| (it + MIN_HEADROOM).max(hard / 2.0));
-    let for_visits =
-        for_visits.max(most_visiting - f64::from(shedding) * VISITS_AT_ONCE.end * rest);
+    let leaving_room = |visits: f64, under: f64, of: f64| {
+        let least = (limit.workers).map_or(hard, |it| (it + MIN_HEADROOM).max(of / 2.0));
+        least.max(under - f64::from(shedding) * visits * rest)
+    };
+    // On a slow server, the rest of one visit is enough to make the wait too long.
+    let for_visits = leaving_room(VISITS_AT_ONCE.end, most_visiting, hard).min(leaving_room(
+        1.0,
+        limit.harmless,
+        limit.target,
+    ));
     let others = demand.load_before(margin.start) - demand.load_of(visiting);
     let level = (limit.target.min(all_but_room_for(others)).min(for_visits))
         .max(1.0)

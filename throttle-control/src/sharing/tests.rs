@@ -331,6 +331,31 @@ fn visitors_are_served_beside_a_greedy_job() {
 }
 
 #[test]
+fn on_a_slow_server_a_visit_is_admitted_only_if_all_of_it_fits_in_time() {
+    for (workers, capacity) in [(2, 12.0), (3, 13.0), (4, 15.0)] {
+        let work_s = workers as f64 / capacity;
+        let harmless = workers as f64 + 0.75 * capacity;
+        let limit = Limit {
+            target: harmless,
+            harmless,
+            workers: Some(workers as f64),
+            ..ADAPTIVE
+        };
+        for seed in 0..3 {
+            let clumps = Group {
+                first: 5,
+                ..Group::new(1000, 2.5 * capacity / 5.0, work_s)
+            };
+            let [seen] = serve_under(limit, (workers, capacity), [clumps], seed);
+            assert!(
+                seen.useful > 0.85 && seen.median_s < work_s + 0.75,
+                "{workers}: {seen:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn slow_calls_on_one_endpoint_are_charged_what_they_take() {
     for (workers, light_s, heavy_s, light_addresses) in [
         (8, 0.005, 0.4, 4),

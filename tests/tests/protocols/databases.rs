@@ -15,7 +15,7 @@ use crate::support::{connect, service, status};
 const REDIS_PORT: u16 = 6379;
 const POSTGRES_PORT: u16 = 5432;
 const SLOW_COMMANDS: usize = 20;
-/// Surges through a pool, against a target of 85%. Redis reaches 77%, and PostgreSQL 84% to 93%. A deferred `tcp`
+/// Surges through a pool, against a target of 85%. Redis reaches 80% to 84%, and PostgreSQL 82% to 90%. A deferred `tcp`
 /// request is delivered even when its client has left, since a close would cut a transaction, so each
 /// connection that the pool gives up costs one request's work.
 const KNOWN_SHARE_OF_REDIS: f64 = 0.72;

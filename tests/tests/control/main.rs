@@ -7,4 +7,5 @@ mod live;
 mod recording;
 mod simulate;
 mod site;
+mod slower;
 mod traces;

@@ -228,6 +228,8 @@ impl Backlog {
         }
         let oldest_s = entries.iter().map(|it| it.age_s).reduce(f64::max);
         self.span_s = oldest_s.unwrap_or(self.seen_s).max(TINY);
+        // An answer that took longer than the backlog has stood did not wait in it.
+        self.seen_s = self.seen_s.min(self.span_s);
     }
 
     /// A class with no baseline may be long polls, so it is no demand until something is slow.

@@ -155,6 +155,14 @@ impl Baselines {
         }
     }
 
+    /// As if no request had waited, however many it found.
+    pub(super) fn learn_all(&mut self, seen: &Observation, traffic: &Traffic) {
+        for answer in &seen.answers {
+            self.calm = self.calm.max(answer.found);
+            self.add(answer, traffic);
+        }
+    }
+
     /// The work has changed. Each value stands only until a new sample replaces it.
     pub(super) fn relearn(&mut self) {
         (self.classes.values_mut().chain([&mut self.all])).for_each(|it| it.fade_to(TINY));

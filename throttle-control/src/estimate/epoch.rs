@@ -123,7 +123,9 @@ impl Epoch {
     /// The number in flight at which `workers` that do this work have a queue of `wait_s`.
     pub(super) fn in_flight_for(&self, workers: f64, wait_s: f64) -> f64 {
         let cost_s = (self.work_s / self.answers.max(TINY)).max(TINY);
-        // On shared cores the slow requests are slowed as many times as the rest.
-        workers * (1.0 + wait_s / cost_s.max(HALF * self.horizon_s())).min(MOST_SLOWDOWN)
+        // On shared cores the slow requests are slowed as many times as the rest, so they count too.
+        let horizon_s = self.horizon_s().max(cost_s);
+        let felt_s = (cost_s * horizon_s).sqrt().max(HALF * horizon_s);
+        workers * (1.0 + wait_s / felt_s).min(MOST_SLOWDOWN)
     }
 }

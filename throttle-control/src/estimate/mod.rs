@@ -2,7 +2,7 @@
 //!
 //! | question | measured | inferred |
 //! |---|---|---|
-//! | is it a queue, and not slower work? | requests lie unread, or the [`cpu`] is full | latency's [`trend`], or demand has leapt |
+//! | is it a queue, and not slower work? | requests lie unread, or the [`cpu`] is full | latency's [`trend`], or demand has leapt; then the [`relief`] that a limit gives |
 //! | how many workers, before an overload? | [`socket`], [`cpu`] | the [`bend`] in latency |
 //! | and in one? | the same | the [`knee`] in throughput |
 //!
@@ -16,6 +16,7 @@ mod drain;
 mod epoch;
 mod harm;
 mod knee;
+mod relief;
 mod socket;
 mod trend;
 
@@ -30,7 +31,9 @@ use self::{
     epoch::QUICK_PER_SECOND,
     harm::{Measured, Watch},
     knee::Knee,
+    relief::Relief,
     socket::Socket,
+    trend::Verdict,
 };
 use crate::{
     Confidence, Harm, Settings, Signal,
@@ -76,6 +79,9 @@ pub(crate) struct Estimate {
     pub(crate) silence_s: f64,
     /// Demand is as it was, and the server has only stopped answering.
     pub(crate) may_be_pause: bool,
+    /// The limit has made nobody quicker, so the backlog was only slower work.
+    #[serde(skip)]
+    pub(crate) was_no_queue: bool,
     /// The mean baseline of the requests on offer.
     pub(crate) cost_s: Option<f64>,
     /// How many requests it works on at once, and how many in flight it takes to keep it at that.
@@ -113,6 +119,9 @@ pub(crate) struct Estimator {
     peak: f64,
     #[serde(skip)]
     drain: Drain,
+    /// While the cause of the backlog is in doubt.
+    #[serde(skip)]
+    relief: Option<Relief>,
 }
 
 impl Estimator {
@@ -123,6 +132,8 @@ impl Estimator {
         phase: Phase,
         settings: &Settings,
     ) {
+        let was_no_queue = phase != Phase::Open && self.is_refuted(seen, traffic);
+        let phase = if was_no_queue { Phase::Open } else { phase };
         let cost_s = self.estimate.cost_s;
         self.socket.update(seen, cost_s.unwrap_or_default());
         self.cpu.update(seen, traffic);
@@ -134,6 +145,7 @@ impl Estimator {
             wait_s: 0.0,
             patience_s,
             harm: None,
+            was_no_queue,
             silence_s: f64::from(is_silent) * (self.estimate.silence_s + seen.elapsed_s),
             ..self.estimate
         };
@@ -219,8 +231,25 @@ impl Estimator {
             traffic.note_queue(queued, &backlog.passing);
             if phase == Phase::Open {
                 self.drain = Drain::new(backlog, (traffic, &self.baselines), finding.has_leapt);
+                self.relief = (!finding.has_leapt).then(|| Relief::new(seen));
             }
         }
+    }
+
+    /// If it is, what was seen under the limit becomes the baselines.
+    fn is_refuted(&mut self, seen: &Observation, traffic: &mut Traffic) -> bool {
+        let verdict = self.relief.as_mut().map(|it| it.update(seen, traffic));
+        let judged = self.relief.take_if(|_| verdict != Some(Verdict::Unknown));
+        let is_inferred = self.estimate.signal == Signal::Inferred;
+        let Some(relief) = judged.filter(|_| verdict == Some(Verdict::SlowerWork) && is_inferred)
+        else {
+            return false;
+        };
+        (self.baselines, self.overloaded) = (relief.into_baselines(), None);
+        // Times from before would pass for work that is quick again.
+        (traffic.classes.values_mut()).for_each(|it| it.inside = Moments::default());
+        self.watch.start_over();
+        true
     }
 
     fn in_overload(

@@ -5,7 +5,7 @@
 //!   Open ───────────► Draining ───────────────────────► Holding ◄──────────────────────► Widening
 //!    ▲                   │                                 │        or seems endless         │
 //!    └───────────────────┴─────────────────────────────────┴────────────────────────────────┘
-//!       it was a pause              demand fits in the capacity            nothing is refused
+//!       it was a pause       demand fits, or nobody got quicker            nothing is refused
 //! ```
 //!
 //! In `Draining` and `Holding` the limit is the knee and a queue. The queue grows while workers idle,
@@ -82,6 +82,7 @@ impl Limit {
                 may_be_pause: estimate.may_be_pause,
                 backlog: seen.in_flight as u32,
             }),
+            _ if estimate.was_no_queue => Some(State::Open),
             State::Draining {
                 since_s,
                 may_be_pause,

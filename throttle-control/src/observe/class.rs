@@ -153,7 +153,7 @@ impl Class {
         let total_s = samples.iter().map(|it| it.latency.as_secs_f64()).sum();
         (self.duration).add(total_s, samples.len() as f64, RECENT_SAMPLES);
         let typical_s = baseline.map(Moments::typical_s);
-        let mut answers = Vec::new();
+        let (mut answers, front) = (Vec::new(), self.front);
         self.polls *= (-seen.elapsed_s / POLLS_S).exp();
         for sample in &samples {
             let ended = self.place(id, sample, seen.now_s);
@@ -175,7 +175,8 @@ impl Class {
             if baseline.is_none()
                 || 2 * answers.iter().filter(|it| it.is_overtaken).count() > answers.len()
             {
-                self.polls = LONG_RATIO;
+                // The newest poll would pass for a slow answer.
+                (self.polls, self.front) = (LONG_RATIO, front);
             }
             answers.clear();
         }

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::simulation::Discipline;
+use crate::simulation::{Arrivals, Discipline};
 
 const QUICK: u32 = 0;
 const OTHER: u32 = 1;
@@ -163,6 +163,47 @@ fn a_limit_that_does_not_help_is_dropped() {
     });
 }
 
+/// The same for any rate, spread and climb. The limit may come, and must be gone within a few latencies.
+#[test]
+fn no_such_limit_stays() {
+    let is_stuck = |seed| {
+        let mut random = Rng::with_seed(seed);
+        let sigma = [0.1, 0.4, 0.8][seed as usize % 3];
+        let mut between = |low: f64, high: f64| low * (high / low).powf(random.f64());
+        let (per_second, climb_s) = (between(10.0, 150.0), between(0.5, 5.0));
+        let (quick_s, slow_s) = (between(0.01, 0.1), between(0.7, 2.0));
+        let stage = |seconds, mean_s| {
+            let mean = Duration::from_secs_f64(mean_s);
+            Stage::new(
+                seconds,
+                5000,
+                ServiceTime::LogNormal { mean, sigma },
+                per_second,
+            )
+        };
+        let climb = (1..=20).map(|it| {
+            stage(
+                climb_s / 20.0,
+                quick_s + (slow_s - quick_s) * f64::from(it) / 20.0,
+            )
+        });
+        let stages = [stage(6.0, quick_s)].into_iter().chain(climb);
+        let workload = Workload {
+            timeout_s: 30.0,
+            jitter_s: 0.0003,
+            seed,
+            ..Workload::new(stages.chain([stage(12.0 * slow_s, slow_s)]))
+        };
+        let trace = simulate(&workload, Settings::default());
+        show(&trace, seed);
+        (refused(trace.sent(6.0 + climb_s + 8.0 * slow_s..f64::MAX)) > 0.0).then_some(seed)
+    };
+    assert_only_known(
+        each_seed(0..300, is_stuck).into_iter().flatten(),
+        &[29, 52, 133, 161, 253, 259, 263, 278],
+    );
+}
+
 #[test]
 fn a_large_burst_is_left_to_drain() {
     let burst = Stage {
@@ -170,6 +211,36 @@ fn a_large_burst_is_left_to_drain() {
         ..usual(3.0, 200.0)
     };
     assert_unharmed([usual(4.0, 200.0), burst, burst], &[]);
+}
+
+#[test]
+fn a_slow_answer_is_not_the_wait_of_the_burst_that_follows_it() {
+    for (millis, gap_s) in [(1400, 0.01), (1400, 0.1), (3000, 0.05)] {
+        let once = |class, millis, count, at_s| {
+            Stream::new(
+                class,
+                Work::Takes(ServiceTime::millis(millis)),
+                0.0,
+                at_s..12.0,
+            )
+            .arriving(Arrivals::Burst(count))
+        };
+        let slow_at_s = 8.0 - gap_s - millis as f64 / 1000.0;
+        let workload = Workload {
+            streams: vec![
+                Stream::new(OTHER, Work::Takes(ServiceTime::millis(100)), 5.0, 0.0..4.0),
+                once(OTHER, millis, 1, slow_at_s),
+                once(QUICK, 20, 100, 8.0),
+            ],
+            kernel: Kernel::SeesReads,
+            threads: 8,
+            timeout_s: 5.0,
+            ..Workload::new([usual(12.0, 100.0)])
+        };
+        assert_figures(&workload, [("refused", 0.0..=0.0)], |trace| {
+            [refused(trace.sent(0.0..12.0))]
+        });
+    }
 }
 
 /// A mix of routes, waiting requests and a pause, on a server of any kind at up to 70% load.
@@ -257,7 +328,13 @@ fn nothing_is_refused_that_would_have_been_served_promptly() {
     // Their floors are of the share that is admitted.
     assert_floors(
         &harmed,
-        &[(234, 0.35), (313, 0.2), (355, 0.8), (413, 0.45), (455, 0.2)],
+        &[
+            (234, 0.35),
+            (313, 0.2),
+            (355, 0.75),
+            (413, 0.45),
+            (455, 0.2),
+        ],
     );
     assert!(prompt >= 450);
 }

@@ -132,7 +132,7 @@ impl Estimator {
         phase: Phase,
         settings: &Settings,
     ) {
-        let was_no_queue = phase != Phase::Open && self.is_refuted(seen, traffic);
+        let was_no_queue = phase != Phase::Open && self.follow_relief(seen, traffic);
         let phase = if was_no_queue { Phase::Open } else { phase };
         let cost_s = self.estimate.cost_s;
         self.socket.update(seen, cost_s.unwrap_or_default());
@@ -236,8 +236,8 @@ impl Estimator {
         }
     }
 
-    /// If it is, what was seen under the limit becomes the baselines.
-    fn is_refuted(&mut self, seen: &Observation, traffic: &mut Traffic) -> bool {
+    /// Returns whether the limit has shown that nothing queued. What it saw then becomes the baselines.
+    fn follow_relief(&mut self, seen: &Observation, traffic: &mut Traffic) -> bool {
         let verdict = self.relief.as_mut().map(|it| it.update(seen, traffic));
         let judged = self.relief.take_if(|_| verdict != Some(Verdict::Unknown));
         let is_inferred = self.estimate.signal == Signal::Inferred;
@@ -246,7 +246,8 @@ impl Estimator {
             return false;
         };
         (self.baselines, self.overloaded) = (relief.into_baselines(), None);
-        // Times from before would pass for work that is quick again.
+        // The climb would pass for a bend, and the times before it for work that is quick again.
+        self.bend = Bend::default();
         (traffic.classes.values_mut()).for_each(|it| it.inside = Moments::default());
         self.watch.start_over();
         true

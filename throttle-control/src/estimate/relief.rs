@@ -15,7 +15,7 @@ pub(super) struct Relief {
     before: Cohort,
     after: Cohort,
     /// How many of the former have not been answered.
-    backlog: f64,
+    unanswered: f64,
     /// What the baselines are if none of them has waited.
     slower: Baselines,
 }
@@ -30,7 +30,7 @@ impl Relief {
     pub(super) fn new(seen: &Observation) -> Self {
         Self {
             limited_s: seen.now_s,
-            backlog: seen.pending.len() as f64,
+            unanswered: seen.pending.len() as f64,
             ..Self::default()
         }
     }
@@ -41,7 +41,7 @@ impl Relief {
             let cohort = if answer.arrived_s > self.limited_s {
                 &mut self.after
             } else {
-                self.backlog -= seen.weight;
+                self.unanswered -= seen.weight;
                 &mut self.before
             };
             cohort.latency.add(answer.latency_s, f64::MAX);
@@ -49,7 +49,7 @@ impl Relief {
         }
         // The server may still be at work for those that lost their client or their slot, and as crowded as before.
         let pending = (seen.pending.iter()).filter(|it| it.age_s > seen.now_s - self.limited_s);
-        let lost = self.backlog - pending.count() as f64;
+        let lost = self.unanswered - pending.count() as f64;
         let is_drained = lost < 1.0 + NEGLIGIBLE * seen.weight * self.before.latency.count;
         // Work that gets slower later on says nothing of the backlog.
         let is_over = self.after.found.count > RECENT_SAMPLES.max(FEW * self.after.found.mean_s());

@@ -163,7 +163,8 @@ fn a_limit_that_does_not_help_is_dropped() {
     });
 }
 
-/// The same for any rate, spread and climb. The limit may come, and must be gone within a few latencies.
+/// The same for any rate, spread and climb. The limit may come, and must be gone within a few
+/// latencies, and so must the capacity that it went by.
 #[test]
 fn no_such_limit_stays() {
     let is_stuck = |seed| {
@@ -196,7 +197,10 @@ fn no_such_limit_stays() {
         };
         let trace = simulate(&workload, Settings::default());
         show(&trace, seed);
-        (refused(trace.sent(6.0 + climb_s + 8.0 * slow_s..f64::MAX)) > 0.0).then_some(seed)
+        let late = 6.0 + climb_s + 8.0 * slow_s..f64::MAX;
+        let seems_overloaded = refused(trace.sent(0.0..late.start)) > 0.0
+            && trace.between(late.clone()).moments[0].decision.load > 2.0;
+        (refused(trace.sent(late)) > 0.0 || seems_overloaded).then_some(seed)
     };
     assert_only_known(
         each_seed(0..300, is_stuck).into_iter().flatten(),

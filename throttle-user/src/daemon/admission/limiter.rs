@@ -13,7 +13,7 @@ use crate::control::{
 use crate::policy::{self, Algorithm, Direction, Limit, Policy, Protocol};
 use crate::recording::Track;
 
-/// Linux sends a dropped segment again after no less than this.
+/// By default, Linux sends a dropped segment again after no less than this.
 const TCP_MIN_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

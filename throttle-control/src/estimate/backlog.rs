@@ -39,6 +39,7 @@ pub(super) struct Backlog {
     pub(super) lately: Lately,
     /// Whether the delay is of known work, or no known work is prompt. Otherwise it may be a new kind.
     pub(super) is_familiar: bool,
+    pub(super) clump: f64,
     dispersion: f64,
 }
 
@@ -77,6 +78,7 @@ impl Backlog {
         sees_reads: bool,
     ) -> Option<Self> {
         let mut backlog = Self {
+            clump: traffic.clump(),
             dispersion: traffic.dispersion(),
             ..Self::default()
         };
@@ -146,7 +148,9 @@ impl Backlog {
 
     /// What the next request would wait. On shared cores the quick overtake the slow, and yet all of them wait.
     pub(super) fn wait_s(&self, throughput: f64, doubt: f64) -> f64 {
-        let length = self.length - doubt * (self.length * self.dispersion).sqrt();
+        // Only the last of a clump stands behind all of it.
+        let length =
+            self.length - (self.clump - 1.0) - doubt * (self.length * self.dispersion).sqrt();
         (length / throughput.max(TINY) - self.cost.mean_s()).max(self.seen_s)
     }
 

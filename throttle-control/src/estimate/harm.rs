@@ -16,8 +16,8 @@ use crate::{
 
 /// A shorter patience would be below the noise of the scheduler.
 const MIN_PATIENCE_S: f64 = 0.005;
-/// Chance makes a queue of this length, times one plus the variability, about once in ten thousand
-/// requests at 70% load. On a slow server that takes longer than any patience.
+/// Chance makes a queue of this length, about once in ten thousand requests at 70% load, and a longer one
+/// of clumps or of uneven work. On a slow server that takes longer than any patience.
 const CHANCE_QUEUE: f64 = 16.0;
 /// Clients are giving up if a handful have within about a second, and they are this share of all.
 const LEAVING_SHARE: f64 = 0.2;
@@ -204,7 +204,8 @@ fn throughput(backlog: &Backlog, measured: Measured, estimate: &Estimate, doubt:
 fn is_beyond_chance(backlog: &Backlog, estimate: &Estimate, has_leapt: bool) -> bool {
     let (cost_s, patience_s) = (backlog.cost.mean_s(), estimate.patience_s);
     let waiting = backlog.length - backlog.answered / backlog.span_s * cost_s;
-    let is_long = waiting >= CHANCE_QUEUE * (1.0 + backlog.cost.variability());
+    let unevenness = backlog.clump.midpoint(1.0) + backlog.cost.variability();
+    let is_long = waiting >= CHANCE_QUEUE * unevenness;
     let has_shown = if estimate.wait_s > CHANCE_QUEUE * cost_s {
         backlog.seen_s > HARMLESS_WAIT * patience_s
     } else {

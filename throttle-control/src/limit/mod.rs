@@ -24,7 +24,7 @@ use crate::{
     Harm, Reason, Settings,
     estimate::{Estimate, HARMLESS_WAIT, LONGEST_WAIT, MIN_LIMIT, Phase},
     observe::{Observation, Traffic},
-    stats::{ALIKE, BRIEF_S, FEW, HALF, SLOW, TINY, USUAL_S},
+    stats::{ALIKE, BRIEF_S, HALF, SLOW, TINY, USUAL_S},
 };
 
 /// The share of the workers' time that may go idle for want of a longer queue.
@@ -70,8 +70,7 @@ impl Limit {
         settings: &Settings,
     ) {
         self.in_flight = seen.in_flight;
-        // A burst, or clients that retry in a loop, would pass for huge clumps.
-        let clump = traffic.dispersion().min(FEW);
+        let clump = traffic.clump();
         let limit = self.short_limit(estimate, settings);
         let fits =
             !matches!(self.state, State::Open) && self.release.is_due(seen, traffic, estimate);

@@ -209,6 +209,11 @@ impl Traffic {
         self.dispersion.mean().max(1.0)
     }
 
+    /// How many requests come together. A burst, or clients that retry in a loop, would pass for huge clumps.
+    pub(crate) fn clump(&self) -> f64 {
+        self.dispersion().min(FEW)
+    }
+
     /// Whether requests whose clients have left still stand in the server's queue.
     pub(crate) fn answers_late(&self) -> bool {
         self.now_s < self.answers_late_until_s

@@ -1,6 +1,5 @@
 //! What is only counted: connections that are watched, and most plain requests while a pool is sampling.
 
-use throttle::kernel::meters::{Metered, Meters};
 use throttle_common::admission::layout::records::outcome;
 use throttle_common::admission::slots::SAMPLED_ONE_IN;
 use throttle_common::atomic::Word;
@@ -15,17 +14,6 @@ fn sampling(protocol: &str, more: &str) -> Rig {
     let rig = Rig::serving(protocol, more);
     rig.pool().is_sampling.store(1);
     rig
-}
-
-/// Requests and bytes, of all tenants.
-fn metered(rig: &Rig) -> (u64, u64) {
-    let (mut requests, mut bytes) = (0, 0);
-    let meters = Meters::open(&rig.kernel).unwrap().table;
-    let add = |it: Metered| {
-        (requests, bytes) = (requests + it.requests, bytes + it.bytes);
-    };
-    meters.for_each(add).unwrap();
-    (requests, bytes)
 }
 
 /// A connection with a request in flight that is, or is not, of the sample.
@@ -71,7 +59,7 @@ fn totals_stay_exact_whatever_the_requests_look_like() {
             bytes += (segments.concat().len() + count as usize * OK.len()) as u64;
         }
         connection.close();
-        assert_eq!(metered(&rig), (requests, bytes), "{segments:?}");
+        assert_eq!(rig.metered(), (requests, bytes), "{segments:?}");
         let admitted = [&rig.service().admitted, &rig.pool().admitted].map(Word::load);
         assert_eq!(admitted, [requests; 2], "{segments:?}");
         assert_eq!((rig.in_flight(), rig.flows()), (0, 0), "{segments:?}");
@@ -135,18 +123,18 @@ fn a_watched_connection_is_metered_to_the_byte_and_seen_to_end() {
         assert!(connection.send(command).is_passed());
         connection.reply(answer);
         assert_eq!(
-            metered(&rig),
+            rig.metered(),
             (0, round * (command.len() + answer.len()) as u64)
         );
     }
-    let before = metered(&rig).1;
+    let before = rig.metered().1;
     assert!(connection.send(command).is_passed());
     connection.server_says(ACK, b"");
     // The last is not acknowledged before the close.
     assert!(connection.send(command).is_passed());
     connection.close();
     assert_eq!(
-        (metered(&rig).1 - before, rig.flows()),
+        (rig.metered().1 - before, rig.flows()),
         (2 * command.len() as u64, 0)
     );
 }

@@ -1,5 +1,6 @@
 //! The shipped TC programs, segment by segment.
 
+mod bypass;
 mod cgi;
 mod classes;
 mod connections;

@@ -8,6 +8,7 @@ use aya::TestRunOptions;
 use etherparse::{NetHeaders, PacketHeaders, TcpHeader, TransportHeader};
 use throttle::daemon::gate::Gate;
 use throttle::kernel::admission::{Budgets, Flows, Rulebook, Samples};
+use throttle::kernel::meters::{Metered, Meters};
 use throttle::kernel::{Kernel, Program, monotonic_ns};
 use throttle::policy::Policy;
 use throttle::policy::tables::admission::{Ids, compile};
@@ -176,6 +177,17 @@ impl Rig {
     pub fn flows(&self) -> usize {
         let table = self.kernel.table::<FlowKey, [u8; FLOW_BYTES]>("FLOWS");
         table.unwrap().entries().unwrap().len()
+    }
+
+    /// Requests and bytes, of all tenants.
+    pub fn metered(&self) -> (u64, u64) {
+        let (mut requests, mut bytes) = (0, 0);
+        let meters = Meters::open(&self.kernel).unwrap().table;
+        let add = |it: Metered| {
+            (requests, bytes) = (requests + it.requests, bytes + it.bytes);
+        };
+        meters.for_each(add).unwrap();
+        (requests, bytes)
     }
 
     pub fn reap_all(&self) {

@@ -106,6 +106,19 @@ pub struct HalfOpen {
     pub(super) way_back: [Word; 2],
 }
 
+/// An entry of the array `BYPASSES`, one cache line long.
+#[derive(Debug, Default, Zeroable)]
+#[repr(C)]
+pub struct Bypass {
+    /// How far the server has sent, and how far it has acknowledged. All of that is metered.
+    pub(super) numbers: Word,
+    /// The ports with the policy's generation, and then the addresses.
+    pub(super) ends: [Word; 5],
+    pub(super) service: Word,
+    /// The [`Connection::id`] of its flow.
+    pub(super) owner: Word,
+}
+
 /// Whose connection it is, under the policy of `generation`.
 #[derive(Debug, Zeroable)]
 #[repr(C)]

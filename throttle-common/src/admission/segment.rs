@@ -59,6 +59,8 @@ pub struct Segment {
     pub side: Side,
     pub is_window_closed: bool,
     pub is_ipv6: bool,
+    /// It has an Ethernet header, and no tag, IP option or extension header.
+    pub is_plain: bool,
     /// Sent by this host, and so believed.
     pub is_local: bool,
     /// Whether some service has its server's port.
@@ -97,6 +99,14 @@ impl Segment {
         self.sequence.wrapping_add(self.payload_length())
     }
 
+    /// Its sender, who was taken for the client, is the server.
+    #[inline(always)]
+    pub fn take_for_server(&mut self) {
+        let key = &mut self.key;
+        (key.client, key.server, self.side) = (key.server, key.client, Side::Server);
+        (key.client_port, key.server_port) = (key.server_port, key.client_port);
+    }
+
     #[inline(always)]
     pub fn way_back(&self) -> Way {
         if self.is_local { Way::In } else { Way::Out }
@@ -112,19 +122,23 @@ impl Segment {
     }
 }
 
-/// Whether it is a plain Ethernet packet that is none of admission's business. This is far cheaper
-/// than [`parse`], which finds the same of any frame.
+/// The transport protocol and the ports of a plain Ethernet packet. This is far cheaper than [`parse`].
 #[inline(always)]
-pub fn is_bystander(kernel: &impl Kernel) -> Option<bool> {
+pub fn plain_ports(kernel: &impl Kernel) -> Option<(u8, Ports)> {
     let headers = kernel.headers();
     let transport = |packet: Packet| {
         let ports = headers.read::<Ports>(packet.transport_offset)?;
         Some((packet.protocol, ports))
     };
-    let (protocol, ports) = match packet::parse_plain_ipv4(&headers) {
-        Some(packet) => transport(packet)?,
-        None => transport(packet::parse_plain_ipv6(&headers)?)?,
-    };
+    match packet::parse_plain_ipv4(&headers) {
+        Some(packet) => transport(packet),
+        None => transport(packet::parse_plain_ipv6(&headers)?),
+    }
+}
+
+/// Whether such a packet is none of admission's business. [`parse`] finds the same of any frame.
+#[inline(always)]
+pub fn is_bystander(kernel: &impl Kernel, protocol: u8, ports: Ports) -> Option<bool> {
     let kinds = kernel.ports(kernel.settings()?.generation.load() as u32 & 1)?;
     let kinds = kinds.of(ports.source()) | kinds.of(ports.destination());
     Some(kinds == 0 && (protocol == protocol::UDP || !kernel.counts_connections()))
@@ -143,6 +157,7 @@ pub fn parse(
         packet::Link::Ethernet => parse_plain(kernel, segment),
         packet::Link::Ip => None,
     };
+    segment.is_plain = plain.is_some();
     match plain {
         Some(is_ours) => is_ours.then_some(()),
         None => parse_any(kernel, link, segment),
@@ -152,14 +167,20 @@ pub fn parse(
 /// Whether [`parse_any`] would succeed, with no helper; `None` unless the frame has the usual shape.
 #[inline(never)]
 fn parse_plain(kernel: &impl Kernel, segment: &mut Segment) -> Option<bool> {
+    read_plain(kernel, segment)?;
+    Some(assign_roles(kernel, segment).is_some())
+}
+
+/// [`read`], of a plain Ethernet packet.
+#[inline(always)]
+pub fn read_plain(kernel: &impl Kernel, segment: &mut Segment) -> Option<()> {
     let (headers, length) = (kernel.headers(), kernel.length());
     if let Some(packet) = packet::parse_plain_ipv4(&headers) {
-        read(&headers, &packet, length, segment)?;
+        read(&headers, &packet, length, segment)
     } else {
         let packet = packet::parse_plain_ipv6(&headers)?;
-        read(&headers, &packet, length, segment)?;
+        read(&headers, &packet, length, segment)
     }
-    Some(assign_roles(kernel, segment).is_some())
 }
 
 #[inline(never)]
@@ -235,8 +256,7 @@ fn assign_roles(kernel: &impl Kernel, segment: &mut Segment) -> Option<()> {
     key.is_outbound = is_outbound.into();
     segment.side = Side::Client;
     if segment.is_local != is_outbound {
-        (key.client, key.server, segment.side) = (key.server, key.client, Side::Server);
-        (key.client_port, key.server_port) = (key.server_port, key.client_port);
+        segment.take_for_server();
     }
     Some(())
 }

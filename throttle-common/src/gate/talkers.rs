@@ -6,6 +6,8 @@
 //!
 //! A busy CPU looks at one packet in [`SAMPLE_ODDS`], and counts it that many times.
 
+use core::hint::cold_path;
+
 use bytemuck::Zeroable;
 
 use super::pace::Roll;
@@ -125,11 +127,16 @@ fn entry<'a, M: Maps>(maps: &'a M, sighting: &Sighting) -> Option<&'a Talker> {
     let (set, tag) = (sighting.set(), sighting.tag());
     let word = maps.talker_tags(set)?;
     let tags = word.load();
-    let index = if let Some(lane) = first_zero_lane(tags ^ tag) {
+    let tagged = first_zero_lane(tags ^ tag);
+    if let Some(lane) = tagged
+        && let Some(talker) = maps.talker(set * LANES + lane)
+        && talker.source() == sighting.source
+    {
+        return Some(talker);
+    }
+    cold_path();
+    let index = if let Some(lane) = tagged {
         let talker = maps.talker(set * LANES + lane)?;
-        if talker.source() == sighting.source {
-            return Some(talker);
-        }
         // Two sources with one tag can only contend for the one entry.
         let wins = sighting.contends() && sighting.displaces(talker.weight(sighting.now_ns));
         wins.then_some(set * LANES + lane)?

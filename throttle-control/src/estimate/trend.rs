@@ -1,4 +1,4 @@
-//! The one test of slower work: does latency rise with the number in flight?
+//! Whether a backlog is only slower work: does latency rise with the number in flight?
 //!
 //! Behind a queue it rises in proportion. With workers to spare it does not rise at all.
 

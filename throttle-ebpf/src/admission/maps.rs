@@ -5,7 +5,7 @@ use aya_ebpf::bindings::{
 };
 use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, PerCpuArray, RingBuf, lpm_trie::Key};
 use aya_ebpf::macros::btf_map;
-use throttle_common::admission::flow::{Flow, HalfOpen, Stream};
+use throttle_common::admission::flow::{Bypass, Flow, HalfOpen, Stream};
 use throttle_common::admission::hook::Scratch;
 use throttle_common::admission::layout::budgets::{Pool, SHARE_CELLS, Tenant};
 use throttle_common::admission::layout::classes::{Class, MAX_LEARNED_CLASSES};
@@ -23,7 +23,7 @@ use throttle_common::admission::layout::rules::{
 };
 use throttle_common::admission::layout::settings::{Editing, HostRules, Settings};
 use throttle_common::admission::memory::{
-    HALF_OPEN_CELLS, MAX_STREAMS, Maps, NEW_SOCKET_CELLS, Way,
+    BYPASS_CELLS, HALF_OPEN_CELLS, MAX_STREAMS, Maps, NEW_SOCKET_CELLS, Way,
 };
 use throttle_common::admission::protocol::RouteQuery;
 use throttle_common::admission::protocol::http2::{Channel, MAX_CHANNELS};
@@ -89,6 +89,9 @@ static SLOT_READS: Array<Word, MAX_SLOTS, SHARED> = Array::new();
 #[btf_map]
 pub static READERS: Array<Word, MAX_POOLS, SHARED> = Array::new();
 
+/// The entries of a shared array begin at a page, so each is one cache line.
+#[btf_map]
+static BYPASSES: Array<Bypass, BYPASS_CELLS, SHARED> = Array::new();
 #[btf_map]
 static HALF_OPEN: Array<HalfOpen, HALF_OPEN_CELLS> = Array::new();
 #[btf_map]
@@ -251,6 +254,11 @@ impl Maps for Run {
     #[inline(always)]
     fn slot_read(&self, index: u32) -> Option<&Word> {
         SLOT_READS.get(index)
+    }
+
+    #[inline(always)]
+    fn bypass(&self, index: u32) -> Option<&Bypass> {
+        BYPASSES.get(index)
     }
 
     #[inline(always)]

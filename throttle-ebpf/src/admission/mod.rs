@@ -57,7 +57,7 @@ pub fn reap(context: TcContext) -> i32 {
 
 #[inline(always)]
 fn packet(context: &TcContext, link: Link, way: Way) -> i32 {
-    if link == Link::Ethernet && hook::is_bystander(&Run(context.skb.skb)) == Some(true) {
+    if link == Link::Ethernet && hook::passes_at_once(&Run(context.skb.skb), way) == Some(true) {
         return TC_ACT_UNSPEC;
     }
     let Some(scratch) = maps::scratch(way) else {

@@ -13,7 +13,7 @@ use crate::admission::protocol::{Event, Side, Speaks};
 use crate::admission::requests::reads;
 use crate::admission::segment::Segment;
 use crate::admission::tcp::stream::{self, Fresh, Progress};
-use crate::admission::tcp::{connections, table};
+use crate::admission::tcp::{bypass, connections, table};
 use crate::admission::{binding, requests};
 
 #[inline(always)]
@@ -131,11 +131,14 @@ pub fn discard(kernel: &impl Kernel, flow: &mut Flow) {
     table::remove(kernel, flow);
 }
 
-/// Lets go of a flow that was held. The calls of one that has ended go with it.
+/// Lets go of a flow that was held. The calls and the bypass of one that has ended go with it.
 #[inline(always)]
 pub fn release(kernel: &impl Stages, key: &FlowKey, flow: &mut Flow) {
-    if flow.conversation.has_channel && flow.is_removed.load() != 0 {
-        kernel.cancel_calls(flow);
+    if flow.is_removed.load() != 0 {
+        bypass::close(kernel, key, flow);
+        if flow.conversation.has_channel {
+            kernel.cancel_calls(flow);
+        }
     }
     table::release(kernel, key, flow);
 }

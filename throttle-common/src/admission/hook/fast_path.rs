@@ -13,7 +13,7 @@ use crate::admission::memory::Kernel;
 use crate::admission::protocol::{Declared, Speaks, glance};
 use crate::admission::segment::Segment;
 use crate::admission::slots::SAMPLED_ONE_IN;
-use crate::admission::tcp::stream;
+use crate::admission::tcp::{bypass, stream};
 use crate::hash::SPREAD;
 
 /// Whether the segment need not even be counted. On a connection that is only watched, this host's
@@ -31,6 +31,9 @@ pub fn passes(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> b
 
 #[inline(always)]
 fn pass(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option<()> {
+    if is_watched(flow) {
+        bypass::close(kernel, &scratch.segment.key, flow);
+    }
     if !flow.is_simple(&scratch.segment)
         || !stream::is_next(&scratch.segment, is_watched(flow), &mut flow.tcp)
     {
@@ -38,7 +41,10 @@ fn pass(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option<
     }
     let is_request = flow.conversation.speaks != Speaks::Opaque && count(kernel, scratch, flow)?;
     let (segment, service) = (&scratch.segment, flow.binding.service);
-    stream::pass_next(segment, flow, kernel.coarse_now_ns());
+    let now_ns = kernel.coarse_now_ns();
+    // Two segments in one tick of the clock.
+    let is_busy = flow.head.last_seen_ns == now_ns;
+    stream::pass_next(segment, flow, now_ns);
     let sent = stream::take_unmetered(flow.tcp.half(segment.side));
     let received = if is_watched(flow) && segment.is_local {
         stream::take_unmetered(flow.tcp.half(segment.side.other()))
@@ -54,6 +60,8 @@ fn pass(kernel: &impl Kernel, scratch: &mut Scratch, flow: &mut Flow) -> Option<
         if is_request {
             meter.requests.add(1);
             meter.cost.add(1);
+        } else if is_busy && is_watched(flow) {
+            bypass::open(kernel, segment, flow);
         }
     }
     Some(())

@@ -17,10 +17,19 @@ use super::flow::Flow;
 use super::layout::flow::ReapOrder;
 use super::memory::{Steps, Verdict, Way};
 use super::protocol::{Event, Speaks};
-pub use super::segment::is_bystander;
-use super::tcp::{stream, table};
+use super::tcp::{bypass, stream, table};
 use super::{binding, reading, requests, segment};
 use crate::packet::{Link, tcp_flags::SYN};
+
+/// Whether an Ethernet packet passes on its headers alone, with no need of [`packet`].
+#[inline(always)]
+pub fn passes_at_once(kernel: &impl Stages, way: Way) -> Option<bool> {
+    let (protocol, ports) = segment::plain_ports(kernel)?;
+    Some(
+        segment::is_bystander(kernel, protocol, ports)?
+            || bypass::pass(kernel, ports, way).is_some(),
+    )
+}
 
 /// A packet on a protected interface.
 #[inline(always)]
@@ -52,7 +61,7 @@ pub fn packet(
     let flow = if let Some(flow) = found.and_then(|it| table::hold_found(it, &scratch.segment.key))
     {
         if fast_path::passes(kernel, scratch, flow) {
-            table::release(kernel, &scratch.segment.key, flow);
+            accounting::release(kernel, &scratch.segment.key, flow);
             return Some(Verdict::Pass);
         }
         segment::stamp(
@@ -194,7 +203,10 @@ pub fn reap(kernel: &impl Stages) -> Option<()> {
     let flow = table::hold(kernel, &key)?;
     // An HTTP/2 connection may be idle for hours, and could not be edited if it were adopted anew.
     let is_channel = flow.conversation.has_channel && flow.head.is_ending == 0;
-    if (spares_socket != 0 || is_channel) && kernel.has_socket(&key) {
+    if bypass::close(kernel, &key, flow).is_some() {
+        // It only seems silent.
+        flow.head.last_seen_ns = kernel.now_ns();
+    } else if (spares_socket != 0 || is_channel) && kernel.has_socket(&key) {
         flow.head.had_socket = 1;
         if spares_socket == 0 {
             flow.head.last_seen_ns = kernel.now_ns();

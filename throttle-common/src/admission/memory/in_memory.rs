@@ -13,7 +13,7 @@ use bytemuck::Zeroable;
 
 use super::{Frame, Kernel, Maps, Pod, Route, Steps, Way};
 use crate::admission::credential::digest;
-use crate::admission::flow::{Flow, HalfOpen, Stream};
+use crate::admission::flow::{Bypass, Flow, HalfOpen, Stream};
 use crate::admission::layout::budgets::{Pool, Tenant};
 use crate::admission::layout::classes::Class;
 use crate::admission::layout::flow::FlowKey;
@@ -84,6 +84,7 @@ pub struct InMemory {
     new_sockets: Sparse<u32, Word>,
     reads: Sparse<u32, Read>,
     slot_reads: Sparse<u32, Word>,
+    bypasses: Sparse<u32, Bypass>,
     half_open: Sparse<u32, HalfOpen>,
     streams: Sparse<u32, Stream>,
     channels: Sparse<u64, Channel>,
@@ -140,6 +141,7 @@ impl InMemory {
             new_sockets: Sparse::default(),
             reads: Sparse::default(),
             slot_reads: Sparse::default(),
+            bypasses: Sparse::default(),
             half_open: Sparse::default(),
             streams: Sparse::default(),
             channels: Sparse::default(),
@@ -280,6 +282,10 @@ impl Maps for InMemory {
 
     fn slot_read(&self, index: u32) -> Option<&Word> {
         Some(self.slot_reads.get(index))
+    }
+
+    fn bypass(&self, index: u32) -> Option<&Bypass> {
+        Some(self.bypasses.get(index))
     }
 
     fn half_open(&self, index: u32) -> Option<&HalfOpen> {

@@ -9,7 +9,7 @@ pub mod in_memory;
 
 pub use bytemuck::Pod;
 
-use super::flow::{Flow, HalfOpen, Stream};
+use super::flow::{Bypass, Flow, HalfOpen, Stream};
 use super::layout::flow::FlowKey;
 use super::layout::reads::Read;
 use super::layout::records::{Meter, MeterKey, Refused, Sample, Service};
@@ -23,7 +23,8 @@ use super::protocol::{RouteQuery, Window};
 use super::slots::{self, LeaseClock, Ledger, Ticket};
 use crate::{address::Address, atomic::Word, packet::Bytes};
 
-/// The lengths of the arrays `HALF_OPEN`, `NEW_SOCKETS` and `STREAMS`.
+/// The lengths of the arrays `BYPASSES`, `HALF_OPEN`, `NEW_SOCKETS` and `STREAMS`.
+pub const BYPASS_CELLS: usize = 1 << 10;
 pub const HALF_OPEN_CELLS: usize = 1 << 18;
 pub const NEW_SOCKET_CELLS: usize = 1 << 16;
 pub const MAX_STREAMS: usize = 1 << 16;
@@ -54,6 +55,7 @@ pub trait Maps: Ledger {
     /// By a slot's index: that of its request's [`Read`].
     fn slot_read(&self, index: u32) -> Option<&Word>;
 
+    fn bypass(&self, index: u32) -> Option<&Bypass>;
     fn half_open(&self, index: u32) -> Option<&HalfOpen>;
     #[expect(clippy::mut_from_ref, reason = "the entry lives in a map")]
     fn stream(&self, index: u32) -> Option<&mut Stream>;

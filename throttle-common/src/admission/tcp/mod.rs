@@ -2,6 +2,7 @@
 //!
 //! It knows nothing of protocols or limits.
 
+pub mod bypass;
 pub mod connections;
 mod count;
 pub mod handshake;

@@ -7,7 +7,7 @@ use crate::admission::flow::{Connection, Flow, Half};
 use crate::admission::memory::Kernel;
 use crate::admission::protocol::Side;
 use crate::admission::segment::Segment;
-use crate::admission::sequence::{REORDERING_BYTES, is_after, is_near, is_within};
+use crate::admission::sequence::{REORDERING_BYTES, WINDOW_BYTES, is_after, is_near, is_within};
 use crate::packet::tcp_flags::{ACK, FIN, RST};
 
 /// What a segment tells that was not known.
@@ -118,6 +118,15 @@ pub fn pass_next(segment: &Segment, flow: &mut Flow, now_ns: u64) {
     if segment.is_local {
         catch_up(receiver, segment.acknowledgment);
     }
+}
+
+/// The server has sent and received so far, and all of it has been metered elsewhere.
+#[inline(always)]
+pub fn resume(Connection { client, server, .. }: &mut Connection, sent: u32, received: u32) {
+    (client.next, client.metered, client.acknowledged) = (received, received, received);
+    // The client's acknowledgments were not seen.
+    (server.next, server.metered) = (sent, sent);
+    server.acknowledged = sent.wrapping_sub(WINDOW_BYTES);
 }
 
 /// Whether a segment that is not believed has only been overtaken, so that its receiver may take it.

@@ -22,7 +22,7 @@ pub fn measure(report: &mut Report) {
             &format!("{name} {when}"),
             share,
             "%",
-            Target::at_least(99.5),
+            Target::at_least(99.5).floor(99.0),
         );
     }
 }

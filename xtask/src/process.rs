@@ -24,7 +24,9 @@ pub fn cache_dir() -> Result<PathBuf> {
         .map(PathBuf::from)
         .or_else(|| Some(env::home_dir()?.join(".cache")))
         .context("neither XDG_CACHE_HOME nor HOME is set")?;
-    Ok(base.join("throttle"))
+    let dir = base.join("throttle");
+    fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    Ok(dir)
 }
 
 /// The names in `dir`, less their extensions: those `wanted`, or all if none is.
